@@ -1,0 +1,31 @@
+# A layer is a folder with include/pullback/<layer>/ and src/. It sees the headers of the layers that it builds ON and
+# no others, so the compiler enforces the direction. Headers under internal/ are for those layers, and not installed.
+function(pullback_layer name)
+  cmake_parse_arguments(ARG "" "" "ON;USES" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+  set(target pullback_${name})
+  add_library(${target} OBJECT ${sources})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(${target} PUBLIC include PRIVATE src)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-math-errno)
+  list(TRANSFORM ARG_ON PREPEND pullback_)
+  target_link_libraries(${target} PUBLIC ${ARG_ON} PRIVATE ${ARG_USES})
+  set_property(GLOBAL APPEND PROPERTY PULLBACK_LAYERS ${name})
+endfunction()
+
+# Links every layer into the one shared library.
+function(pullback_link_layers)
+  get_property(layers GLOBAL PROPERTY PULLBACK_LAYERS)
+  add_library(pullback SHARED)
+  add_library(pullback::pullback ALIAS pullback)
+  foreach(layer ${layers})
+    target_link_libraries(pullback PRIVATE pullback_${layer})
+    target_include_directories(pullback INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${layer}/include>)
+  endforeach()
+  target_compile_features(pullback INTERFACE cxx_std_20)
+
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  target_link_options(pullback PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions LINKER:--as-needed)
+  set_target_properties(pullback PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                            LINK_DEPENDS ${exports})
+endfunction()

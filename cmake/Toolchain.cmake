@@ -1,0 +1,29 @@
+# Flags for the project's own code. Those that reach users' code are set on the library's targets.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(PULLBACK_CCACHE ccache)
+if(PULLBACK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths let every checkout share one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${PULLBACK_CCACHE})
+endif()
+
+# The hot loops are vectorised by hand, so -O3 would only add compile time and size.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# Without contraction, a result does not depend on where the compiler chose to fuse a multiply and an add.
+add_compile_options(-Wall -Wextra -ffp-contract=off)
+if(PULLBACK_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PULLBACK_SANITIZE)
+  add_compile_options(-fsanitize=${PULLBACK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${PULLBACK_SANITIZE})
+endif()

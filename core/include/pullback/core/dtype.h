@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <string_view>
+#include <type_traits>
+
+#include "pullback/core/half.h"
+
+namespace pullback {
+
+/// The type of a tensor's elements.
+enum class ScalarType : int8_t { Byte, Char, Short, Int, Long, Half, Float, Double, Bool, BFloat16, UInt16, Undefined };
+using Dtype = ScalarType;
+
+inline constexpr ScalarType kBool = ScalarType::Bool;
+inline constexpr ScalarType kByte = ScalarType::Byte, kUInt8 = kByte, kU8 = kByte;
+inline constexpr ScalarType kUInt16 = ScalarType::UInt16, kU16 = kUInt16;
+inline constexpr ScalarType kChar = ScalarType::Char, kInt8 = kChar, kI8 = kChar;
+inline constexpr ScalarType kShort = ScalarType::Short, kInt16 = kShort, kI16 = kShort;
+inline constexpr ScalarType kInt = ScalarType::Int, kInt32 = kInt, kI32 = kInt;
+inline constexpr ScalarType kLong = ScalarType::Long, kInt64 = kLong, kI64 = kLong;
+inline constexpr ScalarType kHalf = ScalarType::Half, kFloat16 = kHalf, kF16 = kHalf;
+inline constexpr ScalarType kBFloat16 = ScalarType::BFloat16;
+inline constexpr ScalarType kFloat = ScalarType::Float, kFloat32 = kFloat, kF32 = kFloat;
+inline constexpr ScalarType kDouble = ScalarType::Double, kFloat64 = kDouble, kF64 = kDouble;
+
+constexpr size_t elementSize(ScalarType type) {
+  constexpr uint8_t kSizes[] = {1, 1, 2, 4, 8, 2, 4, 8, 1, 2, 2, 0};
+  return kSizes[static_cast<int>(type)];
+}
+constexpr bool isReducedFloatingType(ScalarType type) { return type == kHalf || type == kBFloat16; }
+constexpr bool isFloatingType(ScalarType type) {
+  return type == kFloat || type == kDouble || isReducedFloatingType(type);
+}
+constexpr bool isIntegralType(ScalarType type, bool include_bool) {
+  return type == kBool ? include_bool : !isFloatingType(type) && type != ScalarType::Undefined;
+}
+constexpr bool isSignedType(ScalarType type) { return type != kBool && type != kByte && type != kUInt16; }
+
+/// The smallest type of the wider category that holds both.
+ScalarType promoteTypes(ScalarType a, ScalarType b);
+/// False where the cast would fall a category: floating to integral, or anything else to bool.
+constexpr bool canCast(ScalarType from, ScalarType to) {
+  return !(isFloatingType(from) && !isFloatingType(to)) && !(from != kBool && to == kBool);
+}
+
+/// libtorch's name, such as `Float`.
+const char* toString(ScalarType type);
+/// The name that messages use, such as `float32`.
+const char* dtype_name(ScalarType type);
+std::ostream& operator<<(std::ostream& stream, ScalarType type);
+
+/// The dtype whose elements are `T`s, or `Undefined`.
+template <class T>
+inline constexpr ScalarType kDtypeOf = std::is_same_v<T, bool>                          ? kBool
+                                       : std::is_same_v<T, float>                       ? kFloat
+                                       : std::is_same_v<T, double>                      ? kDouble
+                                       : std::is_same_v<T, Half>                        ? kHalf
+                                       : std::is_same_v<T, BFloat16>                    ? kBFloat16
+                                       : std::is_same_v<T, uint8_t>                     ? kByte
+                                       : std::is_same_v<T, uint16_t>                    ? kUInt16
+                                       : !std::is_integral_v<T> || !std::is_signed_v<T> ? ScalarType::Undefined
+                                       : sizeof(T) == 1                                 ? kChar
+                                       : sizeof(T) == 2                                 ? kShort
+                                       : sizeof(T) == 4                                 ? kInt
+                                                                                        : kLong;
+
+/// What `Tensor::dtype()` returns: a `ScalarType` with libtorch's accessors.
+class TypeMeta {
+ public:
+  constexpr TypeMeta() = default;
+  constexpr explicit TypeMeta(ScalarType type) : type_(type) {}
+  constexpr operator ScalarType() const { return type_; }
+  constexpr ScalarType toScalarType() const { return type_; }
+  constexpr size_t itemsize() const { return elementSize(type_); }
+  /// The C++ type's name, such as `float`.
+  std::string_view name() const;
+
+ private:
+  ScalarType type_ = ScalarType::Undefined;
+};
+std::ostream& operator<<(std::ostream& stream, TypeMeta type);
+
+constexpr ScalarType typeMetaToScalarType(TypeMeta type) { return type; }
+constexpr TypeMeta scalarTypeToTypeMeta(ScalarType type) { return TypeMeta(type); }
+
+/// The floating type of new tensors, for the whole process. It starts as float32.
+void set_default_dtype(ScalarType type);
+ScalarType get_default_dtype_as_scalartype();
+inline TypeMeta get_default_dtype() { return TypeMeta(get_default_dtype_as_scalartype()); }
+
+}  // namespace pullback
