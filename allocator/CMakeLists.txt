@@ -1,0 +1,1 @@
+pullback_layer(allocator ON core)

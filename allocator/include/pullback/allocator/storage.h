@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "pullback/allocator/stream.h"
+#include "pullback/core/annotation.h"
+#include "pullback/core/call_site.h"
+#include "pullback/core/device.h"
+#include "pullback/core/ref.h"
+
+namespace pullback {
+
+struct MemoryBlock;
+
+/// A buffer on a device, with the count of the writes to it. Any thread may drop the last reference.
+class Storage : public Counted {
+ public:
+  using Deleter = std::function<void(void*)>;
+
+  /// Uninitialised memory, for use on the current stream. `device` has an index, unless it is the CPU.
+  static Ref<Storage> allocate(size_t nbytes, Device device);
+  /// Host memory that accelerators can copy to and from asynchronously.
+  static Ref<Storage> allocate_pinned(size_t nbytes);
+  /// The user's memory. `deleter` may be empty.
+  static Ref<Storage> borrow(void* data, size_t nbytes, Device device, Deleter deleter);
+  /// The same memory with a count of writes of its own.
+  static Ref<Storage> alias(Storage& original);
+  static void destroy(Storage* storage) noexcept;
+
+  void* data() const { return data_; }
+  size_t nbytes() const { return nbytes_; }
+  Device device() const { return device_; }
+  bool is_pinned() const;
+  bool is_borrowed() const;
+  /// Whether nothing else can reach the memory.
+  bool is_exclusive() const { return (kind_ == Kind::Inline || kind_ == Kind::Cached) && use_count() == 1; }
+
+  /// Keeps the memory from reuse until the work that `stream` holds, when the storage dies, is done.
+  void record_stream(Stream stream);
+
+  uint32_t version() const { return __atomic_load_n(&version_, __ATOMIC_RELAXED); }
+  /// Threads that write to disjoint parts of a buffer may call this at once.
+  void count_write(CallSite site) {
+    detail::shared_add(version_, 1u, __ATOMIC_RELAXED);
+    __atomic_store_n(&last_write_.op, site.op, __ATOMIC_RELAXED);
+    __atomic_store_n(&last_write_.address, site.address, __ATOMIC_RELAXED);
+  }
+  /// The latest write or, before the first, the call that made the storage.
+  CallSite last_write() const {
+    return {__atomic_load_n(&last_write_.op, __ATOMIC_RELAXED),
+            __atomic_load_n(&last_write_.address, __ATOMIC_RELAXED)};
+  }
+
+  /// What the debugging tools know of the contents.
+  Ref<Annotation> annotation;
+
+ private:
+  enum class Kind : uint8_t { Inline, Cached, Pinned, Borrowed, Alias };
+
+  Storage(Kind kind, void* data, size_t nbytes, Device device);
+
+  void* data_;
+  size_t nbytes_;
+  CallSite last_write_;
+  union {
+    MemoryBlock* block_ = nullptr;
+    Deleter* deleter_;
+    Storage* original_;
+  };
+  uint32_t version_ = 0;
+  Device device_;
+  Kind kind_;
+};
+
+}  // namespace pullback

@@ -1,0 +1,1 @@
+#include "pullback/allocator/storage.h"

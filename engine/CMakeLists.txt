@@ -1,0 +1,1 @@
+pullback_layer(engine ON kernels)

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "pullback/core/device.h"
+#include "pullback/kernels/ticket.h"
+
+namespace pullback {
+
+class Tensor;
+
+/// A stream of random numbers that is the same on every device. Copies share it, and threads may draw at once.
+class Generator {
+ public:
+  static constexpr uint64_t kDefaultSeed = 67280421310721;
+
+  explicit Generator(uint64_t seed = kDefaultSeed);
+
+  uint64_t current_seed() const;
+  /// Restarts the stream.
+  void set_current_seed(uint64_t seed);
+  /// Restarts from the system's entropy, and returns the seed.
+  uint64_t seed();
+  /// Sixteen bytes, for `set_state`.
+  Tensor get_state() const;
+  void set_state(const Tensor& state);
+  /// An independent generator at the same point of the stream.
+  Generator clone() const;
+  Device device() const { return kCPU; }
+  bool defined() const { return true; }
+
+  /// Moves on by one draw.
+  kernels::Ticket next_ticket() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+/// What ops draw from when they are given no generator.
+Generator& default_generator();
+void manual_seed(uint64_t seed);
+
+/// While it lives, decides which ticket each draw on this thread gets.
+class TicketSource {
+ public:
+  TicketSource();
+  TicketSource(const TicketSource&) = delete;
+  virtual ~TicketSource();
+  virtual kernels::Ticket take(const std::optional<Generator>& generator) = 0;
+
+ protected:
+  /// The ticket that the draw would get without this source.
+  kernels::Ticket take_from_outer(const std::optional<Generator>& generator);
+
+ private:
+  TicketSource* outer_;
+};
+
+/// While it lives, this thread draws from `generator` in place of the default one.
+class GeneratorGuard final : private TicketSource {
+ public:
+  explicit GeneratorGuard(Generator generator) : generator_(std::move(generator)) {}
+
+ private:
+  kernels::Ticket take(const std::optional<Generator>& generator) override {
+    return take_from_outer(generator ? generator : generator_);
+  }
+
+  std::optional<Generator> generator_;
+};
+
+/// What a random op calls, once its arguments are checked.
+kernels::Ticket take_ticket(const std::optional<Generator>& generator = std::nullopt);
+
+}  // namespace pullback

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "pullback/core/dtype.h"
+
+namespace pullback {
+
+/// Whether this thread's ops are recorded.
+struct GradMode {
+  static bool is_enabled();
+  static void set_enabled(bool enabled);
+};
+
+/// Sets the thread's grad mode while it lives.
+class AutoGradMode {
+ public:
+  explicit AutoGradMode(bool enabled) : outer_(GradMode::is_enabled()) { GradMode::set_enabled(enabled); }
+  AutoGradMode(const AutoGradMode&) = delete;
+  AutoGradMode& operator=(const AutoGradMode&) = delete;
+  ~AutoGradMode() { GradMode::set_enabled(outer_); }
+
+ private:
+  bool outer_;
+};
+
+/// Records nothing on this thread while it lives.
+struct NoGradGuard : AutoGradMode {
+  NoGradGuard() : AutoGradMode(false) {}
+};
+
+/// Like NoGradGuard, and what is made under it can later be neither saved for backward nor written to.
+class InferenceMode {
+ public:
+  explicit InferenceMode(bool enabled = true);
+  InferenceMode(const InferenceMode&) = delete;
+  InferenceMode& operator=(const InferenceMode&) = delete;
+  ~InferenceMode();
+  static bool is_enabled();
+
+ private:
+  AutoGradMode grad_mode_;
+  bool outer_;
+};
+
+/// While it lives, this thread's matrix products, convolutions and attention compute float32 operands in `dtype`
+/// (bfloat16 or float16), and losses, softmax and norms compute in float32.
+class AutocastGuard {
+ public:
+  explicit AutocastGuard(ScalarType dtype = kBFloat16, bool enabled = true);
+  AutocastGuard(const AutocastGuard&) = delete;
+  AutocastGuard& operator=(const AutocastGuard&) = delete;
+  ~AutocastGuard();
+  static bool is_enabled();
+
+ private:
+  ScalarType outer_;
+};
+
+namespace autograd {
+using pullback::AutoGradMode;
+using pullback::GradMode;
+}  // namespace autograd
+
+}  // namespace pullback

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+namespace pullback::kernels {
+
+/// One op's random numbers. `seed` is the Philox key and `number` half of its counter; the other half counts elements.
+/// So a draw of any size takes one ticket, and no element depends on the thread that computes it.
+struct Ticket {
+  uint64_t seed;
+  uint64_t number;
+};
+
+}  // namespace pullback::kernels

@@ -1,0 +1,1 @@
+pullback_layer(ops ON engine)

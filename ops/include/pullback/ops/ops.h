@@ -1,0 +1,4 @@
+#pragma once
+
+// Every op.
+#include "pullback/engine/tensor.h"

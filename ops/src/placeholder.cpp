@@ -1,0 +1,1 @@
+#include "pullback/engine/internal/record.h"

@@ -1,0 +1,31 @@
+find_package(Catch2 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+
+# Tests spend their time in the library, so optimising them would only lengthen the build.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC pullback fmt::fmt Threads::Threads
+                      $<IF:$<VERSION_LESS:${Catch2_VERSION},3>,Catch2::Catch2,Catch2::Catch2WithMain>)
+
+# Each <folder>/<name>_test.cpp is the program <folder>_<name>_test, labelled with its first folder. It runs in the
+# project's root.
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+foreach(source ${test_sources})
+  string(REGEX REPLACE "\\.cpp$" "" name ${source})
+  string(REGEX REPLACE "/.*" "" layer ${source})
+  string(REPLACE "/" "_" name ${name})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS ${layer} TIMEOUT 900)
+endforeach()
+
+# A folder's own settings, such as a library that one of its tests needs.
+file(GLOB_RECURSE test_settings CONFIGURE_DEPENDS */tests.cmake)
+foreach(settings ${test_settings})
+  include(${settings})
+endforeach()

@@ -1,0 +1,1 @@
+pullback_layer(train ON ops)
