@@ -2,3 +2,7 @@
 
 // Every op.
 #include "pullback/engine/tensor.h"
+#include "pullback/ops/contractions.h"
+#include "pullback/ops/linalg.h"
+#include "pullback/ops/pooling.h"
+#include "pullback/ops/spatial.h"
