@@ -237,6 +237,8 @@ PULLBACK_BOTH(transpose, int64_t dim0, int64_t dim1);
 PULLBACK_BOTH(swapaxes, int64_t dim0, int64_t dim1);
 PULLBACK_BOTH(swapdims, int64_t dim0, int64_t dim1);
 Tensor mT() const;
+Tensor mH() const;
+Tensor adjoint() const;
 Tensor numpy_T() const;
 Tensor permute(IntArrayRef dims) const;
 Tensor movedim(IntArrayRef source, IntArrayRef destination) const;
@@ -248,15 +250,26 @@ Tensor select(int64_t dim, int64_t index) const;
 Tensor slice(int64_t dim = 0, std::optional<int64_t> start = std::nullopt, std::optional<int64_t> end = std::nullopt,
              int64_t step = 1) const;
 Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
+Tensor narrow_copy(int64_t dim, int64_t start, int64_t length) const;
 Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1) const;
 Tensor unfold(int64_t dim, int64_t size, int64_t step) const;
 PULLBACK_BOTH(as_strided, IntArrayRef sizes, IntArrayRef strides, std::optional<int64_t> offset = std::nullopt);
 Tensor alias() const;
+Tensor select_scatter(const Tensor& source, int64_t dim, int64_t index) const;
+Tensor slice_scatter(const Tensor& source, int64_t dim = 0, std::optional<int64_t> start = std::nullopt,
+                     std::optional<int64_t> end = std::nullopt, int64_t step = 1) const;
+Tensor diagonal_scatter(const Tensor& source, int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1) const;
 std::vector<Tensor> split(int64_t size, int64_t dim = 0) const;
 std::vector<Tensor> split(IntArrayRef sizes, int64_t dim = 0) const;
 std::vector<Tensor> split_with_sizes(IntArrayRef sizes, int64_t dim = 0) const;
 std::vector<Tensor> tensor_split(int64_t sections, int64_t dim = 0) const;
 std::vector<Tensor> tensor_split(IntArrayRef positions, int64_t dim = 0) const;
+std::vector<Tensor> hsplit(int64_t sections) const;
+std::vector<Tensor> hsplit(IntArrayRef positions) const;
+std::vector<Tensor> vsplit(int64_t sections) const;
+std::vector<Tensor> vsplit(IntArrayRef positions) const;
+std::vector<Tensor> dsplit(int64_t sections) const;
+std::vector<Tensor> dsplit(IntArrayRef positions) const;
 std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0) const;
 std::vector<Tensor> unbind(int64_t dim = 0) const;
 Tensor repeat(IntArrayRef repeats) const;
@@ -275,6 +288,7 @@ Tensor& fill_diagonal_(const Scalar& value, bool wrap = false) const;
 
 // Factories and random numbers
 Tensor new_empty(IntArrayRef sizes, TensorOptions options = {}) const;
+Tensor new_empty_strided(IntArrayRef sizes, IntArrayRef strides, TensorOptions options = {}) const;
 Tensor new_zeros(IntArrayRef sizes, TensorOptions options = {}) const;
 Tensor new_ones(IntArrayRef sizes, TensorOptions options = {}) const;
 Tensor new_full(IntArrayRef sizes, const Scalar& value, TensorOptions options = {}) const;
@@ -305,6 +319,8 @@ PULLBACK_BOTH(index_add, int64_t dim, const Tensor& index, const Tensor& source,
 PULLBACK_BOTH(index_copy, int64_t dim, const Tensor& index, const Tensor& source);
 PULLBACK_BOTH(index_fill, int64_t dim, const Tensor& index, const Scalar& value);
 PULLBACK_BOTH(index_fill, int64_t dim, const Tensor& index, const Tensor& value);
+PULLBACK_BOTH(index_reduce, int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+              bool include_self = true);
 Tensor gather(int64_t dim, const Tensor& index, bool sparse_grad = false) const;
 PULLBACK_BOTH(scatter, int64_t dim, const Tensor& index, const Tensor& source);
 PULLBACK_BOTH(scatter, int64_t dim, const Tensor& index, const Scalar& value);
@@ -319,6 +335,7 @@ PULLBACK_BOTH(put, const Tensor& index, const Tensor& source, bool accumulate = 
 Tensor masked_select(const Tensor& mask) const;
 PULLBACK_BOTH(masked_scatter, const Tensor& mask, const Tensor& source);
 Tensor nonzero() const;
+std::vector<Tensor> nonzero_numpy() const;
 Tensor argwhere() const;
 Tensor repeat_interleave(int64_t repeats, std::optional<int64_t> dim = std::nullopt,
                          std::optional<int64_t> output_size = std::nullopt) const;
@@ -340,6 +357,10 @@ Tensor quantile(double q, std::optional<int64_t> dim = std::nullopt, bool keepdi
                 std::string_view interpolation = "linear") const;
 Tensor quantile(const Tensor& q, std::optional<int64_t> dim = std::nullopt, bool keepdim = false,
                 std::string_view interpolation = "linear") const;
+Tensor nanquantile(double q, std::optional<int64_t> dim = std::nullopt, bool keepdim = false,
+                   std::string_view interpolation = "linear") const;
+Tensor nanquantile(const Tensor& q, std::optional<int64_t> dim = std::nullopt, bool keepdim = false,
+                   std::string_view interpolation = "linear") const;
 Tensor bincount(const std::optional<Tensor>& weights = {}, int64_t minlength = 0) const;
 Tensor histc(int64_t bins = 100, const Scalar& min = 0, const Scalar& max = 0) const;
 

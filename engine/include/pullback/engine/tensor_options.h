@@ -3,6 +3,7 @@
 #include <iosfwd>
 #include <optional>
 #include <string>
+#include <type_traits>
 
 #include "pullback/core/device.h"
 #include "pullback/core/dtype.h"
@@ -22,7 +23,9 @@ class TensorOptions {
   TensorOptions(TypeMeta type) : dtype_(type) {}
   TensorOptions(Device device) : device_(device) {}
   TensorOptions(DeviceType type) : device_(type) {}
-  TensorOptions(const char* device) : device_(device) {}
+  // A template, so that the 0 in `arange(-5, 0)` cannot pass for a null string.
+  template <class Char, class = std::enable_if_t<std::is_same_v<Char, char>>>
+  TensorOptions(const Char* device) : device_(device) {}
   TensorOptions(const std::string& device) : device_(device) {}
   TensorOptions(MemoryFormat format) : memory_format_(format) {}
   TensorOptions(Layout) {}
