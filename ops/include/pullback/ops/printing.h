@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+
+#include "pullback/engine/tensor.h"
+
+namespace pullback {
+
+/// What `operator<<` writes, for lines of `line_width` characters. Without a stream, to standard output.
+std::ostream& print(std::ostream& stream, const Tensor& tensor, int64_t line_width = 80);
+void print(const Tensor& tensor, int64_t line_width = 80);
+
+}  // namespace pullback
