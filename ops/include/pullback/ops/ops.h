@@ -19,3 +19,8 @@
 #include "pullback/ops/shapes.h"
 #include "pullback/ops/sorting.h"
 #include "pullback/ops/spatial.h"
+#include "pullback/ops/attention.h"
+#include "pullback/ops/losses.h"
+#include "pullback/ops/normalization.h"
+#include "pullback/ops/reductions.h"
+#include "pullback/ops/softmax.h"

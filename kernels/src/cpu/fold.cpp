@@ -1,0 +1,279 @@
+#include "cpu/fold.h"
+
+#include <algorithm>
+#include <limits>
+#include <type_traits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/fold.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// A fold is a term, made of each element, and a way to merge terms.
+enum class Term { Plain, Centred, CentredSquare, Magnitude, NonZero, NanAsZero };
+enum class Merge { Add, Multiply, Larger, Smaller };
+
+template <Term kTerm, Merge kMerge, class Element, class Accumulator>
+struct RealFold {
+  static constexpr bool kCentred = kTerm == Term::Centred || kTerm == Term::CentredSquare;
+  static constexpr auto kIdentity = static_cast<Accumulator>(kMerge == Merge::Add        ? 0
+                                                             : kMerge == Merge::Multiply ? 1
+                                                             : kMerge == Merge::Larger   ? -kInfinity
+                                                                                         : kInfinity);
+  using Full = hn::ScalableTag<Accumulator>;
+  using One = hn::CappedTag<Accumulator, 1>;
+
+  template <class V>
+  static HWY_INLINE V merge(V total, V term) {
+    if constexpr (kMerge == Merge::Add) return hn::Add(total, term);
+    if constexpr (kMerge == Merge::Multiply) return hn::Mul(total, term);
+    const auto wins = kMerge == Merge::Larger ? hn::Gt(term, total) : hn::Lt(term, total);
+    return hn::IfThenElse(hn::Or(wins, hn::IsNaN(term)), term, total);
+  }
+
+  static Accumulator merge_two(Accumulator a, Accumulator b) {
+    return hn::GetLane(merge(hn::Set(One(), a), hn::Set(One(), b)));
+  }
+
+  template <class D, class V>
+  static HWY_INLINE V step(D d, V total, const Element* address, V centre) {
+    V x;
+    if constexpr (std::is_same_v<Element, Accumulator>)
+      x = hn::LoadU(d, address);
+    else
+      x = hn::PromoteTo(d, hn::LoadU(hn::Rebind<Element, D>(), address));
+    if constexpr (kCentred) x = hn::Sub(x, centre);
+    if constexpr (kTerm == Term::CentredSquare) x = hn::Mul(x, x);
+    if constexpr (kTerm == Term::Magnitude) x = hn::Abs(x);
+    if constexpr (kTerm == Term::NonZero) x = hn::IfThenZeroElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, 1));
+    if constexpr (kTerm == Term::NanAsZero) x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+    return merge(total, x);
+  }
+
+  static void across(Accumulator* accumulators, const FoldBlock& block) {
+    const Full d;
+    const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+    const int64_t count = block.columns;
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const Element* x = static_cast<const Element*>(block.data) + row * block.row_stride;
+      const auto centre = static_cast<Accumulator>(kCentred ? block.centres[row] : 0);
+      auto total = hn::Set(One(), kIdentity);
+      int64_t i = 0;
+      if (count >= lanes) {
+        const auto centres = hn::Set(d, centre);
+        auto t0 = hn::Set(d, kIdentity), t1 = t0, t2 = t0, t3 = t0;
+        for (; i + 4 * lanes <= count; i += 4 * lanes) {
+          t0 = step(d, t0, x + i, centres);
+          t1 = step(d, t1, x + i + lanes, centres);
+          t2 = step(d, t2, x + i + 2 * lanes, centres);
+          t3 = step(d, t3, x + i + 3 * lanes, centres);
+        }
+        for (; i + lanes <= count; i += lanes) t0 = step(d, t0, x + i, centres);
+        HWY_ALIGN Accumulator each[hn::MaxLanes(d)];
+        hn::Store(merge(merge(t0, t1), merge(t2, t3)), d, each);
+        for (int64_t lane = 0; lane < lanes; ++lane) total = merge(total, hn::Set(One(), each[lane]));
+      }
+      for (; i < count; ++i) total = step(One(), total, x + i, hn::Set(One(), centre));
+      accumulators[row] = merge_two(accumulators[row], hn::GetLane(total));
+    }
+  }
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> centres_at(D d, const FoldBlock& block, int64_t column) {
+    if constexpr (kCentred)
+      return hn::LoadU(d, block.centres + column);
+    else
+      return hn::Zero(d);
+  }
+
+  /// Takes two vectors of columns at a time, and says where it stopped.
+  template <class D>
+  static HWY_INLINE int64_t down_pairs(D d, Accumulator* accumulators, const FoldBlock& block, int64_t column) {
+    const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+    for (; column + 2 * lanes <= block.columns; column += 2 * lanes) {
+      const Element* x = static_cast<const Element*>(block.data) + column;
+      const auto c0 = centres_at(d, block, column), c1 = centres_at(d, block, column + lanes);
+      auto t0 = hn::Set(d, kIdentity), t1 = t0, u0 = t0, u1 = t0;
+      const int64_t stride = block.row_stride;
+      int64_t left = block.rows;
+      for (; left >= 2; left -= 2, x += 2 * stride) {
+        t0 = step(d, t0, x, c0), t1 = step(d, t1, x + lanes, c1);
+        u0 = step(d, u0, x + stride, c0), u1 = step(d, u1, x + stride + lanes, c1);
+      }
+      if (left) t0 = step(d, t0, x, c0), t1 = step(d, t1, x + lanes, c1);
+      Accumulator* to = accumulators + column;
+      hn::StoreU(merge(hn::LoadU(d, to), merge(t0, u0)), d, to);
+      hn::StoreU(merge(hn::LoadU(d, to + lanes), merge(t1, u1)), d, to + lanes);
+    }
+    return column;
+  }
+
+  static void down(Accumulator* accumulators, const FoldBlock& block) {
+    const One d;
+    // The last columns add their rows in the same order as the others, so equal columns have equal totals.
+    for (int64_t column = down_pairs(Full(), accumulators, block, 0); column < block.columns; ++column) {
+      const Element* x = static_cast<const Element*>(block.data) + column;
+      const auto centre = centres_at(d, block, column);
+      auto even = hn::Set(d, kIdentity), odd = even;
+      int64_t left = block.rows;
+      for (; left >= 2; left -= 2, x += 2 * block.row_stride)
+        even = step(d, even, x, centre), odd = step(d, odd, x + block.row_stride, centre);
+      if (left) even = step(d, even, x, centre);
+      accumulators[column] = merge_two(accumulators[column], hn::GetLane(merge(even, odd)));
+    }
+  }
+
+  static constexpr FoldLoops<Accumulator> kLoops{across, down, merge_two, kIdentity};
+};
+
+template <class T>
+FoldLoops<T> extreme_loops(Fold fold) {
+  switch (fold) {
+    case Fold::Max:
+      return RealFold<Term::Plain, Merge::Larger, T, T>::kLoops;
+    case Fold::Min:
+      return RealFold<Term::Plain, Merge::Smaller, T, T>::kLoops;
+    case Fold::AbsMax:
+      return RealFold<Term::Magnitude, Merge::Larger, T, T>::kLoops;
+    default:
+      return RealFold<Term::Magnitude, Merge::Smaller, T, T>::kLoops;
+  }
+}
+
+template <class T>
+FoldLoops<double> wide_loops(Fold fold) {
+  switch (fold) {
+    case Fold::Sum:
+      return RealFold<Term::Plain, Merge::Add, T, double>::kLoops;
+    case Fold::Product:
+      return RealFold<Term::Plain, Merge::Multiply, T, double>::kLoops;
+    case Fold::CountNonzero:
+      return RealFold<Term::NonZero, Merge::Add, T, double>::kLoops;
+    case Fold::NanSum:
+      return RealFold<Term::NanAsZero, Merge::Add, T, double>::kLoops;
+    case Fold::AbsSum:
+      return RealFold<Term::Magnitude, Merge::Add, T, double>::kLoops;
+    case Fold::SquareSum:
+      return RealFold<Term::CentredSquare, Merge::Add, T, double>::kLoops;
+    default:
+      return extreme_loops<double>(fold);
+  }
+}
+
+template <Fold kFold, class Element>
+struct IntegerFold {
+  static constexpr int64_t kIdentity = kFold == Fold::Max   ? std::numeric_limits<int64_t>::min()
+                                       : kFold == Fold::Min ? std::numeric_limits<int64_t>::max()
+                                                            : int64_t{kFold == Fold::Product};
+
+  static HWY_INLINE int64_t merge(int64_t a, int64_t b) {
+    if constexpr (kFold == Fold::Max) return std::max(a, b);
+    if constexpr (kFold == Fold::Min) return std::min(a, b);
+    // Unsigned arithmetic wraps around where signed arithmetic would be undefined.
+    const auto x = static_cast<uint64_t>(a), y = static_cast<uint64_t>(b);
+    return static_cast<int64_t>(kFold == Fold::Product ? x * y : x + y);
+  }
+  static HWY_INLINE int64_t term(Element x) { return kFold == Fold::CountNonzero ? x != 0 : x; }
+
+  /// Folds the whole vectors of a row of bytes, as masks and images are, and says how many bytes that was.
+  static int64_t fold_bytes([[maybe_unused]] int64_t& total, [[maybe_unused]] const Element* x,
+                            [[maybe_unused]] int64_t count) {
+    int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (sizeof(Element) == 1 && kFold != Fold::Product) {
+      const hn::ScalableTag<uint8_t> d;
+      const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+      if (count < 2 * lanes) return 0;
+      if constexpr (kFold == Fold::Max || kFold == Fold::Min) {
+        auto best = hn::LoadU(d, x);
+        for (; i + lanes <= count; i += lanes)
+          best = kFold == Fold::Max ? hn::Max(best, hn::LoadU(d, x + i)) : hn::Min(best, hn::LoadU(d, x + i));
+        HWY_ALIGN uint8_t each[hn::MaxLanes(d)];
+        hn::Store(best, d, each);
+        for (const uint8_t lane : each) total = merge(total, lane);
+      } else {
+        const hn::ScalableTag<uint64_t> wide;
+        const auto most = hn::Set(d, kFold == Fold::Sum ? 255 : 1);
+        auto sums = hn::Zero(wide);
+        for (; i + lanes <= count; i += lanes) sums = hn::Add(sums, hn::SumsOf8(hn::Min(hn::LoadU(d, x + i), most)));
+        total += static_cast<int64_t>(hn::GetLane(hn::SumOfLanes(wide, sums)));
+      }
+    }
+#endif
+    return i;
+  }
+
+  static void across(int64_t* accumulators, const FoldBlock& block) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const Element* x = static_cast<const Element*>(block.data) + row * block.row_stride;
+      const int64_t done = fold_bytes(accumulators[row], x, block.columns);
+      int64_t total = accumulators[row];
+      for (int64_t i = done; i < block.columns; ++i) total = merge(total, term(x[i]));
+      accumulators[row] = total;
+    }
+  }
+
+  static void down(int64_t* accumulators, const FoldBlock& block) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const Element* x = static_cast<const Element*>(block.data) + row * block.row_stride;
+      for (int64_t i = 0, count = block.columns; i < count; ++i) accumulators[i] = merge(accumulators[i], term(x[i]));
+    }
+  }
+
+  static constexpr FoldLoops<int64_t> kLoops{across, down, merge, kIdentity};
+};
+
+template <class T>
+FoldLoops<int64_t> whole_loops(Fold fold) {
+  switch (fold) {
+    case Fold::Product:
+      return IntegerFold<Fold::Product, T>::kLoops;
+    case Fold::Max:
+      return IntegerFold<Fold::Max, T>::kLoops;
+    case Fold::Min:
+      return IntegerFold<Fold::Min, T>::kLoops;
+    case Fold::CountNonzero:
+      return IntegerFold<Fold::CountNonzero, T>::kLoops;
+    default:
+      return IntegerFold<Fold::Sum, T>::kLoops;
+  }
+}
+
+FoldLoops<double> pick_real(Fold fold, ScalarType elements) {
+  return elements == kFloat ? wide_loops<float>(fold) : wide_loops<double>(fold);
+}
+FoldLoops<double> pick_centred_sum() { return RealFold<Term::Centred, Merge::Add, double, double>::kLoops; }
+FoldLoops<float> pick_float_extreme(Fold fold) { return extreme_loops<float>(fold); }
+FoldLoops<int64_t> pick_integer(Fold fold, ScalarType elements) {
+  return elements == kByte ? whole_loops<uint8_t>(fold) : whole_loops<int64_t>(fold);
+}
+
+}  // namespace
+}  // namespace pullback::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::kernels {
+
+HWY_EXPORT(pick_real);
+HWY_EXPORT(pick_centred_sum);
+HWY_EXPORT(pick_float_extreme);
+HWY_EXPORT(pick_integer);
+
+FoldLoops<double> real_loops(Fold fold, ScalarType elements) { return HWY_DYNAMIC_DISPATCH(pick_real)(fold, elements); }
+FoldLoops<double> centred_sum_loops() { return HWY_DYNAMIC_DISPATCH(pick_centred_sum)(); }
+FoldLoops<float> float_extreme_loops(Fold fold) { return HWY_DYNAMIC_DISPATCH(pick_float_extreme)(fold); }
+FoldLoops<int64_t> integer_loops(Fold fold, ScalarType elements) {
+  return HWY_DYNAMIC_DISPATCH(pick_integer)(fold, elements);
+}
+
+}  // namespace pullback::kernels
+#endif

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pullback/kernels/internal/reduce.h"
+
+/// The inner loops of reductions.
+namespace pullback::kernels {
+
+/// Elements whose columns are adjacent in memory.
+struct FoldBlock {
+  const void* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+  /// One for each accumulator, subtracted from its elements by `SquareSum` and by `centred_sum_loops`.
+  const double* centres;
+};
+
+template <class Accumulator>
+struct FoldLoops {
+  using Loop = void (*)(Accumulator* accumulators, const FoldBlock& block);
+
+  Loop across;  ///< Folds each row into its accumulator.
+  Loop down;    ///< Folds each column into its accumulator.
+  Accumulator (*merge)(Accumulator, Accumulator);
+  Accumulator identity;
+};
+
+/// For elements that are float32 or float64, but not for the extremes of float32.
+FoldLoops<double> real_loops(Fold fold, ScalarType elements);
+FoldLoops<double> centred_sum_loops();
+FoldLoops<float> float_extreme_loops(Fold fold);
+/// For elements that are int64 or uint8.
+FoldLoops<int64_t> integer_loops(Fold fold, ScalarType elements);
+
+}  // namespace pullback::kernels

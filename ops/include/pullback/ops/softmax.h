@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "pullback/engine/tensor.h"
+
+namespace pullback {
+
+/// `exp(self)` scaled to sum to 1 along `dim`, or its logarithm, without overflow. The input is first cast to `dtype`.
+Tensor softmax(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype = std::nullopt);
+Tensor log_softmax(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype = std::nullopt);
+
+}  // namespace pullback
