@@ -1,6 +1,9 @@
 #pragma once
 
 // Every op.
+#include "pullback/allocator/accelerator.h"
+#include "pullback/allocator/gpu.h"
+#include "pullback/allocator/memory.h"
 #include "pullback/engine/tensor.h"
 #include "pullback/ops/accessor.h"
 #include "pullback/ops/activations.h"

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+/// The names with which programs look for a GPU. There is no GPU back end, so they find none.
+namespace pullback {
+namespace cuda {
+
+inline bool is_available() { return false; }
+inline bool cudnn_is_available() { return false; }
+inline size_t device_count() { return 0; }
+inline void manual_seed(uint64_t /*seed*/) {}
+inline void manual_seed_all(uint64_t /*seed*/) {}
+/// Throws DeviceError.
+void synchronize(int64_t device_index = -1);
+
+}  // namespace cuda
+
+namespace mps {
+
+inline bool is_available() { return false; }
+inline void manual_seed(uint64_t /*seed*/) {}
+/// Throws DeviceError.
+void synchronize();
+
+}  // namespace mps
+
+inline size_t getNumGPUs() { return cuda::device_count(); }
+inline bool hasCUDA() { return cuda::is_available(); }
+inline bool hasMPS() { return mps::is_available(); }
+
+/// libtorch's switches. They are remembered and change nothing: every op is deterministic and at full precision.
+class Context {
+ public:
+  static bool hasCUDA() { return cuda::is_available(); }
+  static bool hasCuDNN() { return cuda::cudnn_is_available(); }
+  static bool hasMPS() { return mps::is_available(); }
+
+  bool userEnabledCuDNN() const { return cudnn_; }
+  void setUserEnabledCuDNN(bool on) { cudnn_ = on; }
+  bool benchmarkCuDNN() const { return benchmark_cudnn_; }
+  void setBenchmarkCuDNN(bool on) { benchmark_cudnn_ = on; }
+  bool deterministicCuDNN() const { return deterministic_cudnn_; }
+  void setDeterministicCuDNN(bool on) { deterministic_cudnn_ = on; }
+  bool deterministicAlgorithms() const { return deterministic_; }
+  void setDeterministicAlgorithms(bool on, bool /*warn_only*/ = false) { deterministic_ = on; }
+  bool allowTF32CuDNN() const { return tf32_cudnn_; }
+  void setAllowTF32CuDNN(bool on) { tf32_cudnn_ = on; }
+  bool allowTF32CuBLAS() const { return tf32_cublas_; }
+  void setAllowTF32CuBLAS(bool on) { tf32_cublas_ = on; }
+
+ private:
+  bool cudnn_ = true, benchmark_cudnn_ = false, deterministic_cudnn_ = false, deterministic_ = false;
+  bool tf32_cudnn_ = true, tf32_cublas_ = false;
+};
+
+Context& globalContext();
+
+}  // namespace pullback
