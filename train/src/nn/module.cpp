@@ -1,0 +1,360 @@
+#include "pullback/train/nn/module.h"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <ostream>
+
+#include "nn/type_names.h"
+#include "pullback/core/internal/global_mutex.h"
+#include "pullback/engine/internal/op.h"
+#include "pullback/train/nn/any_value.h"
+
+asm(".weak _ZNK8pullback2nn6Module4saveERNS_9serialize13OutputArchiveE\n"
+    ".weak _ZN8pullback2nn6Module4loadERNS_9serialize12InputArchiveE");
+
+namespace pullback::nn {
+namespace {
+
+using Tensors = OrderedDict<std::string, Tensor>;
+using Pointer = std::shared_ptr<Module>;
+
+std::string join(const std::string& prefix, const std::string& name) {
+  return prefix.empty() ? name : prefix + "." + name;
+}
+
+void check_name(const char* kind, const std::string& name) {
+  PULLBACK_CHECK(!name.empty(), ValueError, "a {}'s name must not be empty.", kind);
+  PULLBACK_CHECK(name.find('.') == std::string::npos, ValueError,
+                 "a {}'s name must not contain a dot, since dots separate the steps of a path, but got '{}'.", kind,
+                 name);
+}
+
+void print_tree(std::ostream& stream, const Module& module, const std::string& indent) {
+  module.pretty_print(stream);
+  const auto children = module.named_children();
+  if (children.is_empty()) return;
+  stream << "(\n";
+  for (const auto& child : children) {
+    stream << indent << "  (" << child.key() << "): ";
+    print_tree(stream, *child.value(), indent + "  ");
+    stream << '\n';
+  }
+  stream << indent << ')';
+}
+
+void check_rebuilt(const Module& module, const char* kind, const std::vector<std::string>& original,
+                   FunctionRef<bool(const std::string&)> in_copy, size_t copy_size) {
+  for (const std::string& name : original)
+    PULLBACK_CHECK(
+        in_copy(name), ValueError,
+        "cannot clone {}: its reset() does not register the {} '{}'. Register it there, not in the constructor.",
+        module.name(), kind, name);
+  PULLBACK_CHECK(copy_size == original.size(), ValueError,
+                 "cannot clone {}: its reset() registers {} {}s, but the module has {}.", module.name(), copy_size,
+                 kind, original.size());
+}
+
+void clone_tensors(const Module& module, const char* kind, const Tensors& originals, Tensors& copies,
+                   const std::optional<Device>& device) {
+  check_rebuilt(
+      module, kind, originals.keys(), [&](const std::string& name) { return copies.contains(name); }, copies.size());
+  for (const auto& item : originals) {
+    const Tensor &original = item.value(), &copy = copies[item.key()];
+    if (!original.defined()) continue;
+    PULLBACK_CHECK(copy.defined() && !copy.is_same(original), ValueError,
+                   "cannot clone {}: its reset() must make a new tensor for the {} '{}'.", module.name(), kind,
+                   item.key());
+    copy.set_data(original.to(device.value_or(original.device()), original.scalar_type(), false, /*copy=*/true));
+    if (copy.is_leaf()) copy.set_requires_grad(original.requires_grad());
+  }
+}
+
+}  // namespace
+
+const std::string& name_of(const std::type_info& type) {
+  static std::mutex& mutex = new_global_mutex();
+  static auto& names = *new std::map<std::string, std::string>;
+  const std::lock_guard lock(mutex);
+  std::string& name = names[type.name()];
+  if (!name.empty()) return name;
+  char* demangled = abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr);
+  name = demangled ? demangled : type.name();
+  std::free(demangled);
+  constexpr std::string_view kOurs = "pullback::";
+  for (size_t at; (at = name.find(kOurs)) != std::string::npos;) name.replace(at, kOurs.size(), "torch::");
+  return name;
+}
+
+Module::Module() : Module(std::string()) {}
+Module::Module(std::string name)
+    : parameters_("Parameter"),
+      buffers_("Buffer"),
+      children_("Submodule"),
+      name_(std::move(name)),
+      label_(ModuleLabel::make()) {}
+Module::Module(const Module&) = default;
+Module::Module(Module&&) noexcept = default;
+Module& Module::operator=(const Module&) = default;
+Module& Module::operator=(Module&&) noexcept = default;
+Module::~Module() = default;
+
+const std::string& Module::name() const noexcept { return name_.empty() ? name_of(typeid(*this)) : name_; }
+std::string Module::path() const { return label_->path(); }
+
+// Building the tree
+
+Tensor& Module::register_parameter(std::string name, Tensor tensor, bool requires_grad) {
+  PULLBACK_OP("register_parameter");
+  check_name("parameter", name);
+  if (parameters_.contains(name)) pullback::detail::throw_bad_key("Parameter", name, "is already defined");
+  if (tensor.defined() && tensor.requires_grad() != requires_grad) tensor.set_requires_grad(requires_grad);
+  return parameters_.insert(std::move(name), std::move(tensor));
+}
+
+Tensor& Module::register_buffer(std::string name, Tensor tensor) {
+  PULLBACK_OP("register_buffer");
+  check_name("buffer", name);
+  return buffers_.insert(std::move(name), std::move(tensor));
+}
+
+void Module::check_child(const std::string& name, const Pointer& child) const {
+  check_name("submodule", name);
+  PULLBACK_CHECK(child, ValueError, "the submodule '{}' is a null pointer. Construct it first.", name);
+  child->visit({}, [&](const std::string&, const Pointer& below) {
+    PULLBACK_CHECK(below.get() != this, ValueError, "'{}' contains this module, which cannot be part of itself.", name);
+  });
+}
+
+void Module::add_child(std::string name, Pointer child) {
+  PULLBACK_OP("register_module");
+  check_child(name, child);
+  children_.insert(name, std::move(child))->label_->place(label_, name);
+}
+
+void Module::replace_child(const std::string& name, Pointer child) {
+  PULLBACK_OP("replace_module");
+  check_child(name, child);
+  (children_[name] = std::move(child))->label_->place(label_, name);
+}
+
+void Module::unregister_module(const std::string& name) {
+  PULLBACK_OP("unregister_module");
+  children_.erase(name);
+}
+
+void Module::remove_children() { children_.clear(); }
+
+// Reading it
+
+Pointer Module::self() const {
+  Module* module = const_cast<Module*>(this);
+  return {module->weak_from_this().lock(), module};
+}
+
+void Module::visit_descendants(const std::string& prefix, Visitor visitor) const {
+  // By position and by value, since the visitor may add or replace submodules.
+  for (size_t position = 0; position < children_.size(); ++position) {
+    const std::string path = join(prefix, children_[position].key());
+    const Pointer child = children_[position].value();
+    visitor(path, child);
+    child->visit_descendants(path, visitor);
+  }
+}
+
+void Module::visit(const std::string& prefix, Visitor visitor) const {
+  visitor(prefix, self());
+  visit_descendants(prefix, visitor);
+}
+
+Tensors Module::gather(Tensors Module::*tensors, bool recurse) const {
+  Tensors found((this->*tensors).key_description());
+  const auto add = [&](const std::string& path, const Module& module) {
+    for (const auto& item : module.*tensors)
+      if (item->defined()) found.insert(join(path, item.key()), item.value());
+  };
+  add({}, *this);
+  if (recurse) visit_descendants({}, [&](const std::string& path, const Pointer& module) { add(path, *module); });
+  return found;
+}
+
+Tensors Module::named_parameters(bool recurse) const { return gather(&Module::parameters_, recurse); }
+Tensors Module::named_buffers(bool recurse) const { return gather(&Module::buffers_, recurse); }
+std::vector<Tensor> Module::parameters(bool recurse) const { return named_parameters(recurse).values(); }
+std::vector<Tensor> Module::buffers(bool recurse) const { return named_buffers(recurse).values(); }
+
+OrderedDict<std::string, Pointer> Module::named_modules(const std::string& name_prefix, bool include_self) const {
+  OrderedDict<std::string, Pointer> found("Submodule");
+  if (include_self) found.insert(name_prefix, self());
+  visit_descendants(name_prefix, [&](const std::string& path, const Pointer& module) { found.insert(path, module); });
+  return found;
+}
+
+std::vector<Pointer> Module::modules(bool include_self) const { return named_modules({}, include_self).values(); }
+OrderedDict<std::string, Pointer> Module::named_children() const { return children_; }
+std::vector<Pointer> Module::children() const { return children_.values(); }
+
+void Module::apply(const ModuleApplyFunction& function) {
+  visit({}, [&](const std::string&, const Pointer& module) { function(*module); });
+}
+void Module::apply(const ConstModuleApplyFunction& function) const {
+  visit({}, [&](const std::string&, const Pointer& module) { function(*module); });
+}
+void Module::apply(const NamedModuleApplyFunction& function, const std::string& name_prefix) {
+  visit(name_prefix, [&](const std::string& path, const Pointer& module) { function(path, *module); });
+}
+void Module::apply(const ConstNamedModuleApplyFunction& function, const std::string& name_prefix) const {
+  visit(name_prefix, [&](const std::string& path, const Pointer& module) { function(path, *module); });
+}
+void Module::apply(const ModulePointerApplyFunction& function) const {
+  visit({}, [&](const std::string&, const Pointer& module) { function(module); });
+}
+void Module::apply(const NamedModulePointerApplyFunction& function, const std::string& name_prefix) const {
+  visit(name_prefix, function);
+}
+
+// State. Children are reached through their virtual functions, which users override.
+
+void Module::train(bool on) {
+  for (const auto& child : children_) child.value()->train(on);
+  is_training_ = on;
+}
+
+void Module::eval() { train(false); }
+bool Module::is_training() const noexcept { return is_training_; }
+bool Module::is_serializable() const { return true; }
+
+void Module::to(Device device, ScalarType dtype, bool non_blocking) {
+  PULLBACK_ENTRY();
+  convert(device, dtype, non_blocking);
+  for (const auto& child : children_) child.value()->to(device, dtype, non_blocking);
+}
+
+void Module::to(ScalarType dtype, bool non_blocking) {
+  PULLBACK_ENTRY();
+  convert(std::nullopt, dtype, non_blocking);
+  for (const auto& child : children_) child.value()->to(dtype, non_blocking);
+}
+
+void Module::to(Device device, bool non_blocking) {
+  PULLBACK_ENTRY();
+  convert(device, std::nullopt, non_blocking);
+  for (const auto& child : children_) child.value()->to(device, non_blocking);
+}
+
+void Module::convert(std::optional<Device> device, std::optional<ScalarType> dtype, bool non_blocking) {
+  PULLBACK_CHECK(!dtype || isFloatingType(*dtype), TypeError,
+                 "a module converts only to a floating dtype, not to {}. Convert single tensors instead.", *dtype);
+  const ModuleScope scope(label_.get());
+  const NoGradGuard no_grad;
+  const auto converted = [&](const Tensor& tensor) {
+    const ScalarType type = dtype && tensor.is_floating_point() ? *dtype : tensor.scalar_type();
+    return tensor.to(device.value_or(tensor.device()), type, non_blocking);
+  };
+  for (const Tensors* group : {&parameters_, &buffers_})
+    for (const auto& item : *group) {
+      const Tensor& tensor = item.value();
+      if (!tensor.defined()) continue;
+      const Tensor data = converted(tensor);
+      if (data.is_same(tensor)) continue;
+      const Tensor grad = tensor.is_leaf() && tensor.grad().defined() ? converted(tensor.grad()) : Tensor();
+      tensor.set_data(data);
+      if (grad.defined()) tensor.mutable_grad() = grad;
+    }
+}
+
+void Module::zero_grad(bool set_to_none) {
+  PULLBACK_ENTRY();
+  for (const auto& child : children_) child.value()->zero_grad(set_to_none);
+  for (const auto& item : parameters_) {
+    if (!item->defined()) continue;
+    Tensor& grad = item->mutable_grad();
+    if (!grad.defined()) continue;
+    grad = set_to_none ? Tensor() : grad.detach().zero_();
+  }
+}
+
+// Cloning
+
+Pointer Module::clone(const std::optional<Device>&) const {
+  fail<NotImplementedError>(
+      "{} cannot be cloned. Derive it from nn::Cloneable<itself>, and register its parts in reset().", name());
+}
+
+void Module::assign_from(const Module& source) { source.Module::clone(); }
+
+Pointer Module::hollow(Module* copy) {
+  Pointer owner(copy);
+  copy->parameters_.clear();
+  copy->buffers_.clear();
+  copy->children_.clear();
+  copy->label_ = ModuleLabel::make();
+  return owner;
+}
+
+void Module::fill_clone(Module& copy, const std::optional<Device>& device) const {
+  clone_tensors(*this, "parameter", parameters_, copy.parameters_, device);
+  clone_tensors(*this, "buffer", buffers_, copy.buffers_, device);
+  check_rebuilt(
+      *this, "submodule", children_.keys(), [&](const std::string& name) { return copy.children_.contains(name); },
+      copy.children_.size());
+  for (const auto& child : children_) {
+    // The copy's own fields point at this object, so it is assigned to rather than replaced.
+    Module& target = *copy.children_[child.key()];
+    PULLBACK_CHECK(&target != child.value().get(), ValueError,
+                   "cannot clone {}: its reset() must make a new submodule for '{}'.", name(), child.key());
+    const Pointer clone = child.value()->clone(device);
+    const Module& source = *clone;
+    PULLBACK_CHECK(typeid(target) == typeid(source), TypeError,
+                   "cannot clone {}: its submodule '{}' is a {}, but reset() makes a {}.", name(), child.key(),
+                   name_of(typeid(source)), name_of(typeid(target)));
+    target.assign_from(source);
+    target.label_->place(copy.label_, child.key());
+  }
+}
+
+std::vector<detail::DefaultArgument> Module::forward_default_arguments() { return {}; }
+
+// Streams and archives
+
+void Module::pretty_print(std::ostream& stream) const { stream << name(); }
+
+std::ostream& operator<<(std::ostream& stream, const Module& module) {
+  print_tree(stream, module, "");
+  return stream;
+}
+
+serialize::OutputArchive& operator<<(serialize::OutputArchive& archive, const Pointer& module) {
+  PULLBACK_CHECK(module, ValueError, "cannot save a null module.");
+  module->save(archive);
+  return archive;
+}
+
+serialize::InputArchive& operator>>(serialize::InputArchive& archive, const Pointer& module) {
+  PULLBACK_CHECK(module, ValueError, "cannot load into a null module. Construct it first.");
+  module->load(archive);
+  return archive;
+}
+
+namespace detail {
+
+void ModuleOwner::adopt(Module* module) { owner_.reset(module); }
+
+void ModuleOwner::throw_empty() {
+  fail<ValueError>("this module holder is empty. Assign it a module first, as in `layer = nn::Linear(3, 4)`.");
+}
+
+std::ostream& operator<<(std::ostream& stream, const ModuleOwner& holder) {
+  return nn::operator<<(stream, *holder.module_ptr());
+}
+serialize::OutputArchive& operator<<(serialize::OutputArchive& archive, const ModuleOwner& holder) {
+  return nn::operator<<(archive, holder.module_ptr());
+}
+serialize::InputArchive& operator>>(serialize::InputArchive& archive, const ModuleOwner& holder) {
+  return nn::operator>>(archive, holder.module_ptr());
+}
+
+}  // namespace detail
+}  // namespace pullback::nn
