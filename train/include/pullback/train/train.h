@@ -2,3 +2,4 @@
 
 // Modules, optimizers, data, files and logs.
 #include "pullback/ops/ops.h"
+#include "pullback/train/nn/nn.h"
