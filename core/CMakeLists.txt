@@ -4,3 +4,16 @@ find_package(spdlog REQUIRED)
 
 pullback_layer(core USES spdlog::spdlog ${CMAKE_DL_LIBS})
 target_link_libraries(pullback_core PUBLIC fmt::fmt Threads::Threads)
+
+# Without these two, messages give binary+offset in place of file:line.
+option(PULLBACK_SYMBOLS "Turn addresses into files and lines, if libdw and backward-cpp are found" ON)
+find_path(PULLBACK_BACKWARD_INCLUDE_DIR backward.hpp PATH_SUFFIXES backward)
+find_path(PULLBACK_LIBDW_INCLUDE_DIR elfutils/libdwfl.h)
+find_library(PULLBACK_LIBDW dw)
+if(PULLBACK_SYMBOLS AND PULLBACK_BACKWARD_INCLUDE_DIR AND PULLBACK_LIBDW_INCLUDE_DIR AND PULLBACK_LIBDW)
+  target_include_directories(pullback_core SYSTEM PRIVATE ${PULLBACK_BACKWARD_INCLUDE_DIR} ${PULLBACK_LIBDW_INCLUDE_DIR})
+  target_link_libraries(pullback_core PRIVATE ${PULLBACK_LIBDW})
+  set_source_files_properties(src/symbols.cpp PROPERTIES COMPILE_DEFINITIONS PULLBACK_HAS_LIBDW)
+elseif(PULLBACK_SYMBOLS)
+  message(STATUS "libdw or backward-cpp is missing, so pullback's messages will give addresses and not lines")
+endif()

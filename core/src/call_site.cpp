@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "pullback/core/internal/check.h"
+#include "pullback/core/internal/stack.h"
 #include "pullback/core/internal/symbols.h"
 
 namespace pullback {
@@ -21,17 +22,20 @@ std::string describe(CallSite site) {
 
 std::string resolve_sites(const std::string& text) {
   std::string resolved;
+  bool lacks_lines = false;
   for (const char *next = text.data(), *end = next + text.size(); next != end; ++next) {
     uintptr_t address = 0;
     const char* close = *next == kOpen ? std::from_chars(next + 1, end, address, 16).ptr : end;
     if (close != end && *close == kClose) {
-      resolved += CallSite{nullptr, reinterpret_cast<const void*>(address)}.location();
+      const SourceLine line = first_source_line(reinterpret_cast<const void*>(address));
+      resolved += line.location();
+      lacks_lines |= address && line.line == 0;
       next = close;
     } else {
       resolved += *next;
     }
   }
-  return resolved;
+  return lacks_lines ? resolved + "\n" + missing_lines_hint() : resolved;
 }
 
 }  // namespace pullback

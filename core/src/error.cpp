@@ -6,6 +6,7 @@
 #include "heading.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/entry.h"
+#include "pullback/core/internal/stack.h"
 #include "pullback/core/internal/symbols.h"
 
 namespace pullback {
@@ -34,7 +35,12 @@ struct Error::Details {
   std::list<std::string> texts;  // Every answer of what() so far, since callers may still hold the earlier ones.
 };
 
-Error::Error(std::string problem) : details_(std::make_shared<Details>()) { details_->problem = std::move(problem); }
+Error::Error(std::string problem) : details_(std::make_shared<Details>()) {
+  details_->problem = std::move(problem);
+  // The call may have come from a function in our headers that was not inlined; its callers then give the user's line.
+  const void*& address = details_->heading.site.address;
+  if (address) address = capture_stack(address);
+}
 
 const char* Error::what() const noexcept try {
   const std::lock_guard lock(details_->mutex);

@@ -1,27 +1,134 @@
 #include "pullback/core/internal/symbols.h"
 
 #include <dlfcn.h>
-#include <execinfo.h>
+#include <link.h>
+
+#include <map>
+#include <memory>
+#include <string_view>
 
 #include "pullback/core/internal/check.h"
+#include "pullback/core/internal/global_mutex.h"
+#include "pullback/core/internal/stack.h"
+
+#ifdef PULLBACK_HAS_LIBDW
+#include <elfutils/libdwfl.h>
+// The standard search may ask a debuginfod server, and reading an error must not wait for the network.
+#define dwfl_standard_find_debuginfo dwfl_build_id_find_debuginfo
+#define BACKWARD_HAS_DW 1
+#include <backward.hpp>
+#endif
 
 namespace pullback {
+namespace {
 
-std::string locate(const void* address) {
-  Dl_info binary{};
-  if (!dladdr(address, &binary)) return "an unknown line";
-  return message("{}+{:#x}", binary.dli_fname,
-                 static_cast<const char*>(address) - static_cast<const char*>(binary.dli_fbase) - 1);
+std::string without_folders(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+bool is_library_header(const SourceLine& line) {
+  for (const char* folder : {"include/pullback/", "include/torch/", "include/c++/"})
+    if (line.file.find(folder) != std::string::npos) return true;
+  return false;
 }
 
-const void* find_user_address() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<const void*>(&find_user_address), &library);
-  void* frames[64];
-  const int count = backtrace(frames, 64);
-  for (int i = 1; i < count; ++i)
-    if (Dl_info binary{}; dladdr(frames[i], &binary) && binary.dli_fbase != library.dli_fbase) return frames[i];
-  return nullptr;
+// A function's name without its parameters, which can run to pages.
+std::string short_name(std::string name) {
+  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
+  for (size_t at; (at = name.find(kAnonymous)) != std::string::npos;) name.erase(at, kAnonymous.size());
+  if (name.find("{lambda") != std::string::npos || name.find("::$_") != std::string::npos || name == "operator()")
+    return "a lambda";
+  return name.substr(0, name.find_first_of("(<["));
 }
+
+// What addr2line takes: the address as the binary's own file numbers it.
+SourceLine offset_in_binary(const char* instruction) {
+  Dl_info symbol{};
+  link_map* binary = nullptr;
+  if (!dladdr1(instruction, &symbol, reinterpret_cast<void**>(&binary), RTLD_DL_LINKMAP))
+    return {"an unknown line", 0, ""};
+  return {
+      message("{}+{:#x}", without_folders(symbol.dli_fname), reinterpret_cast<uintptr_t>(instruction) - binary->l_addr),
+      0, ""};
+}
+
+#ifdef PULLBACK_HAS_LIBDW
+class DebugInformation {
+ public:
+  // Innermost first.
+  std::vector<SourceLine> lines_at(const char* instruction) {
+    backward::ResolvedTrace trace = resolve(instruction);
+    if (trace.object_filename.empty()) {
+      resolver_ = std::make_unique<backward::TraceResolver>();  // The binary was loaded after the resolver was made.
+      trace = resolve(instruction);
+    }
+    if (trace.source.filename.empty() || trace.source.line == 0) return {};
+
+    // Each inliner names the function that was inlined, and the place from which it was called.
+    std::vector<SourceLine> lines{{trace.source.filename, static_cast<int>(trace.source.line), ""}};
+    for (const auto& inliner : trace.inliners) {
+      lines.back().function = short_name(inliner.function);
+      lines.push_back({inliner.filename, static_cast<int>(inliner.line), ""});
+    }
+    lines.back().function = short_name(trace.object_function);
+    return lines;
+  }
+
+ private:
+  backward::ResolvedTrace resolve(const char* instruction) {
+    return resolver_->resolve(backward::Trace(const_cast<char*>(instruction), 0));
+  }
+
+  std::unique_ptr<backward::TraceResolver> resolver_ = std::make_unique<backward::TraceResolver>();
+};
+constexpr const char* kHint = "Compile with -g, and do not strip the binary, to see files and lines.";
+#else
+struct DebugInformation {
+  std::vector<SourceLine> lines_at(const char*) { return {}; }
+};
+constexpr const char* kHint =
+    "To see files and lines, build pullback with libdw and backward-cpp, or compile with -g and use addr2line.";
+#endif
+
+// The answers are never erased, so the reference outlives the lock.
+const std::vector<SourceLine>& all_lines_at(const void* return_address) {
+  struct Symbols {
+    std::mutex& mutex = new_global_mutex();
+    DebugInformation information;
+    std::map<const void*, std::vector<SourceLine>> answers;
+  };
+  static Symbols& symbols = *new Symbols;
+
+  const std::lock_guard lock(symbols.mutex);
+  std::vector<SourceLine>& lines = symbols.answers[return_address];
+  const char* call = static_cast<const char*>(return_address) - 1;
+  if (lines.empty()) lines = symbols.information.lines_at(call);
+  if (lines.empty()) lines = {offset_in_binary(call)};
+  return lines;
+}
+
+}  // namespace
+
+std::string SourceLine::location() const { return line ? message("{}:{}", without_folders(file), line) : file; }
+
+std::vector<SourceLine> source_lines(const void* address) {
+  std::vector<SourceLine> lines;
+  for (const void* frame : frames_of(address))
+    for (const SourceLine& line : all_lines_at(frame)) {
+      if (!is_library_header(line)) lines.push_back(line);
+      if (line.function == "main") return lines;
+    }
+  return lines;
+}
+
+SourceLine first_source_line(const void* address) {
+  const std::vector<const void*> frames = frames_of(address);
+  for (const void* frame : frames)
+    for (const SourceLine& line : all_lines_at(frame))
+      if (!is_library_header(line)) return line;
+  return frames.empty() ? SourceLine{"an unknown line", 0, ""} : all_lines_at(frames.front()).back();
+}
+
+std::string locate(const void* address) { return first_source_line(address).location(); }
+
+const char* missing_lines_hint() { return kHint; }
 
 }  // namespace pullback
