@@ -14,6 +14,7 @@
 #include "pullback/ops/contractions.h"
 #include "pullback/ops/convolution.h"
 #include "pullback/ops/factories.h"
+#include "pullback/ops/gradcheck.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/linalg.h"
 #include "pullback/ops/losses.h"

@@ -1,0 +1,63 @@
+#pragma once
+
+// Matchers for Catch2 2 and 3. No other header includes this one.
+
+#if __has_include(<catch2/matchers/catch_matchers.hpp>) && !defined(TWOBLUECUBES_SINGLE_INCLUDE_CATCH_HPP_INCLUDED)
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers.hpp>
+#define PULLBACK_MATCHER_BASE Catch::Matchers::MatcherBase
+#else
+#include <catch2/catch.hpp>
+#define PULLBACK_MATCHER_BASE Catch::MatcherBase
+#endif
+
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "pullback/ops/gradcheck.h"
+
+namespace pullback::autograd {
+
+/// Matches a function that passes `check_gradients` at these inputs, and shows the report for one that does not.
+///
+///     REQUIRE_THAT(f, HasCorrectGradients(x, w).order(2));
+class HasCorrectGradients : public PULLBACK_MATCHER_BASE<TensorFunction> {
+ public:
+  explicit HasCorrectGradients(variable_list inputs, const GradcheckOptions& options = {})
+      : inputs_(std::move(inputs)), options_(options) {}
+  template <class... Rest>
+  requires(std::is_convertible_v<Rest, Tensor>&&...) explicit HasCorrectGradients(const Tensor& first,
+                                                                                  const Rest&... rest)
+      : inputs_{first, rest...} {}
+
+  /// Each returns a copy with one of the `GradcheckOptions` changed.
+  [[nodiscard]] HasCorrectGradients order(int value) const { return with(options().order(value)); }
+  [[nodiscard]] HasCorrectGradients eps(double value) const { return with(options().eps(value)); }
+  [[nodiscard]] HasCorrectGradients atol(double value) const { return with(options().atol(value)); }
+  [[nodiscard]] HasCorrectGradients rtol(double value) const { return with(options().rtol(value)); }
+  [[nodiscard]] HasCorrectGradients fast_mode(bool on = true) const { return with(options().fast_mode(on)); }
+
+  bool match(const TensorFunction& function) const override {
+    report_ = check_gradients(function, inputs_, options_);
+    this->m_cachedToString.clear();
+    return static_cast<bool>(report_);
+  }
+
+  std::string describe() const override {
+    const std::string claim = "has correct gradients to order " + std::to_string(options_.order());
+    return report_ ? claim : claim + ", but " + report_.message;
+  }
+
+ private:
+  GradcheckOptions options() const { return options_; }
+  HasCorrectGradients with(const GradcheckOptions& options) const { return HasCorrectGradients(inputs_, options); }
+
+  variable_list inputs_;
+  GradcheckOptions options_;
+  mutable GradcheckReport report_;
+};
+
+}  // namespace pullback::autograd
+
+#undef PULLBACK_MATCHER_BASE
