@@ -11,6 +11,7 @@
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/escape.h"
+#include "pullback/core/internal/stack.h"
 #include "small_buffers.h"
 
 namespace pullback {
@@ -48,7 +49,8 @@ std::vector<MemoryHolder> holders_in(CachingAllocator& allocator, int64_t in_use
   std::map<std::pair<const void*, const char*>, MemoryHolder> by_site;
   for (const auto& block : allocator.blocks()) {
     if (block.state != State::Used) continue;
-    MemoryHolder& holder = by_site[{block.site.address, block.site.op}];
+    const auto frames = frames_of(block.site.address);
+    MemoryHolder& holder = by_site[{frames.empty() ? nullptr : frames.front(), block.site.op}];
     holder.site = block.site;
     holder.bytes += static_cast<int64_t>(block.size);
     ++holder.buffers;
@@ -141,6 +143,8 @@ void empty_cache() {
 }
 
 void set_cpu_cache_limit(size_t bytes) { host_allocator().set_idle_limit(bytes); }
+
+void track_small_buffers(bool on) { small_buffers::limit = on ? 0 : small_buffers::kLargest; }
 
 std::vector<MemoryHolder> memory_holders(Device device) {
   return holders_in(allocator_of(resolve(device)), memory_stats(device).in_use);

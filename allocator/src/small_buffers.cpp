@@ -34,6 +34,7 @@ Balance* take_balance() {
 
 }  // namespace
 
+constinit std::atomic<size_t> limit{kLargest};
 PULLBACK_THREAD_LOCAL Balance* own_balance = nullptr;
 
 void count_slowly(int64_t bytes) noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -10,6 +11,9 @@
 namespace pullback::small_buffers {
 
 inline constexpr size_t kLargest = size_t{1} << 16;
+
+/// `kLargest`, or zero while every buffer is to be tracked.
+[[gnu::visibility("hidden")]] extern std::atomic<size_t> limit;
 
 struct Balance {
   int64_t bytes = 0;

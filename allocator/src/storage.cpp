@@ -38,7 +38,7 @@ Storage::Storage(Kind kind, void* data, size_t nbytes, Device device)
 
 // The other kinds start as an empty inline storage, which is safe to destroy if their second step throws.
 Ref<Storage> Storage::allocate(size_t nbytes, Device device) {
-  if (__builtin_expect(nbytes <= (device.is_cpu() ? small_buffers::kLargest : 0), 1)) {
+  if (__builtin_expect(nbytes <= (device.is_cpu() ? small_buffers::limit.load(std::memory_order_relaxed) : 0), 1)) {
     void* memory = pool::allocate(inline_size(nbytes));
     char* data = static_cast<char*>(memory) + sizeof(Storage);
     if (nbytes >= kAlignment) data += -reinterpret_cast<uintptr_t>(data) % kAlignment;

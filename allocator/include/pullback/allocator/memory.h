@@ -37,6 +37,8 @@ struct MemoryHolder {
   int64_t buffers = 0;  ///< Zero where they are not counted.
 };
 
+/// While on, new buffers of up to 64 KiB on the CPU are attributed to their lines too, which makes tiny ops slower.
+void track_small_buffers(bool on);
 /// Largest first.
 std::vector<MemoryHolder> memory_holders(Device device = kCPU);
 /// The same as a table with a row for each source line.

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pullback/engine/tensor.h"
+
+namespace pullback {
+
+struct PictureOptions {
+  /// A larger graph is folded until it fits: modules first, from the innermost, and then nodes of one source line.
+  size_t max_nodes = 120;
+  /// Names for leaves and outputs.
+  std::vector<std::pair<std::string, Tensor>> names = {};
+};
+
+/// The graph behind `outputs` in Graphviz's language, with shapes, saved bytes and source lines. Modules are clusters,
+/// and the nodes whose values anomaly mode found to hold a NaN are red.
+std::string graph_to_dot(TensorList outputs, const PictureOptions& options = {});
+
+/// Writes that picture to a `.dot` file or, through Graphviz's `dot`, to a `.svg` file.
+void save_graph(TensorList outputs, const std::string& path, const PictureOptions& options = {});
+
+}  // namespace pullback
