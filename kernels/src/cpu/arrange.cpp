@@ -1,0 +1,82 @@
+#include "pullback/kernels/internal/arrange.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/runs.h"
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/kernels/internal/launch.h"
+#include "pullback/kernels/internal/strided_iterator.h"
+#include "pullback/kernels/parallel.h"
+
+namespace pullback::kernels {
+namespace {
+
+constexpr int64_t kGrain = 1 << 15;
+
+void cpu_sequence(const View& out, const Scalar& origin, const Scalar& step, int64_t first) {
+  visit_among<float, double, int64_t>(out.dtype(), [&]<class T> {
+    // Unsigned, because the product may wrap on its way to a result that fits.
+    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+    const auto fill = [&](int64_t begin, int64_t end) {
+      const Wide from = origin.unchecked<Wide>(), by = step.unchecked<Wide>();
+      T* values = out.as<T>() + begin;
+#pragma GCC unroll 4
+      for (int64_t i = first + begin, last = first + end; i < last; ++i)
+        *values++ = static_cast<T>(from + by * static_cast<Wide>(i));
+    };
+    out.numel() < 2 * kGrain ? fill(0, out.numel()) : parallel_for(0, out.numel(), kGrain, fill);
+  });
+}
+
+void cpu_flip(const View& out, const View& in, const Dims& dims) {
+  if (out.numel() == 0) return;
+  // Strides cannot be negative, so one view walks the kept dimensions and another tells how far to step back.
+  Dims kept(in.strides()), reversed(kept.size());
+  int64_t last = 0;
+  for (const int64_t dim : dims) {
+    std::swap(kept[dim], reversed[dim]);
+    last += (in.size(dim) - 1) * reversed[dim];
+  }
+  const View forward = in.restrided(in.sizes(), kept, last), backward = in.restrided(in.sizes(), reversed);
+  visit_width(in.dtype(), [&]<class T> {
+    StridedIterator({&out, &forward, &backward}).parallel_for_each(kGrain, [&](const StridedIterator::Run& run) {
+      const char* from = run.data[1] - (run.data[2] - in.as<char>());
+      copy_run<T>(run.data[0], run.strides[0], from, run.strides[1] - run.strides[2], run.count);
+    });
+  });
+}
+
+void cpu_keep_band(const View& out, const View& in, int64_t lowest, int64_t highest) {
+  if (out.numel() == 0) return;
+  const int64_t last = out.dim() - 1, rows = out.size(last - 1), columns = out.size(last);
+  const View to = lanes_of(out, last), from = lanes_of(in, last);
+  visit_width(in.dtype(), [&]<class T> {
+    const int64_t stride = in.stride(last) * int64_t{sizeof(T)};
+    const StridedIterator lanes({&to, &from}, StridedIterator::Order::Logical);
+    lanes.parallel_for_each(kGrain / columns + 1, [&](const StridedIterator::Run& run) {
+      for (int64_t i = 0, row = run.position % rows; i < run.count; ++i, row = row + 1 == rows ? 0 : row + 1) {
+        const int64_t begin = std::clamp<int64_t>(row + lowest, 0, columns);
+        const int64_t end = std::clamp(row + highest + 1, begin, columns);
+        T* values = &run.at<T>(0, i);
+        std::memset(values, 0, begin * sizeof(T));
+        copy_run<T>(values + begin, sizeof(T), &run.at<char>(1, i) + begin * stride, stride, end - begin);
+        std::memset(values + end, 0, (columns - end) * sizeof(T));
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void sequence(const View& out, const Scalar& origin, const Scalar& step, int64_t first) {
+  launch(out.device(), cpu_sequence, out, origin, step, first);
+}
+
+void flip(const View& out, const View& in, const Dims& dims) { launch(out.device(), cpu_flip, out, in, dims); }
+
+void keep_band(const View& out, const View& in, int64_t lowest, int64_t highest) {
+  launch(out.device(), cpu_keep_band, out, in, lowest, highest);
+}
+
+}  // namespace pullback::kernels

@@ -1,0 +1,126 @@
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "factories/creation.h"
+#include "pullback/allocator/internal/launch.h"
+#include "pullback/engine/internal/op.h"
+#include "pullback/kernels/internal/arrange.h"
+#include "pullback/ops/factories.h"
+
+namespace pullback {
+namespace {
+
+enum class End { Excluded, Included };
+
+// The dtype that `kernels::sequence` computes in, on the way to `dtype`.
+ScalarType sequence_dtype(ScalarType dtype, bool whole_numbers) {
+  PULLBACK_CHECK(dtype != kBool, TypeError, "a range of numbers cannot be bool. Ask for another dtype.");
+  return dtype == kFloat ? kFloat : whole_numbers && !isFloatingType(dtype) ? kLong : kDouble;
+}
+
+Tensor stepped(const Scalar& start, const Scalar& end, const Scalar& step, End last, const TensorOptions& options) {
+  const bool whole = !start.isFloatingPoint() && !end.isFloatingPoint() && !step.isFloatingPoint();
+  PULLBACK_CHECK(std::isfinite(start.toDouble()) && std::isfinite(end.toDouble()) && std::isfinite(step.toDouble()),
+                 ValueError, "the range from {} to {} in steps of {} must be finite.", start, end, step);
+  PULLBACK_CHECK(step.toDouble() != 0, ValueError, "the step is 0, so {} never gets to {}.", start, end);
+  const double steps = (end.toDouble() - start.toDouble()) / step.toDouble();
+  const __int128 distance = whole ? __int128{end.toLong()} - start.toLong() : 0;
+  PULLBACK_CHECK(whole ? distance * step.toLong() >= 0 : steps >= 0, ValueError,
+                 "steps of {} lead from {} away from {}. Change the step's sign.", step, start, end);
+  PULLBACK_CHECK(steps < 0x1p59, ShapeError, "the range from {} to {} in steps of {} has over 2^59 elements.", start,
+                 end, step);
+  const bool lands_on_end = whole ? distance % step.toLong() == 0 : steps == std::floor(steps);
+  const int64_t count = (whole ? static_cast<int64_t>(distance / step.toLong()) : static_cast<int64_t>(steps)) +
+                        (last == End::Included || !lands_on_end);
+  Tensor values = allocate(count, sequence_dtype(options.dtype(), whole), resolve(options.device()));
+  kernels::sequence(raw(values), start, step);
+  return creation::finished(std::move(values), options);
+}
+
+// Each half is measured from its own end, so that both ends are exact.
+Tensor evenly_spaced(double start, double end, int64_t steps, ScalarType dtype, Device device) {
+  PULLBACK_CHECK(steps >= 0, ValueError, "the number of steps, {}, is negative.", steps);
+  Tensor values = allocate(steps, dtype, resolve(device));
+  const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
+  const int64_t upper = steps / 2, lower = steps - upper;
+  kernels::sequence(raw(values).restrided(lower, 1), start, step);
+  kernels::sequence(raw(values).restrided(upper, 1, lower), end, step, 1 - upper);
+  return values;
+}
+
+Tensor coordinates_of(const Tensor& kept, const TensorOptions& options) {
+  return creation::finished(kept.nonzero().t().clone(MemoryFormat::Contiguous), creation::or_dtype(options, kLong));
+}
+
+// `level - (1 - level) cos(angle)` over one turn.
+Tensor cosine_window(int64_t length, bool periodic, double level, const TensorOptions& options) {
+  PULLBACK_CHECK(isFloatingType(options.dtype()), TypeError, "a window must be floating, not {}.", options.dtype());
+  if (length <= 1) return ones(length, options);
+  const double turn = 2 * std::numbers::pi, end = periodic ? turn - turn / static_cast<double>(length) : turn;
+  return creation::finished(evenly_spaced(0, end, length, kDouble, options.device()).cos().mul(level - 1).add(level),
+                            options);
+}
+
+}  // namespace
+
+Tensor arange(const Scalar& end, TensorOptions options) { PULLBACK_FORWARD(arange(0, end, 1, options)); }
+
+Tensor arange(const Scalar& start, const Scalar& end, TensorOptions options) {
+  PULLBACK_FORWARD(arange(start, end, 1, options));
+}
+
+Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step, TensorOptions options) {
+  PULLBACK_OP("arange");
+  const bool real = start.isFloatingPoint() || end.isFloatingPoint() || step.isFloatingPoint();
+  return stepped(start, end, step, End::Excluded, real ? options : creation::or_dtype(options, kLong));
+}
+
+Tensor range(const Scalar& start, const Scalar& end, TensorOptions options) {
+  PULLBACK_FORWARD(range(start, end, 1, options));
+}
+
+Tensor range(const Scalar& start, const Scalar& end, const Scalar& step, TensorOptions options) {
+  PULLBACK_OP("range");
+  return stepped(start, end, step, End::Included, options);
+}
+
+Tensor linspace(const Scalar& start, const Scalar& end, int64_t steps, TensorOptions options) {
+  PULLBACK_OP("linspace");
+  const ScalarType dtype = sequence_dtype(options.dtype(), false);
+  return creation::finished(evenly_spaced(start.toDouble(), end.toDouble(), steps, dtype, options.device()), options);
+}
+
+Tensor logspace(const Scalar& start, const Scalar& end, int64_t steps, double base, TensorOptions options) {
+  PULLBACK_OP("logspace");
+  const Tensor exponents = evenly_spaced(start.toDouble(), end.toDouble(), steps, kDouble, options.device());
+  return creation::finished(exponents.new_full({}, base).pow(exponents), options);
+}
+
+Tensor tril_indices(int64_t rows, int64_t columns, int64_t offset, TensorOptions options) {
+  PULLBACK_OP("tril_indices");
+  return coordinates_of(ones({rows, columns}, kBool).tril(offset), options);
+}
+
+Tensor triu_indices(int64_t rows, int64_t columns, int64_t offset, TensorOptions options) {
+  PULLBACK_OP("triu_indices");
+  return coordinates_of(ones({rows, columns}, kBool).triu(offset), options);
+}
+
+Tensor hann_window(int64_t length, TensorOptions options) { PULLBACK_FORWARD(hann_window(length, true, options)); }
+
+Tensor hann_window(int64_t length, bool periodic, TensorOptions options) {
+  PULLBACK_OP("hann_window");
+  return cosine_window(length, periodic, 0.5, options);
+}
+
+Tensor hamming_window(int64_t length, TensorOptions options) {
+  PULLBACK_FORWARD(hamming_window(length, true, options));
+}
+
+Tensor hamming_window(int64_t length, bool periodic, TensorOptions options) {
+  PULLBACK_OP("hamming_window");
+  return cosine_window(length, periodic, 0.54, options);
+}
+
+}  // namespace pullback
