@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pullback/kernels/internal/reduce.h"
+
+/// Kernels that walk each line of a contiguous tensor in order.
+namespace pullback::kernels {
+
+enum class Scan { Sum, ReverseSum, Product, LogSumExp };
+
+/// Running results along `dim`, for float32, float64 and int64. If `factors` is present, a floating sum is multiplied
+/// by `factors[i]` as it passes between positions `i - 1` and `i`.
+void scan(Scan scan, const View& out, const View& in, const View& factors, int64_t dim);
+
+/// The `Max` or `Min` of each line and its first position; or, if `running`, the extreme so far and its last position.
+/// For float32, float64, int64 and uint8. A NaN wins.
+void locate_extremes(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running);
+
+}  // namespace pullback::kernels

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "pullback/core/function_ref.h"
+#include "pullback/core/internal/shape.h"
+#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/parallel.h"
+
+namespace pullback::kernels {
+
+/// Like `parallel_for` over `count` items of `work` elements each, and cheaper where one thread is enough.
+inline void for_each_piece(int64_t count, int64_t work, FunctionRef<void(int64_t, int64_t)> body) {
+  constexpr int64_t kTaskWork = 1 << 13;
+  if (count * work < 2 * kTaskWork) return body(0, count);
+  parallel_for(0, count, divide_up(kTaskWork, work), body);
+}
+
+/// A contiguous tensor seen as `[outer, length, inner]`, for work along the middle dimension.
+struct Lines {
+  Lines(const View& view, int64_t dim) {
+    for (int64_t i = 0; i < view.dim(); ++i) (i < dim ? outer : i == dim ? length : inner) *= view.size(i);
+  }
+
+  /// Calls `body(line, offset, count)` for bundles of up to `width` adjacent lines, on several threads. `line` numbers
+  /// the first of them, and `offset` is where it starts.
+  void for_each_bundle(int64_t width, FunctionRef<void(int64_t, int64_t, int64_t)> body) const {
+    const int64_t bundles = divide_up(inner, width);
+    for_each_piece(outer * bundles, length * std::min(inner, width), [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) {
+        const int64_t slab = i / bundles, column = i % bundles * width;
+        body(slab * inner + column, slab * length * inner + column, std::min(width, inner - column));
+      }
+    });
+  }
+
+  int64_t outer = 1, length = 1, inner = 1;
+};
+
+}  // namespace pullback::kernels

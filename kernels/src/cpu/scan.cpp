@@ -1,0 +1,125 @@
+#include "pullback/kernels/internal/scan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#include "cpu/lines.h"
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/kernels/internal/launch.h"
+
+namespace pullback::kernels {
+namespace {
+
+/// Calls `step(state, offset, position)` for each element of each line in turn, then `finish(state, line)`.
+template <class State, class Step, class Finish>
+void walk(const Lines& lines, bool reverse, State initial, Step step, Finish finish) {
+  const int64_t length = lines.length, inner = lines.inner;
+  const int64_t start = reverse ? length - 1 : 0, end = reverse ? -1 : length, direction = reverse ? -1 : 1;
+  if (inner == 1)
+    return for_each_piece(lines.outer, length, [&](int64_t first, int64_t last) {
+      for (int64_t line = first; line < last; ++line) {
+        State state = initial;
+        for (int64_t i = start; i != end; i += direction) step(state, line * length + i, i);
+        finish(state, line);
+      }
+    });
+  constexpr int64_t kWidth = 256;
+  lines.for_each_bundle(kWidth, [&](int64_t line, int64_t offset, int64_t count) {
+    State states[kWidth];
+    std::fill_n(states, count, initial);
+    for (int64_t i = start; i != end; i += direction)
+      for (int64_t j = 0; j < count; ++j) step(states[j], offset + i * inner + j, i);
+    for (int64_t j = 0; j < count; ++j) finish(states[j], line + j);
+  });
+}
+
+template <class State, class Step>
+void walk(const Lines& lines, bool reverse, State initial, Step step) {
+  walk(lines, reverse, initial, step, [](const State&, int64_t) {});
+}
+
+/// A sum of exponentials as `exp(peak) * scaled`.
+struct ExpSum {
+  double peak = -std::numeric_limits<double>::infinity(), scaled = 0;
+
+  double add(double x) {
+    if (x == peak)
+      scaled += 1;
+    else if (x < peak)
+      scaled += std::exp(x - peak);
+    else
+      scaled = scaled * std::exp(peak - x) + 1, peak = x;
+    return peak + std::log(scaled);
+  }
+};
+
+void scan_on_cpu(Scan scan, const View& out, const View& in, const View& factors, int64_t dim) {
+  if (in.numel() == 0) return;
+  const Lines lines(in, dim);
+  const bool reverse = scan == Scan::ReverseSum;
+  visit_among<float, double, int64_t>(in.dtype(), [&]<class T> {
+    using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+    const T *x = in.as<T>(), *links = factors.as<T>();
+    T* y = out.as<T>();
+    if (scan == Scan::Product)
+      return walk(lines, false, Total{1}, [=](Total& total, int64_t at, int64_t) { y[at] = total *= x[at]; });
+    if constexpr (std::is_floating_point_v<T>) {
+      if (scan == Scan::LogSumExp)
+        return walk(lines, false, ExpSum{}, [=](ExpSum& total, int64_t at, int64_t) { y[at] = total.add(x[at]); });
+      if (factors)
+        return walk(lines, reverse, 0.0, [=](double& total, int64_t at, int64_t position) {
+          if (!reverse && position > 0) total *= links[at];
+          y[at] = total += x[at];
+          if (reverse) total *= links[at];
+        });
+    }
+    walk(lines, reverse, Total{0}, [=](Total& total, int64_t at, int64_t) { y[at] = total += x[at]; });
+  });
+}
+
+template <class T, bool kLargest>
+void locate(const Lines& lines, T* values, int64_t* positions, const T* x, bool running) {
+  struct Best {
+    T value;
+    int64_t position;
+  };
+  using Limits = std::numeric_limits<T>;
+  constexpr T kHighest = Limits::has_infinity ? Limits::infinity() : Limits::max();
+  constexpr T kLowest = Limits::has_infinity ? -Limits::infinity() : Limits::min();
+  constexpr Best kWorst{kLargest ? kLowest : kHighest, 0};
+  const auto at_least_as_good = [](T a, T b) { return kLargest ? a >= b : a <= b; };
+  if (running)
+    return walk(lines, false, kWorst, [=](Best& best, int64_t at, int64_t position) {
+      if (at_least_as_good(x[at], best.value) || std::isnan(x[at])) best = {x[at], position};
+      values[at] = best.value, positions[at] = best.position;
+    });
+  walk(
+      lines, false, kWorst,
+      [=](Best& best, int64_t at, int64_t position) {
+        if (!at_least_as_good(best.value, x[at]) && !std::isnan(best.value)) [[unlikely]]
+          best = {x[at], position};
+      },
+      [=](const Best& best, int64_t line) { values[line] = best.value, positions[line] = best.position; });
+}
+
+void locate_on_cpu(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
+  if (in.numel() == 0) return;
+  visit_among<float, double, int64_t, uint8_t>(in.dtype(), [&]<class T> {
+    const auto kernel = fold == Fold::Max ? locate<T, true> : locate<T, false>;
+    kernel(Lines(in, dim), values.as<T>(), positions.as<int64_t>(), in.as<T>(), running);
+  });
+}
+
+}  // namespace
+
+void scan(Scan scan, const View& out, const View& in, const View& factors, int64_t dim) {
+  launch(out.device(), scan_on_cpu, scan, out, in, factors, dim);
+}
+
+void locate_extremes(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
+  launch(in.device(), locate_on_cpu, fold, values, positions, in, dim, running);
+}
+
+}  // namespace pullback::kernels
