@@ -14,7 +14,7 @@ namespace autograd {
 struct AnomalyOptions {
   bool check_nan = true;          ///< Without it no values are read; stacks and cut histories are still noted.
   bool stop_on_infinity = false;  ///< Treats an infinite loss or gradient like a NaN.
-  bool stop_in_forward = false;   ///< The op that makes a NaN throws, after it has run.
+  bool stop_in_forward = false;   ///< Once an op has made a NaN, its thread's next op throws.
 };
 
 /// In anomaly mode ops keep their stacks, tensors remember where their NaNs were made and where their history was cut,
