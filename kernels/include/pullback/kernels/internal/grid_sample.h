@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "pullback/kernels/internal/view.h"
+
+namespace pullback::kernels {
+
+struct GridSampling {
+  enum class Filter : int8_t { Linear, Nearest, Cubic };
+  enum class Outside : int8_t { Zeros, Border, Reflection };
+
+  Filter filter;
+  Outside outside;
+  bool align_corners;
+  /// How many times the samples are differentiated with respect to the grid's x, y and z. So these two kernels are also
+  /// all of their own derivatives.
+  std::array<int8_t, 3> derivatives = {};
+};
+
+/// Positions within a channel are computed in the tensors' dtype, so float32 serves channels of at most this many
+/// pixels.
+inline constexpr int64_t kMostFloatPixels = int64_t{1} << 24;
+
+// All views are contiguous, in float32 or float64.
+void sample_grid(const View& samples, const View& image, const View& grid, const GridSampling& sampling);
+/// The transpose: writes all of `image`.
+void splat_grid(const View& image, const View& samples, const View& grid, const GridSampling& sampling);
+
+}  // namespace pullback::kernels

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "pullback/kernels/internal/view.h"
+
+/// Linear maps that act on each spatial axis by itself: average pools, interpolation, and padding from the edges. The
+/// gradient of such a map is its transpose, which is another.
+namespace pullback::kernels {
+
+/// A sparse matrix from the positions along an input's axis to those along an output's.
+class AxisMap {
+ public:
+  /// `count` adjacent inputs that have one weight.
+  struct Run {
+    int64_t first;
+    int64_t count;
+    double weight;
+  };
+
+  AxisMap(int64_t inputs, int64_t expected_outputs);
+
+  /// Adds inputs to the output that is being described.
+  void add(int64_t first, double weight, int64_t count = 1);
+  void end_output() { starts_.push_back(runs_.size()); }
+
+  int64_t inputs() const { return inputs_; }
+  int64_t outputs() const { return static_cast<int64_t>(starts_.size()) - 1; }
+  ArrayRef<Run> runs(int64_t output) const {
+    return {runs_.data() + starts_[output], runs_.data() + starts_[output + 1]};
+  }
+  int64_t taps() const { return taps_; }
+  bool is_identity() const;
+  AxisMap transposed() const;
+
+ private:
+  int64_t inputs_;
+  int64_t taps_ = 0;
+  std::vector<size_t> starts_ = {0};
+  std::vector<Run> runs_;
+};
+
+/// One map for each of a tensor's last dimensions.
+using AxisMaps = std::shared_ptr<const std::vector<AxisMap>>;
+
+/// Both views are float32 or float64, and both are contiguous or both channels-last.
+void resample(const View& out, const View& in, const AxisMaps& maps, bool channels_last);
+
+}  // namespace pullback::kernels

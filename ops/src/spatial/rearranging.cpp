@@ -1,0 +1,165 @@
+// Ops that only move elements: windows to columns, and channels to pixels.
+
+#include <utility>
+
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/kernels/internal/basic.h"
+#include "pullback/ops/spatial.h"
+#include "spatial/images.h"
+
+namespace pullback {
+namespace {
+
+using namespace spatial;
+
+// The windows of an image of `height` by `width`.
+class Patches {
+ public:
+  Patches(IntArrayRef image, IntArrayRef kernel_size, IntArrayRef dilation, IntArrayRef padding, IntArrayRef stride)
+      : image_{image[0], image[1]},
+        kernel_(per_axis("kernel_size", kernel_size, 2, 1)),
+        dilation_(per_axis("dilation", dilation, 2, 1)),
+        padding_(per_axis("padding", padding, 2, 0)),
+        stride_(per_axis("stride", stride, 2, 1)) {
+    for (int i = 0; i < 2; ++i) {
+      const int64_t slack = image[i] + 2 * padding_[i] - (kernel_[i] - 1) * dilation_[i] - 1;
+      PULLBACK_CHECK(slack >= 0, ShapeError,
+                     "windows of {} with dilation {} do not fit an image of {} with padding {}. Use a smaller window.",
+                     kernel_size, dilation, image, padding);
+      counts_[i] = slack / stride_[i] + 1;
+    }
+  }
+
+  int64_t taps() const { return kernel_[0] * kernel_[1]; }
+  int64_t count() const { return checked_numel(counts_); }
+
+  Tensor to_columns(const Tensor& images) const {
+    Dims sizes = with_spatial_sizes(images, {count(), 1});
+    sizes.pop_back();
+    sizes[sizes.size() - 2] = checked_numel({images.size(-3), taps()});
+    Tensor columns = allocate(sizes, images.scalar_type(), images.device());
+    const Tensor padded = repadded(images, 1);
+    const StridedView windows = windows_of(padded);
+    kernels::copy(split_like(columns, windows), windows);
+    return record("Im2ColBackward0", std::move(columns),
+                  wrt(images, [patches = *this](const Tensor& grad) { return patches.to_images(grad); }));
+  }
+
+  Tensor to_images(const Tensor& columns) const {
+    Dims sizes(columns.sizes().slice(0, columns.dim() - 2));
+    sizes.append({columns.size(-2) / taps(), image_[0] + 2 * padding_[0], image_[1] + 2 * padding_[1]});
+    const Tensor source = dense(columns, compute_dtype(columns.scalar_type()));
+    const Tensor padded = allocate_zeros(sizes, source.scalar_type(), source.device());
+    const StridedView windows = windows_of(padded);
+    kernels::add_serially(windows, split_like(source, windows));
+    return record("Col2ImBackward0", repadded(padded, -1).to(columns.scalar_type()),
+                  wrt(columns, [patches = *this](const Tensor& grad) { return patches.to_columns(grad); }));
+  }
+
+ private:
+  Tensor repadded(const Tensor& images, int64_t sign) const {
+    if (padding_[0] == 0 && padding_[1] == 0) return images;
+    const NoGradGuard no_history;
+    const int64_t rows = sign * padding_[0], columns = sign * padding_[1];
+    return constant_pad_nd(images, {columns, columns, rows, rows});
+  }
+
+  // `[..., channel, row of the window, its column, the window's row, its column]`.
+  StridedView windows_of(const Tensor& padded) const {
+    Dims sizes = with_spatial_sizes(padded, {kernel_[0], kernel_[1]}), strides(padded.strides());
+    sizes.append({counts_[0], counts_[1]});
+    strides.append({padded.stride(-2) * stride_[0], padded.stride(-1) * stride_[1]});
+    for (int i = 0; i < 2; ++i) strides[padded.dim() - 2 + i] *= dilation_[i];
+    return raw(padded).restrided(sizes, strides);
+  }
+
+  static StridedView split_like(const Tensor& columns, const StridedView& windows) {
+    return {raw(columns).data, Geometry::packed(windows.sizes(), columns.scalar_type(), columns.device())};
+  }
+
+  std::array<int64_t, 2> image_, counts_;
+  std::array<int64_t, 3> kernel_, dilation_, padding_, stride_;
+};
+
+// Copies between `[..., c * r * r, h, w]` and `[..., c, h * r, w * r]`, in either direction.
+Tensor move_pixels(const Tensor& self, int64_t r, bool to_space) {
+  Dims sizes(self.sizes().slice(0, self.dim() - 3));
+  if (to_space)
+    sizes.append({self.size(-3) / (r * r), checked_numel({self.size(-2), r}), checked_numel({self.size(-1), r})});
+  else
+    sizes.append({checked_numel({self.size(-3), r, r}), self.size(-2) / r, self.size(-1) / r});
+  Tensor out = allocate(sizes, self.scalar_type(), self.device(), format_of(self, 2));
+
+  const Tensor &deep = to_space ? self : out, &wide = to_space ? out : self;
+  const size_t lead = self.dim() - 3;
+  Dims shape(self.sizes().slice(0, lead)), deep_strides(deep.strides().slice(0, lead)),
+      wide_strides(wide.strides().slice(0, lead));
+  shape.append({wide.size(-3), deep.size(-2), r, deep.size(-1)});
+  deep_strides.append({deep.stride(-3) * r * r, deep.stride(-2), deep.stride(-3) * r, deep.stride(-1)});
+  wide_strides.append({wide.stride(-3), wide.stride(-2) * r, wide.stride(-2), wide.stride(-1) * r});
+  // One copy for each column of a cell, so that the runs are rows of the image and not of the cell.
+  for (int64_t column = 0; column < r && out.numel() > 0; ++column) {
+    const StridedView in_depth = raw(deep).restrided(shape, deep_strides, column * deep.stride(-3));
+    const StridedView in_space = raw(wide).restrided(shape, wide_strides, column * wide.stride(-1));
+    kernels::copy(to_space ? in_space : in_depth, to_space ? in_depth : in_space);
+  }
+  return record(to_space ? "PixelShuffleBackward0" : "PixelUnshuffleBackward0", std::move(out),
+                wrt(self, [r, to_space](const Tensor& grad) { return move_pixels(grad, r, !to_space); }));
+}
+
+void check_factor(const Tensor& self, int64_t factor) {
+  PULLBACK_CHECK(self.dim() >= 3, ShapeError, "the input is {}, but must end in channels, height and width.", self);
+  PULLBACK_CHECK(factor > 0 && factor <= kLargestSetting, ValueError, "the factor is {}, but must be from 1 to {}.",
+                 factor, kLargestSetting);
+}
+
+}  // namespace
+
+Tensor im2col(const Tensor& self, IntArrayRef kernel_size, IntArrayRef dilation, IntArrayRef padding,
+              IntArrayRef stride) {
+  PULLBACK_OP("im2col", self);
+  check_images(self, 2);
+  return Patches(spatial_sizes(self, 2), kernel_size, dilation, padding, stride).to_columns(self);
+}
+
+Tensor col2im(const Tensor& self, IntArrayRef output_size, IntArrayRef kernel_size, IntArrayRef dilation,
+              IntArrayRef padding, IntArrayRef stride) {
+  PULLBACK_OP("col2im", self);
+  check_images(self, 1);
+  check_floating(self);
+  const auto image = per_axis("output_size", output_size, 2, 1);
+  const Patches patches({image[0], image[1]}, kernel_size, dilation, padding, stride);
+  PULLBACK_CHECK(self.size(-2) % patches.taps() == 0 && self.size(-1) == patches.count(), ShapeError,
+                 "the input is {}, but an image of {} has {} windows of {} elements, so it must end in "
+                 "[channels * {}, {}].",
+                 self, output_size, patches.count(), patches.taps(), patches.taps(), patches.count());
+  return patches.to_images(self);
+}
+
+Tensor pixel_shuffle(const Tensor& self, int64_t upscale_factor) {
+  PULLBACK_OP("pixel_shuffle", self);
+  check_factor(self, upscale_factor);
+  PULLBACK_CHECK(self.size(-3) % (upscale_factor * upscale_factor) == 0, ShapeError,
+                 "the channels of the input {} must be a multiple of the square of the factor, {}.", self,
+                 upscale_factor);
+  return move_pixels(self, upscale_factor, /*to_space=*/true);
+}
+
+Tensor pixel_unshuffle(const Tensor& self, int64_t downscale_factor) {
+  PULLBACK_OP("pixel_unshuffle", self);
+  check_factor(self, downscale_factor);
+  PULLBACK_CHECK(self.size(-2) % downscale_factor == 0 && self.size(-1) % downscale_factor == 0, ShapeError,
+                 "the height and width of the input {} must be multiples of the factor, {}.", self, downscale_factor);
+  return move_pixels(self, downscale_factor, /*to_space=*/false);
+}
+
+Tensor channel_shuffle(const Tensor& self, int64_t groups) {
+  PULLBACK_OP("channel_shuffle", self);
+  PULLBACK_CHECK(self.dim() >= 3, ShapeError, "the input is {}, but must be [batch, channels, ...].", self);
+  PULLBACK_CHECK(groups > 0 && self.size(1) % groups == 0, ValueError,
+                 "groups is {}, but must be positive and divide the channels of the input {}.", groups, self);
+  const Tensor shuffled = self.unflatten(1, {groups, self.size(1) / groups}).transpose(1, 2);
+  return shuffled.clone(MemoryFormat::Contiguous).view(self.sizes()).contiguous(self.suggest_memory_format());
+}
+
+}  // namespace pullback
