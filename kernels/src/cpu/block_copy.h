@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pullback/core/array_ref.h"
+
+namespace pullback::kernels {
+
+/// One dimension of a copy, with its stride on each side. Strides may be negative.
+struct CopyAxis {
+  int64_t size;
+  int64_t to;
+  int64_t from;
+};
+
+inline constexpr size_t kMostCopyAxes = 6;
+
+/// Rearranges a block of floats or doubles on this thread. It uses vectors where each side is contiguous along some
+/// axis, the same one or not.
+template <class T>
+void copy_block(T* to, const T* from, ArrayRef<CopyAxis> axes);
+
+}  // namespace pullback::kernels

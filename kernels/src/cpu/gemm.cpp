@@ -1,0 +1,216 @@
+#include "cpu/gemm.h"
+
+#include <algorithm>
+#include <optional>
+#include <type_traits>
+
+#include "cpu/block_copy.h"
+#include "cpu/gemm_plan.h"
+#include "cpu/tiles.h"
+#include "pullback/core/internal/shape.h"
+#include "pullback/kernels/internal/scratch.h"
+
+namespace pullback::kernels {
+namespace gemm {
+namespace {
+
+constexpr int64_t kLevel1Bytes = 32 << 10;
+constexpr int64_t kPackedBytes = 192 << 10;  // A block of `b` stays in the second-level cache.
+constexpr int64_t kRowChunk = 48;            // A multiple of every tile's height.
+constexpr int64_t kStagedRows = 480;
+constexpr int64_t kStagedColumns = 256;
+constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
+constexpr int64_t kDotDepth = 4096;
+
+/// Whether `rows` rows, `stride` apart, are too scattered for the caches and their prefetchers.
+template <class T>
+bool is_scattered(int64_t rows, int64_t stride) {
+  const int64_t bytes = stride * static_cast<int64_t>(sizeof(T));
+  return bytes > 512 && rows * bytes > kLevel1Bytes;
+}
+
+template <class T>
+void by_loops(const Product<T>& p) {
+  for (int64_t i = 0; i < p.m; ++i) {
+    for (int64_t j = 0; j < p.n; ++j) {
+      T sum = 0;
+      for (int64_t k = 0; k < p.k; ++k) sum += p.a(i, k) * p.b(k, j);
+      p.c(i, j) = p.addend.data ? p.alpha * sum + p.beta * p.addend(i, j) : p.alpha * sum;
+    }
+  }
+}
+
+template <class T>
+void by_dots(const Product<T>& p) {
+  for (int64_t i = 0; i < p.m; ++i)
+    for (int64_t j = 0; j < p.n; ++j) p.c(i, j) = p.addend.data ? p.beta * p.addend(i, j) : 0;
+  const auto add_dots = tiles::for_this_processor<T>().add_dots;
+  for (int64_t k = 0; k < p.k; k += kDotDepth)
+    add_dots({p.m, p.n, std::min(kDotDepth, p.k - k), &p.a(0, k), p.a.row_stride, &p.b(k, 0), p.b.column_stride, p.c,
+              p.alpha});
+}
+
+template <class T>
+void pack_panels(const tiles::Panels& panels, T* to, MatrixRef<const T> b, int64_t depth, int64_t columns) {
+  int64_t count = std::max<int64_t>(1, panels.usual_count(columns));
+  for (int64_t column = 0; column < columns; count = 1) {
+    const int64_t width = panels.next(columns - column), stride = std::max(width, panels.lanes);
+    if (width < stride) std::fill_n(to, depth * stride, T(0));
+    copy_block(
+        to + column * depth, &b(0, column),
+        {{count, width * depth, width * b.column_stride}, {depth, stride, b.row_stride}, {width, 1, b.column_stride}});
+    column += count * width;
+  }
+}
+
+/// The rows of `c` are contiguous and have room for at least one vector.
+template <class T>
+void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, int64_t most_depth) {
+  const tiles::Panels& panels = kernels.panels;
+  const bool narrow = p.n < panels.lanes;
+  if (p.addend.data && p.addend.column_stride != 0 && (narrow || p.addend.column_stride != 1)) {
+    copy_block(p.c.data, p.addend.data, {{p.m, p.c.row_stride, p.addend.row_stride}, {p.n, 1, p.addend.column_stride}});
+    p.addend = {p.c.data, p.c.row_stride, 1};
+  }
+
+  const bool packs_a = is_scattered<T>(most_depth, p.a.column_stride) && p.a.column_stride > p.a.row_stride;
+  const bool packs_b =
+      narrow || p.b.column_stride != 1 || (p.m > kFewRows && is_scattered<T>(most_depth, p.b.row_stride));
+  const int64_t most_columns = std::max<int64_t>(kPackedBytes / sizeof(T) / most_depth, 2 * panels.usual);
+  const int64_t column_blocks = p.n <= most_columns ? 1 : divide_up(p.n, most_columns);
+  const int64_t a_room = packs_a ? kRowChunk * most_depth : 0;
+  const int64_t b_room = packs_b ? (std::min(p.n, most_columns) + 2 * panels.usual) * most_depth : 0;
+  std::optional<Scratch<T>> scratch;
+  if (packs_a || packs_b) scratch.emplace(a_room + b_room);
+
+  int64_t a_rows[kRowChunk], a_depth[tiles::kMostDepth];
+  for (int64_t i = 0; i < std::min(p.m, kRowChunk); ++i) a_rows[i] = packs_a ? i : i * p.a.row_stride;
+  for (int64_t k = 0; k < most_depth; ++k) a_depth[k] = k * (packs_a ? kRowChunk : p.a.column_stride);
+
+  for (int64_t index = 0; index < column_blocks; ++index) {
+    const int64_t j = tiles::cut(p.n, panels.usual, column_blocks, index);
+    const int64_t columns = tiles::cut(p.n, panels.usual, column_blocks, index + 1) - j;
+    for (int64_t k = 0; k < p.k; k += most_depth) {
+      const int64_t depth = std::min(most_depth, p.k - k);
+      if (packs_b) pack_panels(panels, scratch->data() + a_room, p.b.from(k, j), depth, columns);
+      for (int64_t i = 0; i < p.m; i += kRowChunk) {
+        const int64_t rows = std::min(kRowChunk, p.m - i);
+        if (packs_a)
+          copy_block(scratch->data(), &p.a(i, k), {{depth, kRowChunk, p.a.column_stride}, {rows, 1, p.a.row_stride}});
+        tiles::Block<T> block{.rows = rows,
+                              .columns = std::max(columns, panels.lanes),
+                              .depth = depth,
+                              .a = packs_a ? scratch->data() : &p.a(i, k),
+                              .a_rows = a_rows,
+                              .a_depth = a_depth,
+                              .b = packs_b ? scratch->data() + a_room : &p.b(k, j),
+                              .b_stride = p.b.row_stride,
+                              .packed_depth = packs_b ? depth : 0,
+                              .b_first = 0,
+                              .c = &p.c(i, j),
+                              .c_stride = p.c.row_stride,
+                              .alpha = p.alpha,
+                              .beta = p.beta,
+                              .addend = p.addend.data ? p.addend.from(i, j) : p.addend};
+        if (k > 0) block.accumulate();
+        kernels.multiply(block);
+      }
+    }
+  }
+}
+
+template <class T>
+bool is_staged(const Product<T>& p, int64_t lanes) {
+  return p.c.column_stride != 1 || p.n < lanes;
+}
+
+template <class T>
+void by_tiles(const Product<T>& p, int64_t depth) {
+  const tiles::Kernels<T>& kernels = tiles::for_this_processor<T>();
+  const int64_t lanes = kernels.panels.lanes;
+  if (!is_staged(p, lanes)) return by_tiles_in_place(kernels, p, depth);
+
+  // Tiles cannot write this result, so it passes through a buffer.
+  const int64_t stride = round_up(std::min(p.n, kStagedColumns), lanes), height = std::min(p.m, kStagedRows);
+  const Scratch<T> buffer(height * stride);
+  if (p.n % kStagedColumns < lanes && p.addend.data) std::fill_n(buffer.data(), height * stride, T(0));
+  for (int64_t j = 0; j < p.n; j += kStagedColumns) {
+    for (int64_t i = 0; i < p.m; i += height) {
+      Product<T> part = p.part(i, std::min(height, p.m - i), j, std::min(kStagedColumns, p.n - j));
+      part.c = {buffer.data(), stride, 1};
+      by_tiles_in_place(kernels, part, depth);
+      copy_block<T>(&p.c(i, j), buffer.data(), {{part.m, p.c.row_stride, stride}, {part.n, p.c.column_stride, 1}});
+    }
+  }
+}
+
+/// Roughly, in units of one vector's multiply-add.
+template <class T>
+double cost_of_tiles(const Product<T>& p, int64_t lanes) {
+  const auto m = static_cast<double>(p.m), n = static_cast<double>(p.n), k = static_cast<double>(p.k);
+  const double vectors = p.n <= lanes ? 1.25 : static_cast<double>(divide_up(p.n, lanes));
+  const double packing_b = p.b.column_stride == 1 ? 0 : p.b.row_stride == 1 ? 0.5 : 1.5;
+  const double packing_a = p.a.column_stride <= 1 ? 0 : 0.1;
+  const double staging = !is_staged(p, lanes) ? 0 : p.c.row_stride == 1 && p.n >= 4 ? 0.7 : 1.5;
+  return std::max(m, 4.0) * vectors * k + packing_b * k * n + packing_a * m * k + staging * m * n;
+}
+
+template <class T>
+bool suits_dots(const Product<T>& p, int64_t lanes) {
+  return p.n <= tiles::Dots<T>::kMostColumns && p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= 2 * lanes * p.n;
+}
+
+}  // namespace
+
+template <class T>
+Plan plan(const Product<T>& p) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (p.k > 0 && (p.m * p.n > 128 || p.m * p.n * p.k > 128)) {
+      const int64_t lanes = tiles::for_this_processor<T>().panels.lanes;
+      const Product<T> flipped = p.transposed();
+      if (suits_dots(p.n <= p.m ? p : flipped, lanes)) return {Plan::kDots, p.n > p.m, p.k};
+
+      const bool transposed = cost_of_tiles(flipped, lanes) < cost_of_tiles(p, lanes);
+      const Product<T>& chosen = transposed ? flipped : p;
+      // A `b` that is read just once is read in place, as few enough rows at a time for the prefetchers to follow.
+      const bool streams = chosen.m <= kFewRows && chosen.b.column_stride == 1 && chosen.n > 4 * lanes &&
+                           is_scattered<T>(p.k, chosen.b.row_stride);
+      return {Plan::kTiles, transposed, tiles::even_piece(p.k, streams ? 16 : tiles::kMostDepth)};
+    }
+  }
+  return {Plan::kLoops, false, p.k};
+}
+
+template <class T>
+void run(const Plan& plan, const Product<T>& product) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (plan.method == Plan::kTiles) return by_tiles(product, plan.depth);
+    if (plan.method == Plan::kDots) return by_dots(product);
+  }
+  by_loops(product);
+}
+
+template Plan plan(const Product<float>&);
+template Plan plan(const Product<double>&);
+template Plan plan(const Product<uint64_t>&);
+template void run(const Plan&, const Product<float>&);
+template void run(const Plan&, const Product<double>&);
+template void run(const Plan&, const Product<uint64_t>&);
+
+}  // namespace gemm
+
+template <class T>
+void serial_gemm(int64_t m, int64_t n, int64_t k, T alpha, MatrixRef<const T> a, MatrixRef<const T> b, T beta, T* c,
+                 int64_t c_stride) {
+  if (m == 0 || n == 0) return;
+  const gemm::Product<T> product{m, n, k, a, b, {c, c_stride, 1}, {beta == 0 ? nullptr : c, c_stride, 1}, alpha, beta};
+  const gemm::Plan plan = gemm::plan(product);
+  gemm::run(plan, plan.transposed ? product.transposed() : product);
+}
+
+template void serial_gemm(int64_t, int64_t, int64_t, float, MatrixRef<const float>, MatrixRef<const float>, float,
+                          float*, int64_t);
+template void serial_gemm(int64_t, int64_t, int64_t, double, MatrixRef<const double>, MatrixRef<const double>, double,
+                          double*, int64_t);
+
+}  // namespace pullback::kernels

@@ -1,0 +1,238 @@
+#include "cpu/tiles.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/tiles.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::kernels::tiles::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
+constexpr int kUsualVectors = kRegisters == 32 ? 4 : 2;
+constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
+
+/// A tile holds its sums, one row of `b` and one element of `a` in vector registers, and a pointer per row in others.
+constexpr int most_rows(int vectors) { return std::min(8, (kRegisters - vectors - 1) / vectors); }
+
+template <class T>
+constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+
+template <class T>
+constexpr Panels kPanels{kLanes<T>, kUsualVectors* kLanes<T>, kMostVectors* kLanes<T>};
+
+/// Neighbouring panels of one width.
+template <class T>
+struct PanelRun {
+  int64_t first_column;
+  int64_t width;
+  int64_t count;
+  const T* b;
+  int64_t b_stride;
+  int64_t b_panel_stride;
+};
+
+/// Computes `rows` rows, from `row` on, of each panel of the run. Surplus rows of the tile repeat the last one.
+template <int kRows, int kVectors, bool kByColumn, class T>
+HWY_NOINLINE void multiply_rows(const Block<T>& block, const PanelRun<T>& run, int64_t row, int64_t rows) {
+  const hn::ScalableTag<T> d;
+  using Vector = hn::Vec<decltype(d)>;
+  const T* a[kRows];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) a[i] = block.a + block.a_rows[row + std::min<int64_t>(i, rows - 1)];
+  int64_t starts[kVectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) starts[v] = v > 0 && v == kVectors - 1 ? run.width - kLanes<T> : v * kLanes<T>;
+
+  for (int64_t panel = 0; panel < run.count; ++panel) {
+    const int64_t column = run.first_column + panel * run.width;
+    Vector sums[kRows][kVectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(d);
+    }
+
+    const T* b = run.b + panel * run.b_panel_stride;
+    const int64_t b_stride = run.b_stride;
+    const int64_t* offset = block.a_depth;
+    const int64_t* const end = offset + block.depth;
+    do {
+      Vector factors[kVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + starts[v]);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
+        const Vector element = kByColumn ? hn::LoadU(d, a[i] + (*offset + column)) : hn::Set(d, a[i][*offset]);
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(element, factors[v], sums[i][v]);
+      }
+      b += b_stride;
+    } while (++offset != end);
+
+    if (block.alpha != 1) {
+      const Vector alpha = hn::Set(d, block.alpha);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Mul(sums[i][v], alpha);
+      }
+    }
+    // The whole addend is read before anything is written, since it may be `c` and vectors may overlap.
+    if (block.addend.data) {
+      const Vector beta = hn::Set(d, block.beta);
+      const T* addend = &block.addend(row, column);
+      const bool one_per_row = block.addend.column_stride == 0;
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
+        if (i >= rows) break;
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v)
+          sums[i][v] =
+              hn::MulAdd(beta, one_per_row ? hn::Set(d, *addend) : hn::LoadU(d, addend + starts[v]), sums[i][v]);
+        addend += block.addend.row_stride;
+      }
+    }
+    const int64_t c_stride = block.c_stride;
+    T* c = block.c + row * c_stride + column;
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      if (i >= rows) break;
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[i][v], d, c + starts[v]);
+      c += c_stride;
+    }
+  }
+}
+
+template <int kVectors, bool kByColumn, class T>
+void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
+  constexpr int kRows = most_rows(kVectors);
+  for (int64_t row = 0; row < block.rows; row += kRows) {
+    const int64_t rows = std::min<int64_t>(kRows, block.rows - row);
+    if (rows > 4)
+      multiply_rows<kRows, kVectors, kByColumn>(block, run, row, rows);
+    else if (rows > 2)
+      multiply_rows<4, kVectors, kByColumn>(block, run, row, rows);
+    else
+      multiply_rows<2, kVectors, kByColumn>(block, run, row, rows);
+  }
+}
+
+template <class T>
+void multiply(const Block<T>& block) {
+  int64_t count = std::max<int64_t>(1, kPanels<T>.usual_count(block.columns));
+  for (int64_t column = 0; column < block.columns; count = 1) {
+    const int64_t remaining = block.columns - column;
+    const int64_t width = kPanels<T>.next(remaining);
+    if (remaining % kPanels<T>.usual == 0) count = remaining / width;
+    const int64_t b_stride = block.packed_depth ? width : block.b_stride;
+    const int64_t per_column = block.packed_depth ? block.packed_depth : 1;
+    const T* b = block.b + column * per_column + block.b_first * b_stride;
+    const PanelRun<T> run{column, width, count, b, b_stride, width * per_column};
+    if (width <= kLanes<T>)
+      multiply_run<1, false>(block, run);
+    else if (width <= 2 * kLanes<T>)
+      multiply_run<2, false>(block, run);
+    else if (width <= 3 * kLanes<T>)
+      multiply_run<3, false>(block, run);
+    else
+      multiply_run<kMostVectors, false>(block, run);
+    column += count * width;
+  }
+}
+
+template <class T>
+void multiply_by_column(const Block<T>& block) {
+  const T* b = block.b + block.b_first * block.b_stride;
+  multiply_run<1, true>(block, PanelRun<T>{0, kLanes<T>, block.columns / kLanes<T>, b, block.b_stride, kLanes<T>});
+}
+
+template <int kRows, int kColumns, class T>
+void add_dot_tiles(const Dots<T>& dots) {
+  const hn::ScalableTag<T> d;
+  using Vector = hn::Vec<decltype(d)>;
+  const int64_t whole = dots.depth - dots.depth % kLanes<T>;
+  const T* b[kColumns];
+#pragma GCC unroll 4
+  for (int j = 0; j < kColumns; ++j) b[j] = dots.b + std::min<int64_t>(j, dots.columns - 1) * dots.b_stride;
+
+  for (int64_t row = 0; row < dots.rows; row += kRows) {
+    const T* a[kRows];
+    Vector sums[kRows][kColumns];
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i) {
+      a[i] = dots.a + std::min(row + i, dots.rows - 1) * dots.a_stride;
+#pragma GCC unroll 4
+      for (int j = 0; j < kColumns; ++j) sums[i][j] = hn::Zero(d);
+    }
+    for (int64_t k = 0; k < whole; k += kLanes<T>) {
+      Vector elements[kRows];
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i) elements[i] = hn::LoadU(d, a[i] + k);
+#pragma GCC unroll 4
+      for (int j = 0; j < kColumns; ++j) {
+        const Vector factor = hn::LoadU(d, b[j] + k);
+#pragma GCC unroll 4
+        for (int i = 0; i < kRows; ++i) sums[i][j] = hn::MulAdd(elements[i], factor, sums[i][j]);
+      }
+    }
+    T totals[kRows][kColumns];
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kColumns; ++j) totals[i][j] = hn::GetLane(hn::SumOfLanes(d, sums[i][j]));
+    }
+    for (int64_t i = 0; i < std::min<int64_t>(kRows, dots.rows - row); ++i) {
+      for (int64_t j = 0; j < dots.columns; ++j) {
+        T total = totals[i][j];
+        for (int64_t k = whole; k < dots.depth; ++k)
+          total += dots.a[(row + i) * dots.a_stride + k] * dots.b[j * dots.b_stride + k];
+        dots.c(row + i, j) += dots.alpha * total;
+      }
+    }
+  }
+}
+
+template <class T>
+void add_dots(const Dots<T>& dots) {
+  if (dots.columns == 1) return add_dot_tiles<4, 1>(dots);
+  if (dots.columns == 2) return add_dot_tiles<4, 2>(dots);
+  add_dot_tiles<3, Dots<T>::kMostColumns>(dots);
+}
+
+template <class T>
+constexpr Kernels<T> kKernels{kPanels<T>, multiply<T>, multiply_by_column<T>, add_dots<T>};
+
+const Kernels<float>* float_kernels() { return &kKernels<float>; }
+const Kernels<double>* double_kernels() { return &kKernels<double>; }
+
+}  // namespace
+}  // namespace pullback::kernels::tiles::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::kernels::tiles {
+
+HWY_EXPORT(float_kernels);
+HWY_EXPORT(double_kernels);
+
+template <class T>
+const Kernels<T>& for_this_processor() {
+  if constexpr (std::is_same_v<T, float>)
+    return *HWY_DYNAMIC_DISPATCH(float_kernels)();
+  else
+    return *HWY_DYNAMIC_DISPATCH(double_kernels)();
+}
+
+template const Kernels<float>& for_this_processor();
+template const Kernels<double>& for_this_processor();
+
+}  // namespace pullback::kernels::tiles
+#endif

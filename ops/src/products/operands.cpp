@@ -1,0 +1,39 @@
+#include "products/operands.h"
+
+#include <utility>
+
+#include "pullback/kernels/internal/basic.h"
+
+namespace pullback::products {
+
+void check_dtypes(const Tensor& a, const Tensor& b, const Tensor& addend) {
+  PULLBACK_CHECK(a.scalar_type() == b.scalar_type(), TypeError,
+                 "the operands {} and {} must have the same dtype. Convert one with `.to(...)`.", a, b);
+  PULLBACK_CHECK(!addend.defined() || addend.scalar_type() == a.scalar_type(), TypeError,
+                 "the added tensor {} must have the dtype of the operands, {}. Convert it with `.to(...)`.", addend,
+                 a.scalar_type());
+  PULLBACK_CHECK(a.scalar_type() != kBool, TypeError,
+                 "the operands are bool. Convert them to a numeric dtype with `.to(...)`.");
+}
+
+Tensor compute(Ref<const Geometry> geometry, const Tensor& a, const Tensor& b, const Tensor& addend, Kernel kernel) {
+  Tensor out = allocate(std::move(geometry));
+  const ScalarType dtype = out.scalar_type();
+  if (dtype == kFloat || dtype == kDouble || dtype == kLong) {
+    kernel(raw(out), raw(a), raw(b), raw(addend));
+    return out;
+  }
+  const ScalarType wide = isFloatingType(dtype) ? kFloat : kLong;
+  const auto widened = [wide](const Tensor& tensor) {
+    if (!tensor.defined()) return tensor;
+    Tensor copy = allocate_like(tensor, wide);
+    kernels::copy(raw(copy), raw(tensor));
+    return copy;
+  };
+  const Tensor result = allocate_like(out, wide);
+  kernel(raw(result), raw(widened(a)), raw(widened(b)), raw(widened(addend)));
+  kernels::copy(raw(out), raw(result));
+  return out;
+}
+
+}  // namespace pullback::products
