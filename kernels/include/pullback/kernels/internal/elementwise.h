@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pullback/core/scalar.h"
+#include "pullback/kernels/internal/view.h"
+
+namespace pullback::kernels {
+
+inline constexpr int kMostInputs = 5;
+
+struct Tile;
+
+/// A function of elements, compiled for the dtypes in which it computes: float32, float64 and int64.
+struct Functor {
+  enum Traits : unsigned {
+    kReals = 1,
+    kIntegers = 2,
+    kNumbers = kReals | kIntegers,
+    kPredicate = 4,  ///< It gives 0 or 1, which belong in a bool.
+    kCostly = 8,     ///< It is bound by arithmetic rather than by memory.
+  };
+
+  void (*on_reals)(const Tile&);
+  void (*on_integers)(const Tile&);
+  unsigned traits;
+};
+
+/// A view, or else a number.
+struct Input {
+  const View* view = nullptr;
+  Scalar number;
+};
+
+/// `out = functor(inputs...)`, as if in `dtype`: 16-bit floats compute in float32 and integers in int64. The views may
+/// have any dtypes and strides, and the inputs broadcast to `out`.
+void map(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Input> inputs);
+
+/// A shorter way, for dense float32 or float64 views that all have the dtype and the strides of `out`.
+void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs);
+
+}  // namespace pullback::kernels

@@ -1,0 +1,198 @@
+// Conversions between dtypes. Each dtype converts to and from float32, float64 and int64, and any other pair goes
+// through one of those. The pairs that training leans on are vectorised.
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/elementwise/cast.cpp"
+#include <hwy/foreach_target.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "cpu/elementwise/tile.h"
+#include "cpu/simd.h"
+#include "pullback/core/internal/visit_dtype.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+
+using Floats = hn::ScalableTag<float>;
+using Words = hn::RebindToUnsigned<Floats>;
+using Ints = hn::RebindToSigned<Floats>;
+using Doubles = hn::ScalableTag<double>;
+
+template <class Tag, class Stored>
+HWY_INLINE auto load_as(const void* from, int64_t index) {
+  return hn::LoadU(hn::Rebind<Stored, Tag>(), static_cast<const Stored*>(from) + index);
+}
+
+template <class Tag, class Stored, class V>
+HWY_INLINE void store_demoted(V value, void* to, int64_t index) {
+  const hn::Rebind<Stored, Tag> tag;
+  hn::StoreU(hn::DemoteTo(tag, value), tag, static_cast<Stored*>(to) + index);
+}
+
+// Highway's own conversion truncates.
+HWY_INLINE hn::Vec<Ints> rounded_to_bfloat16(hn::Vec<Floats> x) {
+  const auto bits = hn::BitCast(Words(), x), odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+  const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(Words(), 0x7fff)));
+  return hn::BitCast(Ints(), hn::IfThenElse(hn::RebindMask(Words(), hn::IsNaN(x)), hn::Set(Words(), 0x7fc0), rounded));
+}
+
+int64_t to_float(float* to, const void* from, ScalarType dtype, int64_t count) {
+  const auto lanes = static_cast<int64_t>(dtype == kDouble ? hn::Lanes(Doubles()) : hn::Lanes(Floats()));
+  const int64_t whole = count & -lanes;
+  int64_t i = 0;
+  if (dtype == kBool || dtype == kByte)
+    for (; i < whole; i += lanes)
+      hn::StoreU(hn::ConvertTo(Floats(), hn::PromoteTo(Ints(), load_as<Floats, uint8_t>(from, i))), Floats(), to + i);
+  else if (dtype == kInt)
+    for (; i < whole; i += lanes)
+      hn::StoreU(hn::ConvertTo(Floats(), load_as<Floats, int32_t>(from, i)), Floats(), to + i);
+  else if (dtype == kHalf)
+    for (; i < whole; i += lanes)
+      hn::StoreU(hn::PromoteTo(Floats(), load_as<Floats, hwy::float16_t>(from, i)), Floats(), to + i);
+  else if (dtype == kBFloat16)
+    for (; i < whole; i += lanes)
+      hn::StoreU(hn::PromoteTo(Floats(), load_as<Floats, hwy::bfloat16_t>(from, i)), Floats(), to + i);
+  else if (dtype == kDouble)
+    for (; i < whole; i += lanes) store_demoted<Doubles, float>(load_as<Doubles, double>(from, i), to, i);
+  return i;
+}
+
+int64_t from_float(void* to, ScalarType dtype, const float* from, int64_t count) {
+  const auto lanes = static_cast<int64_t>(dtype == kDouble ? hn::Lanes(Doubles()) : hn::Lanes(Floats()));
+  const int64_t whole = count & -lanes;
+  int64_t i = 0;
+  if (dtype == kBool)
+    for (; i < whole; i += lanes) {
+      const auto zero = hn::RebindMask(Ints(), hn::Eq(hn::LoadU(Floats(), from + i), hn::Zero(Floats())));
+      store_demoted<Floats, uint8_t>(hn::IfThenZeroElse(zero, hn::Set(Ints(), 1)), to, i);
+    }
+  else if (dtype == kHalf)
+    for (; i < whole; i += lanes) store_demoted<Floats, hwy::float16_t>(hn::LoadU(Floats(), from + i), to, i);
+  else if (dtype == kBFloat16)
+    for (; i < whole; i += lanes)
+      store_demoted<Floats, uint16_t>(rounded_to_bfloat16(hn::LoadU(Floats(), from + i)), to, i);
+  else if (dtype == kDouble)
+    for (; i < whole; i += lanes)
+      hn::StoreU(hn::PromoteTo(Doubles(), load_as<Doubles, float>(from, i)), Doubles(), static_cast<double*>(to) + i);
+  return i;
+}
+
+// Returns how many elements it has converted.
+int64_t cast_vectors(void* to, ScalarType to_dtype, const void* from, ScalarType from_dtype, int64_t count) {
+  if (to_dtype == kFloat) return to_float(static_cast<float*>(to), from, from_dtype, count);
+  return from_dtype == kFloat ? from_float(to, to_dtype, static_cast<const float*>(from), count) : 0;
+}
+
+HWY_INLINE void transpose_square(Plane to, Plane from) {
+  const hn::FixedTag<uint32_t, 4> tag;
+  const auto* source = reinterpret_cast<const uint32_t*>(from.data);
+  const int64_t step = from.column_bytes / 4;
+  const auto a = hn::LoadU(tag, source), b = hn::LoadU(tag, source + step);
+  const auto c = hn::LoadU(tag, source + 2 * step), d = hn::LoadU(tag, source + 3 * step);
+  const auto low_ac = hn::InterleaveLower(tag, a, c), high_ac = hn::InterleaveUpper(tag, a, c);
+  const auto low_bd = hn::InterleaveLower(tag, b, d), high_bd = hn::InterleaveUpper(tag, b, d);
+  hn::StoreU(hn::InterleaveLower(tag, low_ac, low_bd), tag, to.row<uint32_t>(0));
+  hn::StoreU(hn::InterleaveUpper(tag, low_ac, low_bd), tag, to.row<uint32_t>(1));
+  hn::StoreU(hn::InterleaveLower(tag, high_ac, high_bd), tag, to.row<uint32_t>(2));
+  hn::StoreU(hn::InterleaveUpper(tag, high_ac, high_bd), tag, to.row<uint32_t>(3));
+}
+
+#else
+
+int64_t cast_vectors(void*, ScalarType, const void*, ScalarType, int64_t) { return 0; }
+
+HWY_INLINE void transpose_square(Plane to, Plane from) {
+  for (int64_t i = 0; i < 16; ++i) std::memcpy(to.from(i / 4, i % 4).data, from.from(i / 4, i % 4).data, 4);
+}
+
+#endif
+
+void transpose_each_square(Plane to, Plane from, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; row += 4)
+    for (int64_t column = 0; column < columns; column += 4)
+      transpose_square(to.from(row, column), from.from(row, column));
+}
+
+}  // namespace
+}  // namespace pullback::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::kernels {
+namespace {
+
+HWY_EXPORT(cast_vectors);
+HWY_EXPORT(transpose_each_square);
+
+template <class To, class From>
+To converted(From value) {
+  if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && !std::is_integral_v<From>) {
+    // What int64 cannot hold becomes its lowest value, on every processor.
+    const auto real = +value;
+    return static_cast<To>(std::abs(real) < 0x1p63f ? static_cast<int64_t>(real) : std::numeric_limits<int64_t>::min());
+  } else if constexpr (isReducedFloatingType(kDtypeOf<To>)) {
+    return To(static_cast<float>(value));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class To, class From>
+void cast_each(void* to, const void* from, int64_t first, int64_t last) {
+#pragma GCC unroll 4
+  for (int64_t i = first; i < last; ++i) static_cast<To*>(to)[i] = converted<To>(static_cast<const From*>(from)[i]);
+}
+
+bool is_hub(ScalarType dtype) { return dtype == kFloat || dtype == kDouble || dtype == kLong; }
+
+[[gnu::noinline]] void cast_through_hub(char* to, ScalarType to_dtype, const char* from, ScalarType from_dtype,
+                                        int64_t count) {
+  const bool fits_float = isFloatingType(to_dtype) || isFloatingType(from_dtype);
+  const ScalarType hub = fits_float ? kFloat : kLong;
+  BlockBuffer buffer;
+  for (int64_t first = 0; first < count; first += kBlockElements) {
+    const int64_t length = std::min(kBlockElements, count - first);
+    cast_run(buffer.bytes, hub, from + first * elementSize(from_dtype), from_dtype, length);
+    cast_run(to + first * elementSize(to_dtype), to_dtype, buffer.bytes, hub, length);
+  }
+}
+
+}  // namespace
+
+void cast_run(void* to, ScalarType to_dtype, const void* from, ScalarType from_dtype, int64_t count) {
+  if (!is_hub(to_dtype) && !is_hub(from_dtype))
+    return cast_through_hub(static_cast<char*>(to), to_dtype, static_cast<const char*>(from), from_dtype, count);
+  const int64_t done = count < 8 ? 0 : HWY_DYNAMIC_DISPATCH(cast_vectors)(to, to_dtype, from, from_dtype, count);
+  if (done == count) return;
+  const bool into_hub = is_hub(to_dtype);
+  visit_among<float, double, int64_t>(into_hub ? to_dtype : from_dtype, [&]<class Hub> {
+    visit_dtype(into_hub ? from_dtype : to_dtype, [&]<class Other> {
+      (into_hub ? cast_each<Hub, Other> : cast_each<Other, Hub>)(to, from, done, count);
+    });
+  });
+}
+
+void write_number(void* to, ScalarType dtype, const Scalar& value) {
+  visit_dtype(dtype, [&]<class T> {
+    const T element =
+        value.isFloatingPoint() ? converted<T>(value.toDouble()) : converted<T>(value.unchecked<int64_t>());
+    std::memcpy(to, &element, sizeof element);
+  });
+}
+
+void transpose_squares(const Plane& to, const Plane& from, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(transpose_each_square)(to, from, rows, columns);
+}
+
+}  // namespace pullback::kernels
+#endif

@@ -1,0 +1,127 @@
+// Compiles functors into inner loops. Include it after <hwy/foreach_target.h>.
+#if defined(PULLBACK_CPU_ELEMENTWISE_LOOPS_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef PULLBACK_CPU_ELEMENTWISE_LOOPS_H
+#undef PULLBACK_CPU_ELEMENTWISE_LOOPS_H
+#else
+#define PULLBACK_CPU_ELEMENTWISE_LOOPS_H
+#endif
+
+#include <numbers>
+#include <type_traits>
+#include <utility>
+
+#include "cpu/elementwise/tile.h"
+#include "cpu/special_math.h"
+#include "functors/single.h"
+#include "pullback/kernels/internal/functors.h"
+
+/// Starts the definition of a functor, whose parameters and result are all of the value type `V`.
+#define PULLBACK_FUNCTOR(Name, ...)         \
+  struct Name {                             \
+    template <class V>                      \
+    static PULLBACK_SIMD V of(__VA_ARGS__); \
+  };                                        \
+  template <class V>                        \
+  PULLBACK_SIMD V Name::of(__VA_ARGS__)
+
+/// In the target's namespace, after the functors.
+#define PULLBACK_COMPILE_FUNCTOR(Name, traits) \
+  void loop_of_##Name(const Tile& tile) { loop_over_reals<Name, traits>(tile); }
+
+/// Once, in `pullback`. Integer loops are plain, so those of the baseline target serve every processor.
+#define PULLBACK_EXPORT_FUNCTOR(Name, traits)                                                   \
+  namespace kernels {                                                                           \
+  HWY_EXPORT(loop_of_##Name);                                                                   \
+  static void dispatch_##Name(const Tile& tile) { HWY_DYNAMIC_DISPATCH(loop_of_##Name)(tile); } \
+  }                                                                                             \
+  constinit const kernels::Functor functors::k##Name = [] {                                     \
+    using namespace kernels::HWY_NAMESPACE;                                                     \
+    return functor_of<kernels::HWY_NAMESPACE::Name, traits>(kernels::dispatch_##Name);          \
+  }();
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::kernels::HWY_NAMESPACE {
+
+using enum Functor::Traits;
+
+template <class V>
+inline constexpr bool kIsInteger = std::is_integral_v<typename V::Lane>;
+
+template <class Result, class... Parameters>
+std::index_sequence_for<Parameters...> indices_of(Result (*)(Parameters...));
+template <class F, class V>
+using InputsOf = decltype(indices_of(&F::template of<V>));
+
+template <class F, class T, size_t... I>
+void loop_over_singles(const Tile& tile, std::index_sequence<I...>) {
+  const int64_t columns = tile.columns, moves[] = {tile.in[I].column_bytes ? -1 : 0 ...};
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    T* const out = tile.out.row<T>(row);
+    const T* const in[] = {tile.in[I].template row<T>(row)...};
+    for (int64_t i = 0; i < columns; ++i) out[i] = F::of(Single<T>(in[I][i & moves[I]])...).raw;
+  }
+}
+
+/// The elements of a row, or else a vector's worth of the one that it repeats.
+template <class T>
+HWY_INLINE const T* vectors_of(const Plane& plane, int64_t row, T* repeated) {
+  if (plane.column_bytes) return plane.row<T>(row);
+  simd::Pack<T>(simd::hn::Set(typename simd::Pack<T>::Tag(), *plane.row<T>(row))).store(repeated);
+  return repeated;
+}
+
+template <class F, class T, class... Pointers>
+HWY_INLINE void compute_pack(size_t count, T* out, Pointers... in) {
+  using V = simd::Pack<T>;
+  const bool whole = count >= V::kLanes;
+  const V result = F::of((HWY_LIKELY(whole) ? V::load(in) : V::load(in, count))...);
+  HWY_LIKELY(whole) ? result.store(out) : result.store(out, count);
+}
+
+// The end of a row is a partial vector rather than scalar code, so no result depends on its position.
+template <class F, class T, bool kIsCostly, size_t... I>
+HWY_NOINLINE void loop_over_packs(const Tile& tile, std::index_sequence<I...>) {
+  constexpr int64_t kLanes = simd::Pack<T>::kLanes;
+  HWY_ALIGN T repeated[sizeof...(I)][kLanes];
+  const int64_t columns = tile.columns, moves[] = {tile.in[I].column_bytes ? -1 : 0 ...};
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    T* const out = tile.out.row<T>(row);
+    const T* const in[] = {vectors_of(tile.in[I], row, repeated[I])...};
+    int64_t i = 0;
+    // Only a cheap functor gains from a second copy, which need not ask whether the vector is whole.
+    if constexpr (!kIsCostly)
+      for (; i + kLanes <= columns; i += kLanes) compute_pack<F>(kLanes, out + i, in[I] + (i & moves[I])...);
+    for (; i < columns; i += kLanes) compute_pack<F>(columns - i, out + i, in[I] + (i & moves[I])...);
+  }
+}
+
+template <class F, unsigned kTraits, class T>
+HWY_INLINE void loop_over(const Tile& tile) {
+  if constexpr (HWY_NATIVE_FMA && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
+    loop_over_packs<F, T, (kTraits & kCostly) != 0>(tile, InputsOf<F, simd::Pack<T>>());
+  else
+    loop_over_singles<F, T>(tile, InputsOf<F, Single<T>>());
+}
+
+template <class F, unsigned kTraits>
+HWY_INLINE void loop_over_reals(const Tile& tile) {
+  if constexpr ((kTraits & kReals) != 0)
+    tile.out.dtype == kFloat ? loop_over<F, kTraits, float>(tile) : loop_over<F, kTraits, double>(tile);
+}
+
+template <class F>
+void loop_over_integers(const Tile& tile) {
+  loop_over_singles<F, int64_t>(tile, InputsOf<F, Single<int64_t>>());
+}
+
+template <class F, unsigned kTraits>
+constexpr Functor functor_of(void (*on_reals)(const Tile&)) {
+  Functor functor{kTraits & kReals ? on_reals : nullptr, nullptr, kTraits};
+  if constexpr ((kTraits & kIntegers) != 0) functor.on_integers = loop_over_integers<F>;
+  return functor;
+}
+
+}  // namespace pullback::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

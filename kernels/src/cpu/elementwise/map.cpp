@@ -1,0 +1,126 @@
+// The driver of every functor. It broadcasts, gathers, converts and divides the work, so a functor's own loop is tiny.
+
+#include <array>
+#include <cstring>
+
+#include "cpu/elementwise/tile.h"
+#include "pullback/kernels/internal/launch.h"
+
+namespace pullback::kernels {
+namespace {
+
+int64_t grain_of(const Functor& functor) { return functor.traits & Functor::kCostly ? 1 << 13 : 1 << 15; }
+
+// A number, as an operand that repeats it.
+class NumberPlane {
+ public:
+  Plane hold(const Scalar& number, ScalarType dtype) {
+    if (dtype == kFloat)
+      narrow_ = number.unchecked<float>();
+    else if (dtype == kDouble)
+      wide_ = number.toDouble();
+    else
+      whole_ = number.unchecked<int64_t>();
+    return {reinterpret_cast<char*>(this), 0, 0, dtype};
+  }
+
+ private:
+  union {
+    float narrow_;
+    double wide_;
+    int64_t whole_;
+  };
+};
+
+ScalarType loop_dtype(const Functor& functor, ScalarType dtype, ArrayRef<Input> inputs) {
+  if (isFloatingType(dtype)) return dtype == kDouble ? kDouble : kFloat;
+  // Masks and bytes are exact in float32, whose loops are vectorised. Only their arithmetic must wrap around.
+  bool exact =
+      functor.on_reals && (dtype == kBool || (functor.traits & Functor::kPredicate && elementSize(dtype) <= 2));
+  for (const Input& input : inputs) exact = exact && (!input.view || elementSize(input.view->dtype()) <= 2);
+  return exact ? kFloat : kLong;
+}
+
+bool loop_writes(const Plane& plane, ScalarType dtype) { return plane.dtype == dtype && plane.has_packed_rows(); }
+bool loop_reads(const Plane& plane, ScalarType dtype) {
+  return plane.dtype == dtype && (plane.has_packed_rows() || plane.column_bytes == 0);
+}
+
+// Passes the operands that the loop cannot take through buffers.
+[[gnu::noinline]] void run_in_blocks(void (*loop)(const Tile&), ScalarType dtype, const Tile& tile, size_t inputs) {
+  BlockBuffer buffers[kMostInputs + 1];
+  bool transposed = false;
+  for (size_t i = 0; i < inputs; ++i) transposed = transposed || tile.in[i].is_transposed();
+  for_each_block(tile.rows, tile.columns, transposed, [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
+    Tile block;
+    block.rows = rows, block.columns = columns;
+    bool one_run = true;
+    for (size_t i = 0; i < inputs; ++i) {
+      const Plane given = block.in[i] = tile.in[i].from(row, column);
+      if (!loop_reads(given, dtype)) copy_plane(block.in[i] = buffers[i].plane(dtype, columns), given, rows, columns);
+      one_run = one_run && block.in[i].row_bytes == columns * block.in[i].column_bytes;
+    }
+    const Plane out = tile.out.from(row, column);
+    block.out = loop_writes(out, dtype) ? out : buffers[inputs].plane(dtype, columns);
+    if (one_run && block.out.row_bytes == columns * block.out.column_bytes) block.rows = 1, block.columns *= rows;
+    loop(block);
+    if (!loop_writes(out, dtype)) copy_plane(out, block.out, rows, columns);
+  });
+}
+
+void map_on_host(const Functor& functor, ScalarType given, const View& out, ArrayRef<Input> inputs) {
+  const ScalarType dtype = loop_dtype(functor, given, inputs);
+  const auto loop = dtype == kLong ? functor.on_integers : functor.on_reals;
+  NumberPlane held[kMostInputs];
+  Tile numbers{};
+  for (size_t i = 0; i < inputs.size(); ++i)
+    if (!inputs[i].view) numbers.in[i] = held[i].hold(inputs[i].number, dtype);
+
+  for_each_tile(out, inputs, numbers, grain_of(functor), [&](const Tile& tile) {
+    bool direct = loop_writes(tile.out, dtype);
+    for (size_t i = 0; i < inputs.size(); ++i) direct = direct && loop_reads(tile.in[i], dtype);
+    direct ? loop(tile) : run_in_blocks(loop, dtype, tile, inputs.size());
+  });
+}
+
+// Inputs that outlive the call, for a device that runs it later.
+struct KeptInputs {
+  std::array<View, kMostInputs> views;
+  std::array<Scalar, kMostInputs> numbers;
+  size_t count;
+};
+
+void map_kept(const Functor* functor, ScalarType dtype, const View& out, const KeptInputs& kept) {
+  Input inputs[kMostInputs];
+  for (size_t i = 0; i < kept.count; ++i) inputs[i] = {kept.views[i] ? &kept.views[i] : nullptr, kept.numbers[i]};
+  map_on_host(*functor, dtype, out, {inputs, kept.count});
+}
+
+}  // namespace
+
+void map(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
+  if (out.device().is_cpu()) return map_on_host(functor, dtype, out, inputs);
+  KeptInputs kept{{}, {}, inputs.size()};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].view) kept.views[i] = *inputs[i].view;
+    kept.numbers[i] = inputs[i].number;
+  }
+  launch(out.device(), map_kept, &functor, dtype, out, kept);
+}
+
+void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs) {
+  const Geometry& geometry = *out.geometry;
+  const ScalarType dtype = geometry.dtype();
+  if (geometry.numel() >= 2 * grain_of(functor) || !geometry.device().is_cpu()) return map(functor, dtype, out, inputs);
+
+  const int64_t width = dtype == kFloat ? sizeof(float) : sizeof(double);
+  NumberPlane held[kMostInputs];
+  Tile tile;
+  tile.rows = 1, tile.columns = geometry.numel(), tile.out = {out.as<char>(), width, 0, dtype};
+  for (size_t i = 0; i < inputs.size(); ++i)
+    tile.in[i] =
+        inputs[i].view ? Plane{inputs[i].view->as<char>(), width, 0, dtype} : held[i].hold(inputs[i].number, dtype);
+  functor.on_reals(tile);
+}
+
+}  // namespace pullback::kernels

@@ -1,0 +1,74 @@
+#include "cpu/elementwise/tile.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "pullback/kernels/internal/strided_iterator.h"
+#include "pullback/kernels/parallel.h"
+
+namespace pullback::kernels {
+namespace {
+
+// The merged dimensions of some views, as the columns and the rows of tiles and the dimensions beyond them.
+class Tiling {
+ public:
+  Tiling(ArrayRef<const View*> views, const int* slots) : views_(views), slots_(slots), merged_(views) {
+    // The rows run where a gathered operand is packed, so that a square block reads whole cache lines.
+    for (int operand = static_cast<int>(views.size()) - 1; operand > 0 && merged_.dim() > 2; --operand) {
+      const auto width = static_cast<int64_t>(elementSize(views[operand]->dtype()));
+      for (int64_t dim = 1; dim < merged_.dim() && merged_.byte_stride(operand, 0) > width; ++dim)
+        if (merged_.byte_stride(operand, dim) == width) row_dim_ = dim;
+    }
+  }
+
+  void visit(int64_t first, int64_t last, Tile tile, FunctionRef<void(const Tile&)> body) const {
+    const int64_t columns = merged_.size(0), rows = merged_.dim() > 1 ? merged_.size(row_dim_) : 1;
+    const auto operands = static_cast<int>(views_.size());
+    for (; first < last; first += tile.rows * tile.columns) {
+      int64_t column = 0, row = 0, offsets[1 + kMostInputs] = {};
+      if (first > 0) {
+        column = first % columns, row = first / columns % rows;
+        for (int64_t dim = 1, rest = first / columns / rows; rest > 0; ++dim) {
+          if (dim == row_dim_) continue;
+          const int64_t index = rest % merged_.size(dim);
+          for (int i = 0; i < operands; ++i) offsets[i] += index * merged_.byte_stride(i, dim);
+          rest /= merged_.size(dim);
+        }
+      }
+      const int64_t left = last - first;
+      tile.columns = std::min(columns - column, left);
+      tile.rows = tile.columns < columns ? 1 : left >= (rows - row) * columns ? rows - row : left / columns;
+      for (int i = 0; i < operands; ++i) {
+        const Plane whole{views_[i]->as<char>() + offsets[i], merged_.byte_stride(i, 0),
+                          merged_.dim() > 1 ? merged_.byte_stride(i, row_dim_) : 0, views_[i]->dtype()};
+        (i == 0 ? tile.out : tile.in[slots_[i]]) = whole.from(row, column);
+      }
+      body(tile);
+    }
+  }
+
+ private:
+  ArrayRef<const View*> views_;
+  const int* slots_;
+  StridedIterator merged_;
+  int64_t row_dim_ = 1;
+};
+
+}  // namespace
+
+void for_each_tile(const View& out, ArrayRef<Input> inputs, const Tile& numbers, int64_t grain,
+                   FunctionRef<void(const Tile&)> body) {
+  const int64_t numel = out.numel();
+  if (numel == 0) return;
+  const View* views[1 + kMostInputs] = {&out};
+  int slots[1 + kMostInputs] = {};
+  size_t count = 1;
+  for (size_t slot = 0; slot < inputs.size(); ++slot)
+    if (inputs[slot].view) views[count] = inputs[slot].view, slots[count++] = static_cast<int>(slot);
+
+  const Tiling tiling({views, count}, slots);
+  if (numel / 2 < grain) return tiling.visit(0, numel, numbers, body);
+  parallel_for(0, numel, grain, [&](int64_t first, int64_t last) { tiling.visit(first, last, numbers, body); });
+}
+
+}  // namespace pullback::kernels

@@ -1,0 +1,108 @@
+#include "functors/special_functions.h"
+
+#include <cmath>
+#include <iterator>
+#include <limits>
+#include <numbers>
+
+namespace pullback::kernels::special {
+namespace {
+
+using std::numbers::pi;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+// B2, B4, ... B20.
+constexpr double kBernoulli[] = {1. / 6,       -1. / 30, 1. / 42,      -1. / 30,     5. / 66,
+                                 -691. / 2730, 7. / 6,   -3617. / 510, 43867. / 798, -174611. / 330};
+
+// For x above zero. The recurrence leads up to where the asymptotic series converges.
+double digamma(double x) {
+  constexpr double kRoot = 1.4616321449683622, kRootRest = 9.549995429965697e-17;
+  constexpr int kSteps = 9;
+  const auto series = [](double y) {
+    const double z = 1 / (y * y);
+    double sum = 0;
+    for (int k = 8; k > 0; --k) sum = (sum + kBernoulli[k - 1] / (2 * k)) * z;
+    return sum;
+  };
+  if (x >= 10) return std::log(x) - (0.5 / x + series(x));
+  // Taken as digamma(x) - digamma(root), every term has the sign of x - root, so none cancels another.
+  const double offset = (x - kRoot) - kRootRest, far = x + kSteps, far_root = kRoot + kSteps;
+  double sum = 0.5 / (far * far_root);
+  for (int k = kSteps - 1; k >= 0; --k) sum += 1 / ((x + k) * (kRoot + k));
+  return offset * sum + (std::log1p(offset / far_root) + (series(far_root) - series(far)));
+}
+
+// The sum of (x + k)^-s over k from zero, for x above zero, by Euler and Maclaurin's formula.
+double hurwitz_zeta(double s, double x) {
+  const auto inverse_power = [s](double y) { return s == 2 ? 1 / (y * y) : std::pow(y, -s); };
+  const int steps = x < 8 + s ? static_cast<int>(9 + s - x) : 0;
+  const double far = x + steps;
+  double sum = 0, factor = s / (2 * far);
+  for (int k = 1; k <= std::ssize(kBernoulli); ++k) {
+    sum += kBernoulli[k - 1] * factor;
+    factor *= (s + 2 * k - 1) * (s + 2 * k) / ((2 * k + 1) * (2 * k + 2) * far * far);
+  }
+  sum = std::pow(far, 1 - s) * (1 / (s - 1) + (0.5 + sum) / far);
+  for (int k = steps - 1; k >= 0; --k) sum += inverse_power(x + k);
+  return sum;
+}
+
+}  // namespace
+
+int64_t integer_power(int64_t base, int64_t exponent) {
+  if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : 1) : 0;
+  uint64_t result = 1;
+  for (auto square = static_cast<uint64_t>(base); exponent > 0; exponent /= 2, square *= square)
+    if (exponent % 2) result *= square;
+  return static_cast<int64_t>(result);
+}
+
+double erfinv(double x) {
+  const double a = std::abs(x);
+  if (!(a < 1)) return a == 1 ? x * kInfinity : kNan;
+  constexpr double kSlope = 2 * std::numbers::inv_sqrtpi;
+  if (a < 1e-9) return x / kSlope;
+  // Winitzki's estimate has three digits, and each step of Halley's method trebles them.
+  const double log_gap = std::log1p(-a * a), middle = 2 / (pi * 0.147) + log_gap / 2;
+  double y = a < 0.01 ? a / kSlope : std::sqrt(std::sqrt(middle * middle - log_gap / 0.147) - middle);
+  for (int step = 0; step < (a < 0.99 ? 2 : 3); ++step) {
+    const double excess = a < 0.5 ? std::erf(y) - a : (1 - a) - std::erfc(y);
+    y -= excess / (kSlope * std::exp(-y * y) + y * excess);
+  }
+  return std::copysign(y, x);
+}
+
+float lgamma(float x) {
+  int sign = 0;
+  return lgammaf_r(x, &sign);
+}
+
+double lgamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
+}
+
+double polygamma(double order, double x) {
+  if (std::isnan(x)) return x;
+  const double fraction = x - std::round(x);
+  if (order == 0) {
+    if (x > 0) return digamma(x);
+    if (x == 0) return std::copysign(kInfinity, -x);
+    return fraction == 0 ? kNan : digamma(1 - x) - pi / std::tan(pi * fraction);
+  }
+  const bool odd = std::fmod(order, 2) == 1;
+  const double scale = order == 1 ? 1 : (odd ? 1 : -1) * std::tgamma(order + 1), s = order + 1;
+  if (x > 0) return scale * hurwitz_zeta(s, x);
+  if (x == -kInfinity) return kNan;
+  if (fraction == 0) return scale * kInfinity;
+  // The terms to the right of zero, and those to its left as a difference of two sums.
+  const double right = hurwitz_zeta(s, x - std::floor(x));
+  const double left = hurwitz_zeta(s, std::ceil(x) - x) - hurwitz_zeta(s, 1 - x);
+  return scale * (odd ? right + left : right - left);
+}
+
+double normal_cdf(double x) { return 0.5 * std::erfc(x * (-std::numbers::sqrt2 / 2)); }
+
+}  // namespace pullback::kernels::special
