@@ -25,16 +25,16 @@ struct Block {
   /// many rows of its own width. The product starts at row `b_first`.
   const T* b;
   int64_t b_stride;
-  int64_t packed_depth;
-  int64_t b_first;
+  int64_t packed_depth = 0;
+  int64_t b_first = 0;
 
   T* c;
   int64_t c_stride;
 
-  T alpha;
-  T beta;
+  T alpha = 1;
+  T beta = 1;
   /// May be null, or `c` itself. Its column stride is 0 or 1.
-  MatrixRef<const T> addend;
+  MatrixRef<const T> addend = {};
 
   /// Makes the next product add to this one's result.
   void accumulate() { beta = 1, addend = {c, c_stride, 1}; }

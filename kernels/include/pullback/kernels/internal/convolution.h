@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "pullback/kernels/internal/view.h"
+
+/// Convolution and its two adjoints. Images are [batch, channels, spatial...] with one to three spatial dimensions, a
+/// weight is [out channels, in channels / groups, kernel...], and all have any strides. They are float32 or float64, or
+/// int64 outside `convolve_for_weight`. A bias may be absent.
+namespace pullback::kernels {
+
+/// Along each spatial dimension, tap t of output o reads input `o * stride + t * dilation - padding`, or zero outside
+/// the input. The output's size thus implies the padding at the far end.
+struct ConvolutionSteps {
+  std::array<int64_t, 3> stride;
+  std::array<int64_t, 3> padding;
+  std::array<int64_t, 3> dilation;
+  int64_t groups;
+};
+
+/// Each writes its first argument.
+void convolve(const View& output, const View& input, const View& weight, const View& bias,
+              const ConvolutionSteps& steps);
+void convolve_for_input(const View& input, const View& output, const View& weight, const View& bias,
+                        const ConvolutionSteps& steps);
+void convolve_for_weight(const View& weight, const View& input, const View& output, const ConvolutionSteps& steps);
+
+}  // namespace pullback::kernels

@@ -1,0 +1,166 @@
+#include "cpu/correlation_plan.h"
+
+#include <algorithm>
+
+#include "cpu/winograd.h"
+#include "pullback/core/internal/shape.h"
+#include "pullback/kernels/parallel.h"
+
+namespace pullback::kernels::conv {
+namespace {
+
+constexpr int64_t kBoxBytes = 128 << 10;
+constexpr int64_t kLeastCells = 24;
+constexpr int64_t kCacheLine = 64;
+
+/// Compares rough costs, in units of one vector's multiply-add.
+bool winograd_pays(const Correlation& shape, int64_t lanes) {
+  const Axis &height = shape.axes[2], &width = shape.axes[3];
+  if (shape.axes[1].taps != 1 || height.taps != width.taps || width.taps < 2 || width.taps >= winograd::kSide)
+    return false;
+  if (height.stride != 1 || width.stride != 1 || height.dilation != 1 || width.dilation != 1) return false;
+  const int64_t side = winograd::kSide + 1 - width.taps;
+  const auto images = static_cast<double>(shape.axes[0].out * shape.axes[1].out);
+  const double squares = images * static_cast<double>(divide_up(height.out, side) * divide_up(width.out, side));
+  const auto in_vectors = static_cast<double>(divide_up(shape.in.count, lanes));
+  const auto out_vectors = static_cast<double>(divide_up(shape.out.count, lanes));
+  const double filters = static_cast<double>(shape.in.count) * out_vectors;
+  const double direct = images * static_cast<double>(height.out * width.out * shape.taps()) * filters;
+  const double transformed =
+      squares * (winograd::kProducts * filters + 300 * (in_vectors + out_vectors)) + 600 * filters;
+  return transformed < 0.9 * direct;
+}
+
+int64_t block_of(int64_t channels, int64_t most, int64_t lanes) {
+  return std::min(channels, round_up(tiles::even_piece(channels, most), lanes));
+}
+
+/// The offsets of all the points of a grid, in row-major order.
+std::vector<int64_t> grid_offsets(IntArrayRef sizes, IntArrayRef steps) {
+  std::vector<int64_t> offsets(checked_numel(sizes));
+  int64_t filled = 1;
+  for (size_t axis = sizes.size(); axis-- > 0; filled *= sizes[axis])
+    for (int64_t i = filled; i < filled * sizes[axis]; ++i) offsets[i] = offsets[i - filled] + steps[axis];
+  return offsets;
+}
+
+std::vector<int64_t> cell_offsets(const Window& window, const PerAxis& box, const PerAxis& cell) {
+  PerAxis steps = window.output_steps();
+  for (int i = 0; i < kAxes; ++i) steps[i] *= cell[i];
+  return grid_offsets(box, steps);
+}
+
+}  // namespace
+
+Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_bytes)
+    : shape(shape), method(kDirect), lanes(lanes), planes(shape.taps()) {
+  if (shape.in.count == 1 && shape.out.count == 1) {
+    method = kDepthwise;
+    in_block = out_block = block_of(shape.groups, 2 * kCacheLine / element_bytes, lanes);
+    slices = divide_up(shape.groups, out_block);
+  } else {
+    if (winograd_pays(shape, lanes))
+      method = kWinograd, planes = winograd::kProducts, side = winograd::kSide + 1 - shape.axes[3].taps;
+    const int64_t most = 8 * kCacheLine / element_bytes;
+    out_block = block_of(shape.out.count, most, lanes);
+    in_block = goal == kWeight ? block_of(shape.in.count, most, lanes) : shape.in.count;
+    slices = shape.groups * divide_up(shape.out.count, out_block) * divide_up(shape.in.count, in_block);
+  }
+
+  // Positions that lie a large power of two apart would compete for a few cache sets.
+  const int64_t line = kCacheLine / element_bytes;
+  const auto skewed = [&](int64_t count) { return count % (4 * line) == 0 ? count + line : count; };
+  const int64_t in_pixel = skewed(method == kDirect ? in_block : round_up(in_block, lanes));
+  const int64_t out_pixel = skewed(round_up(out_block, lanes));
+
+  cell_ = {1, 1, side, side};
+  int64_t inputs_per_cell = side * side;
+  for (int i = 0; i < kAxes; ++i) {
+    cells_[i] = divide_up(shape.axes[i].out, cell_[i]);
+    total_cells *= cells_[i];
+    inputs_per_cell *= std::min(shape.axes[i].stride, shape.axes[i].taps);
+  }
+  // Each box passes over all of its slice's weights, so large weights call for large boxes.
+  const int64_t products = method == kWinograd ? planes * (in_pixel + out_pixel) : 0;
+  const int64_t per_cell = inputs_per_cell * in_pixel + side * side * out_pixel + products;
+  const int64_t weights = planes * (method == kDepthwise ? 1 : in_block) * out_block;
+  int64_t most_cells = std::max(kBoxBytes / element_bytes, 2 * weights) / per_cell;
+  if (const int64_t threads = get_num_threads(); goal == kOutput && threads > 1)
+    most_cells = std::min(most_cells, divide_up(total_cells, divide_up(2 * threads, slices)));
+  cut_positions(std::max(most_cells, kLeastCells));
+
+  PerAxis outputs;
+  std::array<Axis, kAxes> output_axes;
+  for (int i = 0; i < kAxes; ++i) {
+    outputs[i] = box_[i] * cell_[i];
+    output_axes[i] = {.in = shape.axes[i].out, .in_step = shape.axes[i].out_step};
+  }
+  input = Window(shape.axes, outputs, shape.in.image_step, in_pixel);
+  output = Window(output_axes, outputs, shape.out.image_step, out_pixel);
+  input_cells = cell_offsets(input, box_, cell_);
+  if (method != kWinograd) return;
+
+  const auto cells = static_cast<int64_t>(input_cells.size());
+  output_cells = cell_offsets(output, box_, cell_);
+  input_rows = grid_offsets(cells, in_pixel);
+  output_rows = grid_offsets(cells, out_pixel);
+  counting = grid_offsets(in_block, 1);
+  input_plane = round_up(cells * in_pixel, 2 * line) + line;
+  output_plane = round_up(cells * out_pixel, 2 * line) + line;
+}
+
+// A box is whole along the inner axes, cut along one, and one cell thick along the rest. So a short box at the end of
+// that axis is a prefix of a full one, and all boxes share their tables.
+void Plan::cut_positions(int64_t most_cells) {
+  for (int i = kAxes; i-- > 0;) {
+    box_[i] = tiles::even_piece(cells_[i], most_cells);
+    most_cells = box_[i] < cells_[i] ? 1 : most_cells / cells_[i];
+    boxes *= divide_up(cells_[i], box_[i]);
+  }
+}
+
+Plan::Box Plan::box(int64_t index) const {
+  Box result{{}, 1};
+  for (int i = kAxes; i-- > 0;) {
+    const int64_t count = divide_up(cells_[i], box_[i]), first = index % count * box_[i];
+    result.origin[i] = first * cell_[i];
+    result.cells *= std::min(box_[i], cells_[i] - first);
+    index /= count;
+  }
+  return result;
+}
+
+Plan::Slice Plan::slice(int64_t index) const {
+  if (method == kDepthwise) {
+    const int64_t first = index * out_block, count = std::min(out_block, shape.groups - first);
+    return {first, count, first, count, round_up(count, lanes), 1, first * shape.group_weight_step};
+  }
+  const int64_t in_blocks = divide_up(shape.in.count, in_block), out_blocks = divide_up(shape.out.count, out_block);
+  const int64_t in = index % in_blocks * in_block, out = index / in_blocks % out_blocks * out_block;
+  const int64_t group = index / in_blocks / out_blocks;
+  const int64_t ins = std::min(in_block, shape.in.count - in), outs = std::min(out_block, shape.out.count - out);
+  return {.first_in = group * shape.in.count + in,
+          .ins = ins,
+          .first_out = group * shape.out.count + out,
+          .outs = outs,
+          .width = round_up(outs, lanes),
+          .depth = ins,
+          .weight_offset = group * shape.group_weight_step + in * shape.in.weight_step + out * shape.out.weight_step};
+}
+
+std::vector<int64_t> Plan::patch_offsets(const Slice& slice) const {
+  const PerAxis steps = input.tap_steps();
+  return grid_offsets({shape.axes[1].taps, shape.axes[2].taps, shape.axes[3].taps, slice.depth},
+                      {steps[1], steps[2], steps[3], 1});
+}
+
+std::array<CopyAxis, 5> Plan::filter_axes(const Slice& slice, int64_t columns, int64_t row_stride) const {
+  std::array<CopyAxis, 5> axes;
+  axes[0] = {slice.depth, row_stride, shape.in.weight_step};
+  axes[kAxes] = {columns, 1, method == kDepthwise ? shape.group_weight_step : shape.out.weight_step};
+  int64_t step = plane_rows(slice.depth) * row_stride;
+  for (int i = kAxes; i-- > 1; step *= shape.axes[i].taps) axes[i] = {shape.axes[i].taps, step, shape.axes[i].tap_step};
+  return axes;
+}
+
+}  // namespace pullback::kernels::conv
