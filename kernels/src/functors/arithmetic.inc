@@ -47,7 +47,8 @@ PULLBACK_FUNCTOR(RoundScaled, V x, V up, V down) {
 
 PULLBACK_FUNCTOR(AddProduct, V x, V a, V b, V value) { return mul_add(value * a, b, x); }
 PULLBACK_FUNCTOR(AddQuotient, V x, V a, V b, V value) { return x + value * a / b; }
-PULLBACK_FUNCTOR(ScaledProduct, V a, V b, V scale) { return a * b * scale; }
+PULLBACK_FUNCTOR(ScaledProduct, V a, V b, V scale) { return a * (b * scale); }
+PULLBACK_FUNCTOR(TripleProduct, V a, V b, V c, V scale) { return a * b * (c * scale); }
 
 // Measured from the nearer end.
 PULLBACK_FUNCTOR(Lerp, V start, V end, V weight) {

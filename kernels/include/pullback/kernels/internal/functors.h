@@ -27,7 +27,8 @@
   X(AddProduct, kNumbers)               \
   X(AddQuotient, kReals)                \
   X(Lerp, kReals)                       \
-  X(ScaledProduct, kReals)
+  X(ScaledProduct, kReals)              \
+  X(TripleProduct, kReals)
 
 #define PULLBACK_COMPARISON_FUNCTORS(X) \
   X(Eq, kNumbers | kPredicate)          \
@@ -56,7 +57,8 @@
   X(Heaviside, kNumbers)                \
   X(NanToNum, kReals)                   \
   X(Where, kNumbers)                    \
-  X(LargerShare, kReals)
+  X(LargerShare, kReals)                \
+  X(ClampShare, kReals)
 
 #define PULLBACK_ELEMENTARY_FUNCTORS(X) \
   X(Pow, kNumbers | kCostly)            \
@@ -75,6 +77,7 @@
   X(XLogY, kReals | kCostly)            \
   X(LogAddExp, kReals | kCostly)        \
   X(Logit, kReals | kCostly)            \
+  X(LogitBackward, kReals)              \
   X(Sin, kReals | kCostly)              \
   X(Cos, kReals | kCostly)
 
@@ -107,7 +110,7 @@
   X(BetweenBackward, kReals)            \
   X(LeakyRelu, kReals)                  \
   X(LeakyReluBackward, kReals)          \
-  X(NegativePartProduct, kReals)        \
+  X(NegativeProduct, kReals)            \
   X(Softshrink, kReals)                 \
   X(Hardshrink, kReals)                 \
   X(ShrinkBackward, kReals)             \
@@ -121,6 +124,7 @@
   X(GeluBackward, kReals | kCostly)     \
   X(TanhGelu, kReals | kCostly)         \
   X(TanhGeluBackward, kReals | kCostly) \
+  X(Glu, kReals | kCostly)              \
   X(Silu, kReals | kCostly)             \
   X(SiluBackward, kReals | kCostly)     \
   X(Mish, kReals | kCostly)             \

@@ -1,0 +1,26 @@
+// The rarer circular, hyperbolic and special functions. A back end includes this in its own namespace, and chooses the
+// value type `V`.
+
+PULLBACK_FUNCTOR(Tan, V x) { return tan(x); }
+PULLBACK_FUNCTOR(Asin, V x) { return asin(x); }
+PULLBACK_FUNCTOR(Acos, V x) { return acos(x); }
+PULLBACK_FUNCTOR(Atan, V x) { return atan(x); }
+PULLBACK_FUNCTOR(Atan2, V y, V x) { return atan2(y, x); }
+
+// Whole half-turns are taken off before the multiplication by pi, so the zeros are exact.
+PULLBACK_FUNCTOR(Sinc, V x) {
+  const V whole = round_to_even(x), sine = sin((x - whole) * std::numbers::pi);
+  return select(x == 0, 1, select(floor(whole * 0.5) * 2 == whole, sine, -sine) / (x * std::numbers::pi));
+}
+
+PULLBACK_FUNCTOR(Sinh, V x) { return sinh(x); }
+PULLBACK_FUNCTOR(Cosh, V x) { return cosh(x); }
+PULLBACK_FUNCTOR(Asinh, V x) { return asinh(x); }
+PULLBACK_FUNCTOR(Acosh, V x) { return acosh(x); }
+PULLBACK_FUNCTOR(Atanh, V x) { return atanh(x); }
+
+PULLBACK_FUNCTOR(Erf, V x) { return erf(x); }
+PULLBACK_FUNCTOR(Erfc, V x) { return erfc(x); }
+PULLBACK_FUNCTOR(Erfinv, V x) { return erfinv(x); }
+PULLBACK_FUNCTOR(Lgamma, V x) { return lgamma(x); }
+PULLBACK_FUNCTOR(Polygamma, V x, V order) { return polygamma(order, x); }
