@@ -305,12 +305,11 @@ void Module::fill_clone(Module& copy, const std::optional<Device>& device) const
     Module& target = *copy.children_[child.key()];
     PULLBACK_CHECK(&target != child.value().get(), ValueError,
                    "cannot clone {}: its reset() must make a new submodule for '{}'.", name(), child.key());
-    const Pointer clone = child.value()->clone(device);
-    const Module& source = *clone;
-    PULLBACK_CHECK(typeid(target) == typeid(source), TypeError,
+    const Module& original = *child.value();
+    PULLBACK_CHECK(typeid(target) == typeid(original), TypeError,
                    "cannot clone {}: its submodule '{}' is a {}, but reset() makes a {}.", name(), child.key(),
-                   name_of(typeid(source)), name_of(typeid(target)));
-    target.assign_from(source);
+                   name_of(typeid(original)), name_of(typeid(target)));
+    target.assign_from(*original.clone(device));
     target.label_->place(copy.label_, child.key());
   }
 }

@@ -209,7 +209,7 @@ class Cloneable : public Module {
   }
 
  private:
-  void assign_from(const Module& source) final { static_cast<Derived&>(*this) = static_cast<const Derived&>(source); }
+  void assign_from(const Module& source) final { static_cast<Derived&>(*this) = dynamic_cast<const Derived&>(source); }
 };
 
 }  // namespace pullback::nn

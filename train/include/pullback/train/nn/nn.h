@@ -1,6 +1,17 @@
 #pragma once
 
 // Modules, their functional forms, and what goes with them.
-#include "pullback/train/nn/any_value.h"
+#include "pullback/train/nn/activations.h"
+#include "pullback/train/nn/any_module.h"
+#include "pullback/train/nn/containers.h"
+#include "pullback/train/nn/conv.h"
+#include "pullback/train/nn/dropout.h"
+#include "pullback/train/nn/embedding.h"
+#include "pullback/train/nn/init.h"
+#include "pullback/train/nn/linear.h"
+#include "pullback/train/nn/losses.h"
 #include "pullback/train/nn/module.h"
-#include "pullback/train/options.h"
+#include "pullback/train/nn/normalization.h"
+#include "pullback/train/nn/pooling.h"
+#include "pullback/train/nn/spatial.h"
+#include "pullback/train/nn/utils.h"

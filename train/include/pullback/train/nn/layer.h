@@ -1,0 +1,57 @@
+#pragma once
+
+#include <iosfwd>
+#include <type_traits>
+#include <utility>
+
+#include "pullback/train/nn/module.h"
+#include "pullback/train/options.h"
+
+// What the library's own modules are made of. Every program parses all of them and uses a few, so a module costs next
+// to nothing until it is used: its holder is an alias, and its constructors are templates or out of line. `forward`
+// takes its tensors by value, since pre-hooks may replace them.
+
+namespace pullback::nn::detail {
+
+struct NoOptions {};
+
+/// A module whose state is its options. It is constructed from them, or from their constructor's arguments.
+template <class Derived, class Options>
+class Configured : public Cloneable<Derived> {
+ public:
+  template <class... Arguments>
+  requires std::is_constructible_v<Options, Arguments...>  //
+  explicit(sizeof...(Arguments) == 1) Configured(Arguments&&... arguments)
+      : options(std::forward<Arguments>(arguments)...) {
+    if constexpr (requires { options.validate(); }) options.validate();
+  }
+
+  void reset() override {}
+
+  Options options;
+};
+
+}  // namespace pullback::nn::detail
+
+/// Declares `Name` and `NameImpl`, a module without tensors of its own that has the given members.
+#define PULLBACK_LAYER_WITH(Name, Options, ...)                       \
+  class Name##Impl : public detail::Configured<Name##Impl, Options> { \
+   public:                                                            \
+    using Configured::Configured;                                     \
+    void pretty_print(std::ostream& stream) const override;           \
+    __VA_ARGS__;                                                      \
+  };                                                                  \
+  using Name = ModuleHolder<Name##Impl>
+
+/// The same for a module that maps one tensor to another.
+#define PULLBACK_LAYER(Name, Options) PULLBACK_LAYER_WITH(Name, Options, Tensor forward(Tensor input))
+
+/// Inside a module that has tensors or submodules: its constructors, from its options or from their arguments, and
+/// `reset`.
+#define PULLBACK_CONSTRUCTORS(Impl, Options)                                            \
+  explicit Impl(Options options);                                                       \
+  template <class... Arguments>                                                         \
+  requires(sizeof...(Arguments) != 1 && std::is_constructible_v<Options, Arguments...>) \
+      [[gnu::always_inline]] Impl(Arguments&&... arguments)                             \
+      : Impl(Options(std::forward<Arguments>(arguments)...)) {}                         \
+  void reset() override

@@ -1,0 +1,89 @@
+#include "pullback/train/nn/utils.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "pullback/engine/internal/op.h"
+#include "pullback/ops/shapes.h"
+
+namespace pullback::nn::utils {
+namespace {
+
+std::vector<Tensor> gradients_of(TensorList parameters) {
+  std::vector<Tensor> gradients;
+  for (const Tensor& parameter : parameters)
+    if (parameter.grad().defined() && parameter.numel() > 0) gradients.push_back(parameter.grad());
+  return gradients;
+}
+
+/// The norm in the tensor's own precision where that holds it, which is nearly always, and otherwise scaled.
+double wide_norm(const Tensor& tensor, double p) {
+  const Tensor values = tensor.element_size() < 4 ? tensor.to(kFloat) : tensor;
+  const double norm = values.norm(p).item<double>();
+  if (!std::isinf(norm)) return norm;
+  const double largest = values.abs().max().item<double>();
+  return std::isinf(largest) ? largest : largest * values.to(kDouble).div(largest).norm(p).item<double>();
+}
+
+double joint_norm(const std::vector<double>& norms, double p) {
+  if (norms.empty()) return 0;
+  for (const double norm : norms)
+    if (std::isnan(norm)) return norm;
+  if (p == 0)
+    return static_cast<double>(std::count_if(norms.begin(), norms.end(), [](double norm) { return norm != 0; }));
+  const double scale =
+      p > 0 ? *std::max_element(norms.begin(), norms.end()) : *std::min_element(norms.begin(), norms.end());
+  if (std::isinf(p) || std::isinf(scale) || scale == 0) return scale;
+  double sum = 0;
+  for (const double norm : norms) sum += std::pow(norm / scale, p);
+  return scale * std::pow(sum, 1 / p);
+}
+
+}  // namespace
+
+double clip_grad_norm_(TensorList parameters, double max_norm, double norm_type, bool error_if_nonfinite) {
+  PULLBACK_OP("clip_grad_norm_", on_any_device(parameters));
+  PULLBACK_CHECK(max_norm >= 0, ValueError, "max_norm must not be negative, but is {}.", max_norm);
+  const NoGradGuard no_grad;
+  const std::vector<Tensor> gradients = gradients_of(parameters);
+  std::vector<double> norms;
+  for (const Tensor& gradient : gradients) norms.push_back(wide_norm(gradient, norm_type));
+  const double total = joint_norm(norms, norm_type);
+  PULLBACK_CHECK(!error_if_nonfinite || std::isfinite(total), AutogradError,
+                 "the gradients' norm is {}, so they cannot be clipped. gradient_report shows which are at fault.",
+                 total);
+  const double factor = max_norm / (total + 1e-6);
+  if (factor < 1 || std::isnan(total))
+    for (const Tensor& gradient : gradients) gradient.mul_(factor);
+  return total;
+}
+
+void clip_grad_value_(TensorList parameters, double clip_value) {
+  PULLBACK_OP("clip_grad_value_", on_any_device(parameters));
+  PULLBACK_CHECK(clip_value >= 0, ValueError, "clip_value must not be negative, but is {}.", clip_value);
+  const NoGradGuard no_grad;
+  for (const Tensor& gradient : gradients_of(parameters)) gradient.clamp_(-clip_value, clip_value);
+}
+
+Tensor parameters_to_vector(TensorList parameters) {
+  PULLBACK_OP("parameters_to_vector", parameters);
+  std::vector<Tensor> pieces;
+  for (const Tensor& parameter : parameters) pieces.push_back(parameter.flatten());
+  return cat(pieces);
+}
+
+void vector_to_parameters(const Tensor& vector, TensorList parameters) {
+  PULLBACK_OP("vector_to_parameters", on_any_device(vector), on_any_device(parameters));
+  int64_t total = 0;
+  for (const Tensor& parameter : parameters) total += parameter.numel();
+  PULLBACK_CHECK(vector.dim() == 1 && vector.numel() == total, ShapeError,
+                 "the parameters have {} elements, but the vector is {}.", total, vector);
+  const NoGradGuard no_grad;
+  int64_t start = 0;
+  for (const Tensor& parameter : parameters) {
+    parameter.copy_(vector.narrow(0, start, parameter.numel()).reshape(parameter.sizes()));
+    start += parameter.numel();
+  }
+}
+
+}  // namespace pullback::nn::utils
