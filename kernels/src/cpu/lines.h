@@ -17,20 +17,35 @@ inline void for_each_piece(int64_t count, int64_t work, FunctionRef<void(int64_t
   parallel_for(0, count, divide_up(kTaskWork, work), body);
 }
 
+/// Neighbouring lines of `length` elements, `stride` apart. With a stride of 1 they follow one another as rows;
+/// otherwise they lie side by side as columns.
+struct Bundle {
+  static constexpr int64_t kMostColumns = 256;
+
+  int64_t line;    ///< The number of the first line.
+  int64_t offset;  ///< Where it starts.
+  int64_t count;
+  int64_t length;
+  int64_t stride;
+};
+
 /// A contiguous tensor seen as `[outer, length, inner]`, for work along the middle dimension.
 struct Lines {
   Lines(const View& view, int64_t dim) {
     for (int64_t i = 0; i < view.dim(); ++i) (i < dim ? outer : i == dim ? length : inner) *= view.size(i);
   }
 
-  /// Calls `body(line, offset, count)` for bundles of up to `width` adjacent lines, on several threads. `line` numbers
-  /// the first of them, and `offset` is where it starts.
-  void for_each_bundle(int64_t width, FunctionRef<void(int64_t, int64_t, int64_t)> body) const {
-    const int64_t bundles = divide_up(inner, width);
-    for_each_piece(outer * bundles, length * std::min(inner, width), [&](int64_t first, int64_t last) {
+  /// Visits every line once, on several threads.
+  void for_each_bundle(FunctionRef<void(const Bundle&)> body) const {
+    if (inner == 1)
+      return for_each_piece(outer, length, [&](int64_t first, int64_t last) {
+        body({first, first * length, last - first, length, 1});
+      });
+    const int64_t width = std::min(inner, Bundle::kMostColumns), bundles = divide_up(inner, width);
+    for_each_piece(outer * bundles, length * width, [&](int64_t first, int64_t last) {
       for (int64_t i = first; i < last; ++i) {
         const int64_t slab = i / bundles, column = i % bundles * width;
-        body(slab * inner + column, slab * length * inner + column, std::min(width, inner - column));
+        body({slab * inner + column, slab * length * inner + column, std::min(width, inner - column), length, inner});
       }
     });
   }

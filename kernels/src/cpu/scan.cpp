@@ -15,22 +15,23 @@ namespace {
 /// Calls `step(state, offset, position)` for each element of each line in turn, then `finish(state, line)`.
 template <class State, class Step, class Finish>
 void walk(const Lines& lines, bool reverse, State initial, Step step, Finish finish) {
-  const int64_t length = lines.length, inner = lines.inner;
-  const int64_t start = reverse ? length - 1 : 0, end = reverse ? -1 : length, direction = reverse ? -1 : 1;
-  if (inner == 1)
-    return for_each_piece(lines.outer, length, [&](int64_t first, int64_t last) {
-      for (int64_t line = first; line < last; ++line) {
+  lines.for_each_bundle([&](const Bundle& bundle) {
+    // Copies, which no store through an output pointer can be thought to change.
+    const auto [line, offset, count, length, stride] = bundle;
+    const Step advance = step;
+    const int64_t start = reverse ? length - 1 : 0, end = reverse ? -1 : length, direction = reverse ? -1 : 1;
+    if (stride == 1) {
+      for (int64_t j = 0; j < count; ++j) {
         State state = initial;
-        for (int64_t i = start; i != end; i += direction) step(state, line * length + i, i);
-        finish(state, line);
+        for (int64_t i = start; i != end; i += direction) advance(state, offset + j * length + i, i);
+        finish(state, line + j);
       }
-    });
-  constexpr int64_t kWidth = 256;
-  lines.for_each_bundle(kWidth, [&](int64_t line, int64_t offset, int64_t count) {
-    State states[kWidth];
+      return;
+    }
+    State states[Bundle::kMostColumns];
     std::fill_n(states, count, initial);
     for (int64_t i = start; i != end; i += direction)
-      for (int64_t j = 0; j < count; ++j) step(states[j], offset + i * inner + j, i);
+      for (int64_t j = 0; j < count; ++j) advance(states[j], offset + i * stride + j, i);
     for (int64_t j = 0; j < count; ++j) finish(states[j], line + j);
   });
 }

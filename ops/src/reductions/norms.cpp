@@ -6,6 +6,7 @@
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/factories.h"
+#include "pullback/ops/linalg.h"
 #include "pullback/ops/reductions.h"
 #include "reductions/reduced_dims.h"
 
@@ -52,6 +53,14 @@ Tensor vector_norm(const char* name, const Tensor& self, const Scalar& order, co
                 }));
 }
 
+Dims matrix_dims(const Tensor& self, OptionalIntArrayRef dims) {
+  PULLBACK_CHECK(dims ? dims->size() == 2 : self.dim() == 2, ShapeError,
+                 "the input {} with dims {} is not a matrix, which this order needs. Name two dimensions, or use "
+                 "linalg_vector_norm.",
+                 self, *dims);
+  return dims ? Dims(*dims) : Dims{0, 1};
+}
+
 Dims dims_but(const Tensor& self, int64_t dim) {
   Dims others = ReducedDims(self).list();
   if (self.dim() > 0) others.erase_at(wrap_dim(dim, self.dim()));
@@ -90,6 +99,20 @@ Tensor frobenius_norm(const Tensor& self, IntArrayRef dims, bool keepdim) {
   PULLBACK_OP("frobenius_norm", self);
   PULLBACK_CHECK(dims.size() <= 2, ValueError, "dims is {}, but a matrix has two dimensions. Use norm for more.", dims);
   return norm(self, 2, dims, keepdim);
+}
+
+Tensor linalg_norm(const Tensor& self, const OptionalScalar& order, OptionalIntArrayRef dims, bool keepdim,
+                   OptionalDtype dtype) {
+  PULLBACK_OP("linalg_norm", self);
+  if (!order || (dims ? dims->size() == 1 : self.dim() == 1))
+    return linalg_vector_norm(self, order.value_or(2), dims, keepdim, dtype);
+  return linalg_matrix_norm(self, *order, matrix_dims(self, dims), keepdim, dtype);
+}
+
+Tensor linalg_norm(const Tensor& self, std::string_view order, OptionalIntArrayRef dims, bool keepdim,
+                   OptionalDtype dtype) {
+  PULLBACK_OP("linalg_norm", self);
+  return linalg_matrix_norm(self, order, matrix_dims(self, dims), keepdim, dtype);
 }
 
 Tensor norm_except_dim(const Tensor& self, int64_t p, int64_t dim) {

@@ -1,0 +1,155 @@
+// Negative log-likelihood and cross-entropy.
+#include <optional>
+
+#include "losses/common.h"
+#include "pullback/engine/internal/record.h"
+#include "pullback/kernels/internal/losses.h"
+
+namespace pullback {
+namespace {
+
+using OptionalTensor = std::optional<Tensor>;
+
+/// How scores are picked at labels: one for each, or their sum over `divisor`.
+struct Picking {
+  int64_t ignored;
+  std::optional<double> divisor;
+};
+
+Tensor negated_picks(const Tensor& scores, const Tensor& labels, Picking picking);
+
+/// The transpose of `negated_picks`, so each is the other's gradient.
+Tensor placed(const Tensor& grad, const Tensor& labels, IntArrayRef sizes, Picking picking) {
+  Tensor out = allocate(sizes, grad.scalar_type(), grad.device());
+  kernels::place_at_labels(raw(out), raw(grad.contiguous()), raw(labels), picking.ignored, picking.divisor.value_or(1));
+  return record("NllLossBackwardBackward0", std::move(out),
+                wrt(grad, saving(labels), [picking](const Tensor& grad, const Tensor& labels) {
+                  return negated_picks(grad, labels, picking);
+                }));
+}
+
+/// `scores` is `[N, C]` or `[N, C, M]`, and `labels` have been checked.
+Tensor negated_picks(const Tensor& scores, const Tensor& labels, Picking picking) {
+  Tensor out = allocate(labels.sizes(), scores.scalar_type(), scores.device());
+  kernels::pick_labels(raw(out), raw(scores), raw(labels), picking.ignored);
+  if (picking.divisor) out = ReducedDims(out).fold(kernels::Fold::Sum, out, out.scalar_type(), {*picking.divisor});
+  return record(
+      scores.dim() == 2 ? "NllLossBackward0" : "NllLoss2DBackward0", std::move(out),
+      wrt(scores, saving(labels), [picking, input = raw(scores).geometry](const Tensor& grad, const Tensor& labels) {
+        return placed(grad, labels, input->sizes(), picking);
+      }));
+}
+
+int64_t class_dim(const Tensor& scores) {
+  check_floating(scores);
+  PULLBACK_CHECK(scores.dim() > 0, ShapeError, "the input {} has no classes. Pass [C], [N, C] or [N, C, ...].", scores);
+  return scores.dim() == 1 ? 0 : 1;
+}
+
+/// Checks a target of class numbers against its scores.
+Tensor labels_for(const Tensor& scores, const Tensor& target) {
+  Dims expected = scores.sizes();
+  expected.erase_at(class_dim(scores));
+  const bool single = scores.dim() == 1 && target.dim() == 1 && target.numel() == 1;
+  PULLBACK_CHECK(expected == target.sizes() || single, ShapeError,
+                 "the target {} does not fit the input {}. Give one class number for each sample, in the shape {}.",
+                 target, scores, expected);
+  return as_labels(single ? target.view({}) : target);
+}
+
+/// The scores as `[N, C]` or `[N, C, M]`.
+Tensor as_batch(const Tensor& scores) {
+  return scores.dim() == 1 ? scores.unsqueeze(0) : scores.dim() > 3 ? scores.flatten(2) : scores;
+}
+
+/// Class weights as a view that broadcasts against `batch`.
+Tensor along_classes(const Tensor& weight, const Tensor& batch) {
+  return batch.dim() == 3 ? weight.unsqueeze(1) : weight;
+}
+
+Tensor label_loss(const Tensor& log_probs, const Tensor& labels, const Tensor& weight, int64_t reduction,
+                  int64_t ignored, double smoothing) {
+  const Tensor scores = as_batch(log_probs);
+  const int64_t classes = scores.size(1);
+  check_class_weights(weight, log_probs, classes);
+  const double divisor = divisor_of(reduction, kernels::count_labels(raw(labels), classes, ignored));
+  if (!weight.defined() && smoothing == 0)
+    return negated_picks(scores, labels,
+                         {ignored, reduction == Reduction::None ? std::nullopt : std::optional(divisor)});
+
+  const Picking each{ignored, std::nullopt};
+  Tensor terms = negated_picks(scores, labels, each), shares;
+  if (weight.defined()) {
+    shares = negated_picks(along_classes(weight, scores).expand(scores.sizes()), labels, each).neg();
+    terms = terms.mul(shares);
+  }
+  if (smoothing > 0) {
+    const Tensor totals = (weight.defined() ? scores.mul(along_classes(weight, scores)) : scores).sum(1);
+    terms = terms.mul(1 - smoothing)
+                .sub(totals.reshape(labels.sizes()).masked_fill(labels.eq(ignored), 0),
+                     smoothing / static_cast<double>(classes));
+  }
+  if (reduction == Reduction::None) return terms;
+  // The sum of 16-bit terms may overflow where their mean does not.
+  const std::optional<ScalarType> wide =
+      isReducedFloatingType(terms.scalar_type()) ? std::optional(kFloat) : std::nullopt;
+  const Tensor total = terms.sum(wide);
+  const bool by_weight = weight.defined() && reduction == Reduction::Mean;
+  return in_dtype(by_weight ? total.div(shares.sum(wide)) : total.div(divisor), terms.scalar_type());
+}
+
+Tensor probability_loss(const Tensor& log_probs, const Tensor& target, const Tensor& weight, int64_t reduction,
+                        double smoothing) {
+  const int64_t dim = class_dim(log_probs), classes = log_probs.size(dim);
+  check_class_weights(weight, log_probs, classes);
+  Tensor shares = smoothing > 0 ? target.mul(1 - smoothing).add(smoothing / static_cast<double>(classes)) : target;
+  if (weight.defined()) {
+    Dims sizes(log_probs.dim() - dim, 1);
+    sizes[0] = classes;
+    shares = shares.mul(weight.view(sizes));
+  }
+  return reduce_terms(log_probs.mul(shares).sum(dim).neg(), reduction);
+}
+
+}  // namespace
+
+Tensor nll_loss_nd(const Tensor& self, const Tensor& target, const OptionalTensor& weight, int64_t reduction,
+                   int64_t ignore_index) {
+  PULLBACK_OP("nll_loss", self, target, weight);
+  return label_loss(autocast_up(self), labels_for(self, target), widened(weight), reduction, ignore_index, 0);
+}
+
+Tensor nll_loss(const Tensor& self, const Tensor& target, const OptionalTensor& weight, int64_t reduction,
+                int64_t ignore_index) {
+  PULLBACK_OP("nll_loss", self, target, weight);
+  PULLBACK_CHECK(self.dim() <= 2, ShapeError,
+                 "the input {} must be [C] or [N, C]. Use nll_loss_nd for more dimensions.", self);
+  return nll_loss_nd(self, target, weight, reduction, ignore_index);
+}
+
+Tensor nll_loss2d(const Tensor& self, const Tensor& target, const OptionalTensor& weight, int64_t reduction,
+                  int64_t ignore_index) {
+  PULLBACK_OP("nll_loss2d", self, target, weight);
+  PULLBACK_CHECK(self.dim() == 4, ShapeError, "the input {} must be [N, C, H, W]. Use nll_loss_nd for other shapes.",
+                 self);
+  return nll_loss_nd(self, target, weight, reduction, ignore_index);
+}
+
+Tensor cross_entropy_loss(const Tensor& self, const Tensor& target, const OptionalTensor& weight, int64_t reduction,
+                          int64_t ignore_index, double label_smoothing) {
+  PULLBACK_OP("cross_entropy", self, target, weight);
+  PULLBACK_CHECK(label_smoothing >= 0 && label_smoothing <= 1, ValueError,
+                 "label_smoothing is {}. Pass a fraction from 0 to 1.", label_smoothing);
+  const int64_t dim = class_dim(self);
+  if (!target.is_floating_point() || !target.is_same_size(self)) {
+    const Tensor labels = labels_for(self, target);
+    return label_loss(self.log_softmax(dim), labels, widened(weight), reduction, ignore_index, label_smoothing);
+  }
+  PULLBACK_CHECK(
+      ignore_index < 0, ValueError,
+      "ignore_index is {}, but the target {} holds probabilities. Pass class numbers, or leave ignore_index out.",
+      ignore_index, target);
+  return probability_loss(self.log_softmax(dim), autocast_up(target), widened(weight), reduction, label_smoothing);
+}
+
+}  // namespace pullback

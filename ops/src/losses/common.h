@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pullback/ops/losses.h"
+#include "reductions/reduced_dims.h"
+
+/// What the losses share.
+namespace pullback {
+
+inline void check_reduction(int64_t reduction) {
+  PULLBACK_CHECK(reduction == Reduction::None || reduction == Reduction::Mean || reduction == Reduction::Sum,
+                 ValueError, "{} is not a reduction. Pass Reduction::None, Reduction::Mean or Reduction::Sum.",
+                 reduction);
+}
+
+inline Tensor reduce_terms(const Tensor& terms, int64_t reduction) {
+  check_reduction(reduction);
+  return reduction == Reduction::Mean ? terms.mean() : reduction == Reduction::Sum ? terms.sum() : terms;
+}
+
+/// What the sum of `count` terms is divided by.
+inline double divisor_of(int64_t reduction, int64_t count) {
+  check_reduction(reduction);
+  return reduction == Reduction::Mean ? static_cast<double>(count) : 1;
+}
+
+/// Under autocast, in float32. An absent operand is undefined.
+inline Tensor widened(const std::optional<Tensor>& operand) {
+  return or_undefined(operand).defined() ? autocast_up(*operand) : Tensor();
+}
+
+/// Class numbers as contiguous int64.
+inline Tensor as_labels(const Tensor& target) {
+  PULLBACK_CHECK(isIntegralType(target.scalar_type(), false), TypeError,
+                 "the target must hold class numbers, but it is {}. Convert it with .to(kLong).", target);
+  return in_dtype(target, kLong).contiguous();
+}
+
+inline void check_class_weights(const Tensor& weight, const Tensor& scores, int64_t classes) {
+  if (!weight.defined()) return;
+  PULLBACK_CHECK(weight.dim() == 1 && weight.numel() == classes, ShapeError,
+                 "the weight {} does not fit the {} classes of the input {}. Give one weight for each class.", weight,
+                 classes, scores);
+  PULLBACK_CHECK(weight.scalar_type() == scores.scalar_type(), TypeError,
+                 "the weight is {} and the input is {}. Convert the weight with .type_as(input).", weight, scores);
+}
+
+}  // namespace pullback
