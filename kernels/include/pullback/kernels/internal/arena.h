@@ -35,8 +35,23 @@ void summon(int count);
 /// Lets a waiting thread take pieces of other threads' loops, and never their nodes. Says whether there was one.
 bool help_with_loops();
 
-/// Runs `serve` on this thread inside a new arena of its own, as a device's worker. `serve` is given a function that
-/// runs its argument as a task of that arena and waits for it; that argument must not throw.
-void serve_in_own_arena(FunctionRef<void(FunctionRef<void(FunctionRef<void()>)>)> serve);
+/// True in a forked child, which has lost the parent's threads and so does all its work on the calling one.
+bool forked();
+
+/// A device worker's own arena, whose one slot is for the thread that calls `run`. It needs no thread from TBB's pool,
+/// which has none on a small host.
+class DeviceArena {
+ public:
+  DeviceArena();
+  DeviceArena(const DeviceArena&) = delete;
+  ~DeviceArena();
+
+  /// Runs `task` as a task of the arena. It must not throw.
+  void run(FunctionRef<void()> task);
+
+ private:
+  struct State;
+  State* state_;
+};
 
 }  // namespace pullback::arena

@@ -1,0 +1,110 @@
+#include "pullback/kernels/parallel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+
+#include "pullback/core/internal/check.h"
+#include "pullback/core/internal/entry.h"
+#include "pullback/kernels/internal/arena.h"
+#include "tbb_tasks.h"
+
+namespace pullback {
+namespace {
+
+// Enough for a late helper, or a slow core, to cost little.
+constexpr int64_t kPiecesPerThread = 4;
+
+constinit std::atomic<int> thread_count{0};
+PULLBACK_THREAD_LOCAL bool inside_loop = false;
+
+int initial_thread_count() {
+  for (const char* name : {"PULLBACK_NUM_THREADS", "OMP_NUM_THREADS"})
+    if (const char* text = std::getenv(name))
+      if (const long count = std::strtol(text, nullptr, 10); count > 0)
+        return std::min<long>(count, arena::kMostThreads);
+  return std::min(arena::available_cores(), arena::kMostThreads);
+}
+
+class Loop final : public arena::SharedWork {
+ public:
+  Loop(int64_t begin, int64_t count, int64_t pieces, FunctionRef<void(int64_t, int64_t)> body)
+      : begin_(begin), count_(count), pieces_(pieces), body_(body), left_(pieces) {}
+
+  void run() {
+    {
+      const arena::Offer offer(*this, arena::Grain::Loop);
+      arena::summon(static_cast<int>(pieces_) - 1);
+      // The owner works up from the first piece and helpers down from the last, so that from one kernel to the next a
+      // thread tends to meet the data that its own cache holds.
+      for (int64_t piece = 0; claim(); ++piece) run_piece(piece);
+    }
+    if (error_) std::rethrow_exception(error_);
+  }
+
+  bool help() noexcept override {
+    const SiteScope site(caller_.site);
+    const ModuleScope module(caller_.module);
+    bool helped = false;
+    for (; claim(); helped = true) run_piece(pieces_ - 1 - from_back_.fetch_add(1, std::memory_order_relaxed));
+    return helped;
+  }
+
+ private:
+  bool claim() {
+    return left_.load(std::memory_order_relaxed) > 0 && left_.fetch_sub(1, std::memory_order_relaxed) > 0;
+  }
+
+  int64_t start_of(int64_t piece) const {
+    return begin_ + count_ / pieces_ * piece + std::min(piece, count_ % pieces_);
+  }
+
+  void run_piece(int64_t piece) noexcept {
+    inside_loop = true;
+    try {
+      body_(start_of(piece), start_of(piece + 1));
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+      left_.store(0, std::memory_order_relaxed);
+    }
+    inside_loop = false;
+  }
+
+  const int64_t begin_, count_, pieces_;
+  const FunctionRef<void(int64_t, int64_t)> body_;
+  const Caller caller_ = caller;
+  std::atomic<int64_t> left_;
+  std::atomic<int64_t> from_back_{0};
+  std::atomic<bool> failed_{false};
+  std::exception_ptr error_;
+};
+
+}  // namespace
+
+int get_num_threads() {
+  int count = thread_count.load(std::memory_order_relaxed);
+  if (count != 0) return count;
+  const int initial = initial_thread_count();
+  return thread_count.compare_exchange_strong(count, initial) ? initial : count;
+}
+
+void set_num_threads(int count) {
+  PULLBACK_CHECK(count >= 1 && count <= arena::kMostThreads, ValueError,
+                 "set_num_threads takes a count from 1 to {}, not {}.", arena::kMostThreads, count);
+  thread_count.store(count, std::memory_order_relaxed);
+}
+
+void parallel_for(int64_t begin, int64_t end, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
+  const int64_t count = end - begin;
+  if (count <= 0) return;
+  grain = std::max<int64_t>(grain, 1);
+  if (count / 2 < grain || inside_loop || get_num_threads() == 1) return body(begin, end);
+  const int64_t threads = get_num_threads();
+  int64_t pieces = std::min(count / grain, threads * kPiecesPerThread);
+  // Three pieces for two threads would take as long as four.
+  if (pieces > threads && grain > 1) pieces -= pieces % threads;
+  Loop(begin, count, pieces, body).run();
+}
+
+}  // namespace pullback
