@@ -1,0 +1,90 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "backward/plan.h"
+#include "hooks.h"
+#include "pullback/allocator/internal/launch.h"
+#include "pullback/core/internal/entry.h"
+#include "thread_modes.h"
+
+namespace pullback::autograd {
+
+/// One call of `backward` or `grad`: its plan, its partial sums, and how a single step runs. Which thread runs a step,
+/// and when, is the scheduler's business.
+class Pass {
+ public:
+  struct Options {
+    bool retain_graph;
+    bool create_graph;
+    bool accumulate;  ///< Fill `grad()`, as opposed to returning the targets' gradients.
+  };
+
+  /// What a step sends along its edges.
+  struct Results {
+    PooledVector<Tensor> grads;
+    /// Set if `grads[0]` is for just the part of the next sum that this node's view covers.
+    const Node* part = nullptr;
+  };
+
+  /// Makes this thread work for the pass, in the caller's modes and on the caller's streams.
+  class Scope {
+   public:
+    explicit Scope(Pass& pass);
+
+   private:
+    Setting<ThreadModes> modes_;
+    Setting<Caller> caller_;
+    Setting<uint64_t> clock_;
+    Setting<StreamState> streams_;
+  };
+
+  Pass(Node& root, ArrayRef<Edge> targets, Options options);
+
+  const Plan& plan() const { return plan_; }
+  CallSite site() const { return site_; }
+  bool uses_accelerators() const { return !streams_used_.empty(); }
+  /// Whether some node runs on another stream than the caller's for that device.
+  bool mixes_streams() const { return mixes_streams_; }
+
+  /// Runs a step whose sums are complete.
+  void run(uint32_t step, Results& results);
+  /// Adds what `producer` sent along one of its edges to the sum at the other end.
+  void deliver(const Plan::Step& producer, size_t edge, Tensor grad, const Node* part);
+
+  /// Makes the caller's streams wait for those that the pass used, and moves its node clock past the pass.
+  void join();
+  void add_callback(std::function<void()> callback);
+  void run_callbacks();
+  variable_list take_captured() { return std::move(captured_); }
+
+ private:
+  void enter(const Plan::Step& step);
+  void capture(uint32_t step, std::span<Tensor> grads);
+  void apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tensor> grads, Results& results);
+  void fit(const Plan::Step& step, Results& results) const;
+  Stream stream_of(const Node& node, Device device) const;
+
+  const Plan plan_;
+  const ArrayRef<Edge> targets_;
+  const Options options_;
+  const CallSite site_ = caller.site;
+  ThreadModes modes_ = modes;
+  const StreamState caller_streams_ = StreamState::current();
+  const uint64_t first_sequence_nr_;
+
+  PooledVector<Tensor> sums_;
+  std::unique_ptr<bool[]> wanted_;
+  std::vector<std::pair<uint32_t, size_t>> targets_by_step_;
+  variable_list captured_;
+  std::vector<Stream> streams_used_;
+  bool mixes_streams_ = false;
+  std::mutex callbacks_mutex_;
+  std::vector<std::function<void()>> callbacks_;
+};
+
+/// Runs every step, on as many threads as pays. When it returns or throws, no thread is working on the pass.
+void schedule(Pass& pass);
+
+}  // namespace pullback::autograd

@@ -1,0 +1,84 @@
+// Chooses how a pass runs, and runs it if one thread will do.
+#include <pthread.h>
+
+#include <algorithm>
+#include <exception>
+#include <thread>
+
+#include "backward/concurrent_run.h"
+#include "backward/pass.h"
+#include "pullback/kernels/internal/arena.h"
+#include "pullback/kernels/parallel.h"
+
+namespace pullback::autograd {
+namespace {
+
+void run_in_order(Pass& pass) {
+  const Pass::Scope scope(pass);
+  const Plan& plan = pass.plan();
+  Pass::Results results;
+  for (const uint32_t step : plan.order) {
+    pass.run(step, results);
+    for (size_t edge = 0; edge < results.grads.size(); ++edge)
+      if (results.grads[edge].defined())
+        pass.deliver(plan.steps[step], edge, std::move(results.grads[edge]), results.part);
+  }
+}
+
+// Whether a good share of the work lies off the longest chain of nodes.
+bool has_costly_branches(const Plan& plan) {
+  if (plan.num_costly < 2) return false;
+  PooledVector<int64_t> start(plan.steps.size());
+  int64_t total = 0, longest = 0;
+  for (const uint32_t index : plan.order) {
+    const Plan::Step& step = plan.steps[index];
+    const int64_t cost = step.costly ? cost_of(*step.node) : 0, end = start[index] + cost;
+    total += cost;
+    longest = std::max(longest, end);
+    for (uint32_t edge = 0; edge < step.node->num_outputs(); ++edge)
+      if (const uint32_t next = plan.links[step.first_link + edge]; next != Plan::kNone)
+        start[next] = std::max(start[next], end);
+  }
+  return total - longest > std::max<int64_t>(total / 4, 1 << 15);
+}
+
+bool stack_is_low() {
+  static constexpr uintptr_t kReserve = 512 << 10;
+  thread_local const uintptr_t limit = [] {
+    pthread_attr_t attributes;
+    void* lowest = nullptr;
+    size_t size = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+      pthread_attr_getstack(&attributes, &lowest, &size);
+      pthread_attr_destroy(&attributes);
+    }
+    return reinterpret_cast<uintptr_t>(lowest) + std::min(kReserve, size / 2);
+  }();
+  return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < limit;
+}
+
+void run_on_fresh_stack(Pass& pass) {
+  std::exception_ptr error;
+  std::thread([&] {
+    try {
+      run_in_order(pass);
+    } catch (...) {
+      error = std::current_exception();
+    }
+  }).join();
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace
+
+void schedule(Pass& pass) {
+  // A nested pass stays on its thread, for every device: the user may hold a lock, and two workers that waited for
+  // each other's devices would deadlock.
+  if (modes.pass) return stack_is_low() ? run_on_fresh_stack(pass) : run_in_order(pass);
+  const Plan& plan = pass.plan();
+  const bool concurrent =
+      pass.uses_accelerators() || (plan.num_costly > 0 && get_num_threads() > 1 && has_costly_branches(plan));
+  concurrent && !arena::forked() ? run_concurrently(pass) : run_in_order(pass);
+}
+
+}  // namespace pullback::autograd

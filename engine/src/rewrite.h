@@ -1,0 +1,22 @@
+#pragma once
+
+#include "pullback/engine/node.h"
+
+namespace pullback {
+
+/// Throws unless a recorded write into `self` would give the right gradients.
+void check_recordable_write(const Tensor& self);
+
+/// Counts a write into `self`, which may repeat elements. Throws if `self` may not be written.
+void count_write(const Tensor& self, bool recorded);
+
+/// Records that `self` now holds values, broadcast if need be, whose gradient goes along `source`.
+void record_overwrite(const Tensor& self, autograd::Edge source);
+
+/// Like `record_overwrite`, where `source` has the shape and dtype of `self` and already leads to its old value.
+void record_rewrite(const Tensor& self, autograd::Edge source);
+
+/// Copies elements between any two devices and dtypes, broadcasting `from`, and records nothing.
+void transfer(const Tensor& to, const Tensor& from, bool non_blocking = false);
+
+}  // namespace pullback
