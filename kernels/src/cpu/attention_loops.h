@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+/// The softmax steps of attention. A tile is contiguous, with a row for each key and `width` columns, one for each
+/// query, so no step crosses a vector's lanes. `width` is a multiple of `lanes`.
+namespace pullback::kernels {
+
+template <class T>
+struct AttentionLoops {
+  int64_t lanes;
+  /// Turns scores into exponentials below the running `peaks`, adds them to `totals`, and rescales the `rows` rows of
+  /// `mixed` wherever a peak has risen.
+  void (*absorb)(T* scores, int64_t keys, int64_t width, T* peaks, T* totals, T* mixed, int64_t rows);
+  /// Turns scores into weights, and the weights' gradients into the scores'.
+  void (*weigh)(T* scores, T* grads, int64_t keys, int64_t width, const T* peaks, const T* scales, const T* mean_grads);
+};
+
+AttentionLoops<float> attention_loops(float);
+AttentionLoops<double> attention_loops(double);
+
+}  // namespace pullback::kernels
