@@ -49,6 +49,21 @@ Dims joined_sizes(TensorList tensors, const Tensor& model, int64_t dim) {
   return sizes;
 }
 
+// Channels-last tensors stay so, as if they were joined along `dim` and that were then split.
+Ref<const Geometry> stacked_geometry(TensorList tensors, int64_t dim) {
+  const Tensor& model = tensors[0];
+  const auto count = static_cast<int64_t>(tensors.size());
+  const ScalarType dtype = common_dtype(tensors);
+  const MemoryFormat format = common_format(tensors);
+  Dims sizes(model.sizes());
+  sizes.insert_at(dim, count);
+  if (format == MemoryFormat::Contiguous || dim == model.dim()) return Geometry::packed(sizes, dtype, model.device());
+  Dims joined(model.sizes());
+  joined[dim] = shapes::checked_product(joined[dim], count);
+  const auto strides = shapes::strides_for_view(*Geometry::packed(joined, dtype, model.device(), format), sizes);
+  return Geometry::strided(sizes, *strides, dtype, model.device());
+}
+
 void record_cat(const Tensor& result, TensorList tensors, int64_t dim) {
   Dims lengths;
   for (const Tensor& tensor : tensors) lengths.push_back(is_placeholder(tensor) ? -1 : tensor.sizes()[dim]);
@@ -96,9 +111,7 @@ Tensor stack(TensorList tensors, int64_t dim) {
   for (size_t i = 1; i < tensors.size(); ++i)
     PULLBACK_CHECK(tensors[i].sizes() == tensors[0].sizes(), ShapeError,
                    "tensor {} is {}, but tensor 0 is {}. Give them one shape, or use cat.", i, tensors[i], tensors[0]);
-  Dims sizes(tensors[0].sizes());
-  sizes.insert_at(dim, static_cast<int64_t>(tensors.size()));
-  Tensor result = allocate(sizes, common_dtype(tensors), tensors[0].device());
+  Tensor result = allocate(stacked_geometry(tensors, dim));
 
   Dims strides(result.strides());
   strides.erase_at(dim);

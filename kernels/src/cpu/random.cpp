@@ -1,0 +1,260 @@
+#include "pullback/kernels/internal/random.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+#include <numeric>
+
+#include "cpu/philox.h"
+#include "pullback/core/internal/shape.h"
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/kernels/internal/launch.h"
+#include "pullback/kernels/internal/scratch.h"
+#include "pullback/kernels/parallel.h"
+
+namespace pullback::kernels {
+namespace {
+
+using philox::kRandomGroup;
+
+constexpr int64_t kBatch = 512;  // Elements whose words stay in the first-level cache.
+constexpr int64_t kBatchesPerThread = 16;
+
+// Given the words of `count` elements from the position `first` on.
+using BatchBody = FunctionRef<void(const uint32_t* words, int64_t first, int64_t count)>;
+
+// Element i owns `width` words of the stream, from word `i * width`. Words are made for whole groups of elements.
+void visit_batches(Ticket ticket, int64_t begin, int64_t end, int64_t width, BatchBody body) {
+  alignas(64) uint32_t words[4 * kBatch];
+  for (int64_t first = begin; first < end; first += kBatch) {
+    const int64_t count = std::min(kBatch, end - first);
+    philox_blocks(ticket, first * width / 4, round_up(count, kRandomGroup) * width / 4, words);
+    body(words, first, count);
+  }
+}
+
+void visit_batches_in_parallel(Ticket ticket, int64_t numel, int64_t width, BatchBody body) {
+  if (numel < 2 * kBatch * kBatchesPerThread) return visit_batches(ticket, 0, numel, width, body);
+  parallel_for(0, divide_up(numel, kBatch), kBatchesPerThread, [&](int64_t begin, int64_t end) {
+    visit_batches(ticket, begin * kBatch, std::min(end * kBatch, numel), width, body);
+  });
+}
+
+// `transform` takes one word for each element, in whole groups.
+void fill_floats(const View& out, Ticket ticket, FunctionRef<void(const uint32_t*, int64_t, float*)> transform) {
+  visit_batches_in_parallel(ticket, out.numel(), 1, [&](const uint32_t* words, int64_t first, int64_t count) {
+    const int64_t whole = count / kRandomGroup * kRandomGroup;
+    transform(words, whole, out.as<float>() + first);
+    if (whole == count) return;
+    float last[kRandomGroup];
+    transform(words + whole, kRandomGroup, last);
+    std::memcpy(out.as<float>() + first + whole, last, (count - whole) * sizeof(float));
+  });
+}
+
+template <class T, int64_t kWidth = 2, class Transform>
+void fill_each(const View& out, Ticket ticket, Transform transform) {
+  visit_batches_in_parallel(ticket, out.numel(), kWidth, [&](const uint32_t* words, int64_t first, int64_t count) {
+    const Transform local = transform;
+    T* values = out.as<T>() + first;
+    for (int64_t i = 0; i < count; ++i) values[i] = local(words + kWidth * i);
+  });
+}
+
+// Each of these takes two words.
+uint64_t bits_of(const uint32_t* words) { return uint64_t{words[1]} << 32 | words[0]; }
+double unit_of(const uint32_t* words) {
+  return static_cast<double>(static_cast<int64_t>(bits_of(words) >> 11)) * 0x1p-53;
+}
+double open_unit_of(const uint32_t* words) {
+  return static_cast<double>(static_cast<int64_t>(bits_of(words) >> 11 | 1)) * 0x1p-53;
+}
+uint64_t below(uint64_t bound, const uint32_t* words) {
+  return static_cast<unsigned __int128>(bits_of(words)) * bound >> 64;
+}
+
+void cpu_uniform(const View& out, Ticket ticket, double low, double high, double highest) {
+  if (out.dtype() == kDouble)
+    return fill_each<double>(
+        out, ticket, [=](const uint32_t* words) { return std::min(low + (high - low) * unit_of(words), highest); });
+  fill_floats(out, ticket, [&](const uint32_t* words, int64_t count, float* values) {
+    philox::to_uniform(words, count, values, low, high, highest);
+  });
+}
+
+void cpu_normal(const View& out, Ticket ticket, double mean, double deviation) {
+  if (out.dtype() == kFloat)
+    return fill_floats(out, ticket, [&](const uint32_t* words, int64_t count, float* values) {
+      philox::to_normal(words, count, values, mean, deviation);
+    });
+  visit_batches_in_parallel(ticket, out.numel(), 2, [&](const uint32_t* words, int64_t first, int64_t count) {
+    double* values = out.as<double>() + first;
+    for (int64_t i = 0; i < count; i += 2) {
+      const double radius = deviation * std::sqrt(-2 * std::log(open_unit_of(words + 2 * i)));
+      const double angle = 2 * std::numbers::pi * unit_of(words + 2 * i + 2);
+      const double cosine = std::cos(angle), sine = std::sin(angle);
+      values[i] = mean + radius * cosine;
+      if (i + 1 < count) values[i + 1] = mean + radius * sine;
+    }
+  });
+}
+
+void cpu_exponential(const View& out, Ticket ticket, double rate) {
+  if (out.dtype() == kDouble)
+    return fill_each<double>(out, ticket, [=](const uint32_t* words) { return -std::log(open_unit_of(words)) / rate; });
+  fill_floats(out, ticket, [&](const uint32_t* words, int64_t count, float* values) {
+    philox::to_exponential(words, count, values, 1 / rate);
+  });
+}
+
+// Both dtypes hit at the same places, so a network drops the same elements in either.
+void cpu_bernoulli(const View& out, Ticket ticket, double p, double value) {
+  const auto last_hit = static_cast<int32_t>(std::llround(p * 0x1p31) - 1);
+  if (out.dtype() == kDouble)
+    return fill_each<double, 1>(
+        out, ticket, [=](const uint32_t* word) { return value * (static_cast<int32_t>(*word >> 1) <= last_hit); });
+  fill_floats(out, ticket, [&](const uint32_t* words, int64_t count, float* values) {
+    philox::to_bernoulli(words, count, values, last_hit, value);
+  });
+}
+
+void cpu_cauchy(const View& out, Ticket ticket, double median, double sigma) {
+  fill_each<double>(out, ticket, [=](const uint32_t* words) {
+    return median + sigma * std::tan(std::numbers::pi * (open_unit_of(words) - 0.5));
+  });
+}
+
+void cpu_geometric(const View& out, Ticket ticket, double p) {
+  fill_each<double>(out, ticket, [log_of_miss = std::log1p(-p)](const uint32_t* words) {
+    return std::floor(std::log(open_unit_of(words)) / log_of_miss) + 1;
+  });
+}
+
+double poisson_by_inversion(double rate, double unit) {
+  double count = 0;
+  for (double mass = std::exp(-rate); unit >= mass && mass > 0; mass *= rate / ++count) unit -= mass;
+  return count;
+}
+
+// One attempt of Hörmann's transformed rejection with squeeze, for rates of 10 and more. Negative if it fails.
+double poisson_by_rejection(double rate, const uint32_t* block) {
+  const double u = open_unit_of(block) - 0.5, v = open_unit_of(block + 2), margin = 0.5 - std::abs(u);
+  const double b = 0.931 + 2.53 * std::sqrt(rate), a = -0.059 + 0.02483 * b;
+  const double count = std::floor((2 * a / margin + b) * u + rate + 0.43);
+  if (margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return count;
+  if (count < 0 || (margin < 0.013 && v > margin)) return -1;
+  int sign = 0;
+  const double height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
+  return std::log(height) <= count * std::log(rate) - rate - lgamma_r(count + 1, &sign) ? count : -1;
+}
+
+double poisson_at(Ticket ticket, uint64_t position, double rate, const uint32_t* block) {
+  if (rate < 10) return poisson_by_inversion(rate, unit_of(block));
+  double count = poisson_by_rejection(rate, block);
+  // Later attempts use blocks far beyond those that any tensor could reach.
+  for (uint64_t round = 1; count < 0; ++round) {
+    uint32_t spare[32];
+    philox_blocks(ticket, (round << 52) + 8 * position, 8, spare);
+    for (int64_t attempt = 0; attempt < 8 && count < 0; ++attempt)
+      count = poisson_by_rejection(rate, spare + 4 * attempt);
+  }
+  return count;
+}
+
+void cpu_poisson(const View& out, Ticket ticket, const View& rates) {
+  visit_batches_in_parallel(ticket, out.numel(), 4, [&](const uint32_t* words, int64_t first, int64_t count) {
+    for (int64_t i = first; i < first + count; ++i, words += 4)
+      out.as<double>()[i] = poisson_at(ticket, i, rates.as<double>()[i], words);
+  });
+}
+
+// Each draw has at least 32 bits more than the range, so no number is measurably likelier than another.
+void cpu_integers(const View& out, Ticket ticket, int64_t lowest, int64_t highest) {
+  const uint64_t start = lowest, range = highest - start + 1;
+  if (range == 0) return fill_each<uint64_t>(out, ticket, bits_of);
+  if (range <= uint64_t{1} << 32)
+    return fill_each<uint64_t>(out, ticket, [=](const uint32_t* words) { return start + below(range, words); });
+  fill_each<uint64_t, 4>(out, ticket, [=](const uint32_t* words) {
+    const auto scaled = static_cast<unsigned __int128>(bits_of(words)) * range + below(range, words + 2);
+    return start + static_cast<uint64_t>(scaled >> 64);
+  });
+}
+
+// Fisher and Yates's shuffle, growing the permutation as it goes.
+void cpu_permutation(const View& out, Ticket ticket) {
+  int64_t* order = out.as<int64_t>();
+  visit_batches(ticket, 0, out.numel(), 2, [&](const uint32_t* words, int64_t first, int64_t count) {
+    for (int64_t i = first; i < first + count; ++i, words += 2) {
+      order[i] = i;
+      std::swap(order[i], order[below(i + 1, words)]);
+    }
+  });
+}
+
+void cpu_categories(const View& out, Ticket ticket, const View& weights) {
+  const int64_t categories = weights.size(1), samples = out.size(1);
+  const Scratch<double> totals(weights.numel());
+  for (int64_t start = 0; start < weights.numel(); start += categories)
+    std::partial_sum(weights.as<double>() + start, weights.as<double>() + start + categories, totals.data() + start);
+  visit_batches_in_parallel(ticket, out.numel(), 2, [&](const uint32_t* words, int64_t first, int64_t count) {
+    for (int64_t i = first; i < first + count; ++i, words += 2) {
+      // The first total that reaches a positive target belongs to a positive weight.
+      const double* row = totals.data() + i / samples * categories;
+      const double target = std::max(open_unit_of(words) * row[categories - 1], 0x1p-1074);
+      out.as<int64_t>()[i] = std::lower_bound(row, row + categories - 1, target) - row;
+    }
+  });
+}
+
+std::optional<double> cpu_first_value_outside(const View& values, double lowest, double highest) {
+  return visit_real(values.dtype(), [&]<class T>() -> std::optional<double> {
+    const T *begin = values.as<T>(), *end = begin + values.numel();
+    const T* found = std::find_if(begin, end, [=](double value) { return !(value >= lowest && value <= highest); });
+    return found == end ? std::nullopt : std::optional<double>(*found);
+  });
+}
+
+}  // namespace
+
+void draw_uniform(const View& out, Ticket ticket, double low, double high, double highest) {
+  launch(out.device(), cpu_uniform, out, ticket, low, high, highest);
+}
+
+void draw_normal(const View& out, Ticket ticket, double mean, double deviation) {
+  launch(out.device(), cpu_normal, out, ticket, mean, deviation);
+}
+
+void draw_exponential(const View& out, Ticket ticket, double rate) {
+  launch(out.device(), cpu_exponential, out, ticket, rate);
+}
+
+void draw_bernoulli(const View& out, Ticket ticket, double p, double value) {
+  launch(out.device(), cpu_bernoulli, out, ticket, p, value);
+}
+
+void draw_cauchy(const View& out, Ticket ticket, double median, double sigma) {
+  launch(out.device(), cpu_cauchy, out, ticket, median, sigma);
+}
+
+void draw_geometric(const View& out, Ticket ticket, double p) { launch(out.device(), cpu_geometric, out, ticket, p); }
+
+void draw_poisson(const View& out, Ticket ticket, const View& rates) {
+  launch(out.device(), cpu_poisson, out, ticket, rates);
+}
+
+void draw_integers(const View& out, Ticket ticket, int64_t lowest, int64_t highest) {
+  launch(out.device(), cpu_integers, out, ticket, lowest, highest);
+}
+
+void draw_permutation(const View& out, Ticket ticket) { launch(out.device(), cpu_permutation, out, ticket); }
+
+void draw_categories(const View& out, Ticket ticket, const View& weights) {
+  launch(out.device(), cpu_categories, out, ticket, weights);
+}
+
+std::optional<double> first_value_outside(const View& values, double lowest, double highest) {
+  return launch_and_wait(values.device(), cpu_first_value_outside, values, lowest, highest);
+}
+
+}  // namespace pullback::kernels

@@ -1,0 +1,16 @@
+#include "pullback/ops/accessor.h"
+
+#include "pullback/engine/internal/op.h"
+
+namespace pullback {
+
+void* detail::accessible_data(const Tensor& tensor, ScalarType dtype, size_t rank) {
+  PULLBACK_OP("accessor", tensor);
+  PULLBACK_CHECK(tensor.scalar_type() == dtype, TypeError,
+                 "{} cannot be read as {}. Change the accessor's type, or convert the tensor with to.", tensor, dtype);
+  PULLBACK_CHECK(tensor.sizes().size() == rank, ShapeError, "{} has {} dimensions, but the accessor has {}.", tensor,
+                 tensor.dim(), rank);
+  return tensor.data_ptr();
+}
+
+}  // namespace pullback
