@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pullback/kernels/internal/view.h"
+
+/// Kernels on ordered values: float32, float64, int32 or int64. NaN is the largest value, the two zeros are equal, and
+/// equal values keep their order.
+namespace pullback::kernels {
+
+/// Which elements of a sorted lane are wanted.
+struct Ranks {
+  enum class Kind : uint8_t {
+    From,       ///< As many as `out` has room for, from the rank `first`.
+    Median,     ///< The lower middle one, or the first NaN.
+    NanMedian,  ///< The lower middle one of those that are not NaN.
+    Mode,       ///< The last of the first longest run.
+  };
+  Kind kind = Kind::From;
+  int64_t first = 0;
+  bool descending = false;
+};
+
+/// Writes the int64 positions of those elements of each lane along `dim`. `out` differs from `in` only in that size.
+void rank_positions(const View& out, const View& in, int64_t dim, Ranks ranks);
+
+/// Where each element of a row of `values` belongs in that row of `sorted`. All three are contiguous matrices with
+/// equally many rows, and `out` is int64.
+void search_sorted(const View& out, const View& sorted, const View& values, bool after_equals);
+
+/// Adds one to the int64 `counts` of the equal bin, from `low` to `high` inclusive, that each value falls in, if any.
+/// Both are contiguous, and the values are floating.
+void count_in_bins(const View& counts, const View& values, double low, double high);
+
+}  // namespace pullback::kernels

@@ -1,0 +1,245 @@
+#include "pullback/kernels/internal/indexing.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <type_traits>
+
+#include "cpu/runs.h"
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/kernels/internal/launch.h"
+#include "pullback/kernels/internal/strided_iterator.h"
+#include "pullback/kernels/parallel.h"
+
+namespace pullback::kernels {
+namespace {
+
+using Run = StridedIterator::Run;
+
+constexpr int64_t kGrain = 1 << 14;
+// A loop of this fixed length is vectorised at -O2. It is also the least of a row that a thread takes.
+constexpr int64_t kBlock = 16;
+
+template <class T>
+void gather_run(const Run run, int64_t step) {
+  constexpr int64_t kWidth = sizeof(T);
+  if (run.strides[2] == 0)
+    return copy_run<T>(run.data[0], run.strides[0], run.data[1] + run.at<int64_t>(2, 0) * step * kWidth, run.strides[1],
+                       run.count);
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < run.count; ++i)
+    std::memcpy(&run.at<T>(0, i), &run.at<T>(1, i) + run.at<int64_t>(2, i) * step, kWidth);
+}
+
+void cpu_gather(const View& out, const View& from, const View& index, int64_t step) {
+  visit_width(out.dtype(), [&]<class T> {
+    StridedIterator({&out, &from, &index}).parallel_for_each(kGrain, [=](const Run& run) { gather_run<T>(run, step); });
+  });
+}
+
+template <Combine kCombine, class T>
+T combined(T old, T value) {
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  if constexpr (kCombine == Combine::Add) return static_cast<Wrapping>(old) + static_cast<Wrapping>(value);
+  if constexpr (kCombine == Combine::Multiply) return static_cast<Wrapping>(old) * static_cast<Wrapping>(value);
+  if constexpr (kCombine == Combine::Max) return old >= value || old != old ? old : value;  // NOLINT
+  if constexpr (kCombine == Combine::Min) return old <= value || old != old ? old : value;  // NOLINT
+  return value;
+}
+
+template <class T, class Update>
+void update_row(T* __restrict to, const T* __restrict from, int64_t count, Update update) {
+  int64_t i = 0;
+  for (; i + kBlock <= count; i += kBlock) {
+    T block[kBlock];
+    for (int64_t j = 0; j < kBlock; ++j) block[j] = update(to[i + j], from[i + j]);
+    std::memcpy(to + i, block, sizeof block);
+  }
+  for (; i < count; ++i) to[i] = update(to[i], from[i]);
+}
+
+template <Combine kCombine, class T>
+void scatter_run(const Run& given, int64_t step) {
+  const Run run = given;  // A copy, which the stores below cannot alias.
+  constexpr int64_t kWidth = sizeof(T);
+  if (run.strides[1] == 0 && run.strides[0] == kWidth && run.strides[2] == kWidth)
+    return update_row(&run.at<T>(0, 0) + run.at<int64_t>(1, 0) * step, &run.at<T>(2, 0), run.count,
+                      [](T old, T value) { return combined<kCombine>(old, value); });
+  for (int64_t i = 0; i < run.count; ++i) {
+    T& target = (&run.at<T>(0, i))[run.at<int64_t>(1, i) * step];
+    target = combined<kCombine>(target, run.at<T>(2, i));
+  }
+}
+
+using ScatterRun = void (*)(const Run&, int64_t);
+
+ScatterRun scatter_run_for(Combine combine, ScalarType dtype) {
+  if (combine == Combine::Assign)
+    return visit_width(dtype, []<class T>() -> ScatterRun { return scatter_run<Combine::Assign, T>; });
+  return visit_among<float, double, int64_t>(dtype, [&]<class T>() -> ScatterRun {
+    return combine == Combine::Add        ? scatter_run<Combine::Add, T>
+           : combine == Combine::Multiply ? scatter_run<Combine::Multiply, T>
+           : combine == Combine::Max      ? scatter_run<Combine::Max, T>
+                                          : scatter_run<Combine::Min, T>;
+  });
+}
+
+// Part of the dimension that is `back` from the end, unless the view broadcasts along it.
+View narrowed(const View& view, int64_t back, int64_t begin, int64_t end) {
+  const int64_t dim = view.dim() - back;
+  if (dim < 0 || view.size(dim) == 1) return view;
+  Dims sizes(view.sizes());
+  sizes[dim] = end - begin;
+  return view.restrided(sizes, view.strides(), begin * view.stride(dim));
+}
+
+void cpu_scatter(const View& to, const View& index, int64_t step, const View& values, Combine combine) {
+  const ScatterRun write = scatter_run_for(combine, to.dtype());
+  const auto write_all = [&](const View& own_to, const View& own_index, const View& own_values) {
+    StridedIterator({&own_to, &own_index, &own_values}, StridedIterator::Order::Logical).for_each([=](const Run& run) {
+      write(run, step);
+    });
+  };
+  // Threads share out a dimension that the index does not choose, so no two of them reach one element.
+  int64_t dim = 0;
+  while (dim < to.dim() && (to.stride(dim) == 0 || to.size(dim) < 2)) ++dim;
+  if (dim == to.dim() || to.numel() < 2 * kGrain) return write_all(to, index, values);
+  const int64_t back = to.dim() - dim, slice = to.numel() / to.size(dim);
+  parallel_for(0, to.size(dim), std::max(kGrain / slice, back == 1 ? 4 * kBlock : 1), [&](int64_t begin, int64_t end) {
+    write_all(narrowed(to, back, begin, end), narrowed(index, back, begin, end), narrowed(values, back, begin, end));
+  });
+}
+
+void cpu_add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+  const int64_t width = out.size(1), count = to.numel();
+  visit_real(out.dtype(), [&]<class T> {
+    parallel_for(0, width, std::max(kGrain / (count + 1), 4 * kBlock), [&](int64_t begin, int64_t end) {
+      for (int64_t i = 0; i < count; ++i)
+        update_row(out.as<T>() + to.as<int64_t>()[i] * width + begin,
+                   table.as<T>() + from.as<int64_t>()[i] * width + begin, end - begin,
+                   [scale = scales ? scales.as<T>()[i] : T{1}](T old, T value) { return old + scale * value; });
+    });
+  });
+}
+
+std::optional<int64_t> cpu_index_outside(const View& given, int64_t lowest, int64_t highest) {
+  if (given.numel() == 0) return std::nullopt;
+  View index = given;
+  for (int64_t dim = 0; dim < index.dim(); ++dim)
+    if (index.stride(dim) == 0) index = lanes_of(index, dim);
+  // The sign bit of this is set for an offender. Collecting it needs no branch.
+  const auto alarm = [=](uint64_t value) { return (value - lowest) | (highest - value); };
+  const StridedIterator elements({&index}, StridedIterator::Order::Memory);
+  std::atomic<bool> found = false;
+  elements.parallel_for_each(4 * kGrain, [&](const Run& run) {
+    uint64_t alarms = 0;
+    int64_t i = 0;
+    for (const auto* values = &run.at<uint64_t>(0, 0); run.strides[0] == 8 && i + kBlock <= run.count; i += kBlock)
+      for (int64_t j = 0; j < kBlock; ++j) alarms |= alarm(values[i + j]);
+    for (; i < run.count; ++i) alarms |= alarm(run.at<uint64_t>(0, i));
+    if (alarms >> 63) found.store(true, std::memory_order_relaxed);
+  });
+  std::optional<int64_t> first;
+  if (found)
+    elements.for_each([&](const Run& run) {
+      for (int64_t i = 0; i < run.count && !first; ++i)
+        if (alarm(run.at<uint64_t>(0, i)) >> 63) first = run.at<int64_t>(0, i);
+    });
+  return first;
+}
+
+void cpu_fold_positions(const View& out, const View& major, const View& index, int64_t size) {
+  StridedIterator({&out, &major, &index}).parallel_for_each(kGrain, [size](const Run run) {
+    for (int64_t i = 0, count = size; i < run.count; ++i) {
+      const int64_t own = run.at<int64_t>(2, i);
+      run.at<int64_t>(0, i) = run.at<int64_t>(1, i) * count + own + (own >> 63 & count);
+    }
+  });
+}
+
+void cpu_offsets_of(const View& out, const View& positions, const Dims& sizes, const Dims& strides) {
+  StridedIterator({&out, &positions}).parallel_for_each(kGrain, [&](const Run& run) {
+    for (int64_t i = 0; i < run.count; ++i) {
+      int64_t rest = run.at<int64_t>(1, i), offset = 0;
+      for (size_t dim = sizes.size() - 1; dim > 0; rest /= sizes[dim--]) offset += rest % sizes[dim] * strides[dim];
+      run.at<int64_t>(0, i) = offset + rest * strides[0];
+    }
+  });
+}
+
+void cpu_coordinates_of(const View& out, const View& positions, const Dims& sizes) {
+  const int64_t count = positions.numel();
+  if (out.numel() == 0) return;
+  // The first row holds what is left of the positions as each dimension is peeled off. They ascend, so a division is
+  // needed only where a new lane starts.
+  parallel_for(0, count, kGrain, [&](int64_t begin, int64_t end) {
+    int64_t* rest = out.as<int64_t>();
+    std::copy(positions.as<int64_t>() + begin, positions.as<int64_t>() + end, rest + begin);
+    for (size_t dim = sizes.size() - 1; dim > 0; --dim) {
+      int64_t* row = rest + dim * count;
+      for (int64_t i = begin, size = sizes[dim], lane = 0, start = 0; i < end; ++i) {
+        if (rest[i] - start >= size) lane = rest[i] / size, start = lane * size;
+        row[i] = rest[i] - start;
+        rest[i] = lane;
+      }
+    }
+  });
+}
+
+int64_t cpu_count_true(const View& mask) {
+  const auto* flags = mask.as<uint8_t>();
+  constexpr int64_t kBytes = 128;
+  int64_t count = 0, i = 0;
+  for (const int64_t end = mask.numel(); i + kBytes <= end; i += kBytes) {
+    uint8_t in_block = 0;
+    for (int64_t j = 0; j < kBytes; ++j) in_block += flags[i + j] != 0;
+    count += in_block;
+  }
+  return count + std::count_if(flags + i, flags + mask.numel(), [](uint8_t flag) { return flag != 0; });
+}
+
+void cpu_true_positions(const View& out, const View& mask) {
+  const auto* flags = mask.as<uint8_t>();
+  int64_t *next = out.as<int64_t>(), *const end = next + out.numel();
+  // Every position is written, and kept only if it is true: a branch would be unpredictable.
+  for (int64_t i = 0, count = mask.numel(); next < end && i < count; ++i) {
+    *next = i;
+    next += flags[i] != 0;
+  }
+}
+
+}  // namespace
+
+void gather(const View& out, const View& from, const View& index, int64_t step) {
+  launch(out.device(), cpu_gather, out, from, index, step);
+}
+
+void scatter(const View& to, const View& index, int64_t step, const View& values, Combine combine) {
+  launch(to.device(), cpu_scatter, to, index, step, values, combine);
+}
+
+void add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+  launch(out.device(), cpu_add_rows, out, to, table, from, scales);
+}
+
+std::optional<int64_t> index_outside(const View& index, int64_t lowest, int64_t highest) {
+  return launch_and_wait(index.device(), cpu_index_outside, index, lowest, highest);
+}
+
+void fold_positions(const View& out, const View& major, const View& index, int64_t size) {
+  launch(out.device(), cpu_fold_positions, out, major, index, size);
+}
+
+void offsets_of(const View& out, const View& positions, const Dims& sizes, const Dims& strides) {
+  launch(out.device(), cpu_offsets_of, out, positions, sizes, strides);
+}
+
+void coordinates_of(const View& out, const View& positions, const Dims& sizes) {
+  launch(out.device(), cpu_coordinates_of, out, positions, sizes);
+}
+
+int64_t count_true(const View& mask) { return launch_and_wait(mask.device(), cpu_count_true, mask); }
+
+void true_positions(const View& out, const View& mask) { launch(out.device(), cpu_true_positions, out, mask); }
+
+}  // namespace pullback::kernels

@@ -1,0 +1,167 @@
+#include <cmath>
+#include <utility>
+
+#include "indexing/lookup.h"
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/views.h"
+#include "pullback/ops/factories.h"
+#include "pullback/ops/indexing.h"
+#include "pullback/ops/shapes.h"
+
+namespace pullback {
+namespace {
+
+using lookup::Axes;
+
+const Axes kRows = Axes::slices(0);
+
+enum BagMode : int64_t { kSumOfBag, kMeanOfBag, kMaxOfBag };
+
+Tensor checked_rows(const Tensor& weight, const Tensor& indices) {
+  PULLBACK_CHECK(weight.dim() == 2, ShapeError, "the weight must be a matrix with a row for each index, not {}.",
+                 weight);
+  return lookup::checked_positions(indices, weight.size(0), weight);
+}
+
+Tensor counts_of(const Tensor& positions, int64_t size) {
+  return lookup::spread(positions.new_ones({}), positions, kRows, size);
+}
+
+// `weight`, with each row's gradient divided by how often the row is used.
+Tensor scaled_by_frequency(const Tensor& weight, const Tensor& rows) {
+  return record("EmbeddingBackward0", make_view(weight, weight.sizes(), weight.strides()),
+                wrt(weight, saving(rows), [](const Tensor& grad, const Tensor& used) {
+                  return grad.div(counts_of(used, grad.size(0)).clamp_min_(1).unsqueeze(1));
+                }));
+}
+
+// Adds row `from[i]` of `table`, times `scales[i]` if they are defined, to row `to[i]` of `count` rows of zeros. Its
+// gradient is the same op the other way round.
+Tensor sum_rows(const Tensor& table, const Tensor& from, const Tensor& to, const Tensor& scales, int64_t count) {
+  const auto packed = [](const Tensor& tensor) { return tensor.defined() ? tensor.detach().contiguous() : tensor; };
+  Tensor sums = allocate_zeros({count, table.size(1)}, table.scalar_type(), table.device());
+  kernels::add_rows(raw(sums), raw(packed(to)), raw(packed(table)), raw(packed(from)), raw(packed(scales)));
+  return record("EmbeddingBagBackward0", std::move(sums),
+                wrt(table, saving(from, to, scales),
+                    [rows = table.size(0)](const Tensor& grad, const Tensor& from, const Tensor& to,
+                                           const Tensor& scales) { return sum_rows(grad, to, from, scales, rows); }),
+                wrt(scales, saving(table, from, to),
+                    [](const Tensor& grad, const Tensor& table, const Tensor& from, const Tensor& to) {
+                      return table.index_select(0, from).mul(grad.index_select(0, to)).sum(1);
+                    }));
+}
+
+// For each bag and column, the first row that holds the maximum; zero for an empty bag.
+Tensor rows_of_maxima(const Tensor& weight, const Tensor& rows, const Tensor& bags, int64_t bag_count) {
+  const Tensor values = lookup::gathered(weight, rows, kRows);
+  const Dims sizes{bag_count, weight.size(1)};
+  const Tensor maxima = values.new_full(sizes, -INFINITY).index_reduce(0, bags, values, "amax");
+  const Tensor wins = values.eq(lookup::gathered(maxima, bags, kRows)).logical_or_(values.isnan());
+  const Tensor places = arange(rows.numel(), rows.options()).unsqueeze(1).where(wins, rows.numel());
+  return cat({rows, rows.new_zeros(1)}).take(rows.new_full(sizes, rows.numel()).index_reduce(0, bags, places, "amin"));
+}
+
+// The bag of each index that is in one.
+Tensor bags_from(const Tensor& offsets, int64_t index_count, bool include_last_offset) {
+  PULLBACK_CHECK(offsets.scalar_type() == kLong || offsets.scalar_type() == kInt, TypeError,
+                 "the offsets must be int64 or int32, not {}.", offsets);
+  PULLBACK_CHECK(offsets.dim() == 1 && offsets.numel() >= include_last_offset, ShapeError,
+                 "the offsets must be a vector{}, not {}.", include_last_offset ? " with at least the last one" : "",
+                 offsets);
+  const Tensor starts = offsets.to(kLong);
+  if (starts.numel() == 0) return starts;
+  const int64_t first = starts[0].item<int64_t>();
+  PULLBACK_CHECK(first == 0, ValueError, "the first offset must be 0, not {}.", first);
+  const std::optional<int64_t> stray = kernels::index_outside(raw(starts), 0, index_count);
+  PULLBACK_CHECK(!stray, IndexError, "the offset {} is outside the {} indices.", *stray, index_count);
+  const Tensor edges = include_last_offset ? starts : cat({starts, starts.new_full(1, index_count)});
+  const Tensor lengths = edges.slice(0, 1).sub(edges.slice(0, 0, -1));
+  const std::optional<int64_t> fall = kernels::index_outside(raw(lengths), 0, index_count);
+  PULLBACK_CHECK(!fall, ValueError, "the offsets must not fall, but one is {} below the one before it.", -*fall);
+  return lookup::repeated_positions(lengths);
+}
+
+}  // namespace
+
+Tensor one_hot(const Tensor& labels, int64_t num_classes) {
+  PULLBACK_OP("one_hot", labels);
+  PULLBACK_CHECK(labels.scalar_type() == kLong, TypeError,
+                 "the labels must be int64, not {}. Convert them with to(kLong).", labels);
+  PULLBACK_CHECK(num_classes > 0 || (num_classes == -1 && labels.numel() > 0), ValueError,
+                 "the number of classes must be positive, or -1 if there are labels to tell it from, not {}.",
+                 num_classes);
+  constexpr int64_t kMostClasses = int64_t{1} << 59;
+  const int64_t limit = num_classes == -1 ? kMostClasses : num_classes;
+  const std::optional<int64_t> bad = kernels::index_outside(raw(labels), 0, limit - 1);
+  PULLBACK_CHECK(!bad, IndexError, "the label {} is out of range: it must be at least 0 and below {}.", *bad, limit);
+  Dims sizes(labels.sizes());
+  sizes.push_back(num_classes == -1 ? labels.max().item<int64_t>() + 1 : num_classes);
+  return lookup::spread(labels.new_ones({}), labels.unsqueeze(-1), Axes::elements(labels.dim()), sizes);
+}
+
+Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding_idx, bool scale_grad_by_freq,
+                 bool /*sparse*/) {
+  PULLBACK_OP("embedding", weight, or_cpu(indices));
+  const Tensor rows = checked_rows(weight, indices);
+  PULLBACK_CHECK(padding_idx >= -1 && padding_idx < weight.size(0), IndexError,
+                 "padding_idx {} must be a row of {}, or -1 for none.", padding_idx, weight);
+  const Tensor table = scale_grad_by_freq ? scaled_by_frequency(weight, rows) : weight;
+  const auto formula = [padding_idx, input = raw(weight).geometry](const Tensor& grad, const Tensor& used) {
+    Tensor sums = lookup::spread(grad, used, kRows, input->sizes());
+    if (padding_idx >= 0) sums.select(0, padding_idx).zero_();
+    return sums;
+  };
+  return record("EmbeddingBackward0", lookup::gathered(weight, rows, kRows), wrt(table, saving(rows), formula));
+}
+
+Tensor& embedding_renorm_(const Tensor& weight, const Tensor& indices, double max_norm, double norm_type) {
+  PULLBACK_OP("embedding_renorm_", weight, or_cpu(indices));
+  PULLBACK_CHECK(max_norm >= 0, ValueError, "max_norm must be 0 or more, not {}.", max_norm);
+  const NoGradGuard no_grad;
+  const Tensor rows = checked_rows(weight, indices).flatten(), values = lookup::gathered(weight, rows, kRows);
+  const Tensor norms = values.norm(norm_type, 1, true);
+  const Tensor scales = norms.add(1e-7).reciprocal_().mul_(max_norm).where(norms.gt(max_norm), 1);
+  return lookup::Write{"EmbeddingRenormBackward0", rows, kRows, values.mul_(scales)}.into(weight);
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, const Tensor& indices,
+                                                         const Tensor& offsets, bool scale_grad_by_freq, int64_t mode,
+                                                         bool /*sparse*/,
+                                                         const std::optional<Tensor>& per_sample_weights,
+                                                         bool include_last_offset, std::optional<int64_t> padding_idx) {
+  PULLBACK_OP("embedding_bag", weight, or_cpu(indices), or_cpu(offsets), per_sample_weights);
+  Tensor rows = checked_rows(weight, indices).flatten(), scales = or_undefined(per_sample_weights);
+  PULLBACK_CHECK(weight.is_floating_point(), TypeError, "the weight must be floating, not {}.", weight);
+  PULLBACK_CHECK(mode >= kSumOfBag && mode <= kMaxOfBag, ValueError,
+                 "the mode must be 0 for the sum, 1 for the mean or 2 for the maximum, not {}.", mode);
+  PULLBACK_CHECK(!scales.defined() || mode == kSumOfBag, ValueError, "per_sample_weights need mode 0, the sum, not {}.",
+                 mode);
+  PULLBACK_CHECK(!scales.defined() || scales.numel() == rows.numel(), ShapeError,
+                 "per_sample_weights {} must have one number for each of the indices {}.", scales, indices);
+  PULLBACK_CHECK(!padding_idx || (*padding_idx >= -weight.size(0) && *padding_idx < weight.size(0)), IndexError,
+                 "padding_idx {} must be a row of {}.", *padding_idx, weight);
+  const Tensor every_bag = bags_from(offsets, rows.numel(), include_last_offset).to(weight.device());
+  const int64_t bag_count = offsets.numel() - include_last_offset;
+  const ScalarType wide = compute_dtype(weight.scalar_type());
+
+  Tensor bags = every_bag;
+  rows = rows.narrow(0, 0, bags.numel());
+  if (scales.defined()) scales = scales.flatten().narrow(0, 0, bags.numel()).to(wide);
+  if (padding_idx) {
+    const Tensor kept = lookup::positions_of_nonzero(rows.ne(*padding_idx + (*padding_idx < 0 ? weight.size(0) : 0)));
+    rows = rows.take(kept), bags = bags.take(kept);
+    if (scales.defined()) scales = scales.take(kept);
+  }
+  const Tensor table = scale_grad_by_freq ? scaled_by_frequency(weight, rows) : weight;
+  const Tensor sizes = counts_of(bags, bag_count);
+  if (mode == kMaxOfBag) {
+    const Tensor winners = rows_of_maxima(weight, rows, bags, bag_count);
+    return {table.gather(0, winners).masked_fill(sizes.eq(0).unsqueeze(1), 0), every_bag, sizes, winners};
+  }
+  Tensor sums = sum_rows(table.to(wide), rows, bags, scales, bag_count);
+  if (mode == kMeanOfBag) sums = sums.div(sizes.clamp_min(1).unsqueeze(1));
+  return {sums.to(weight.scalar_type()), every_bag, sizes, sizes.new_zeros(bag_count)};
+}
+
+}  // namespace pullback

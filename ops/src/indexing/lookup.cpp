@@ -1,0 +1,223 @@
+#include "indexing/lookup.h"
+
+#include <optional>
+#include <utility>
+
+#include "factories/creation.h"
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/writes.h"
+#include "pullback/kernels/internal/basic.h"
+
+namespace pullback::lookup {
+namespace {
+
+// The distance between neighbouring positions, if the chosen dimensions space them evenly.
+std::optional<int64_t> even_step(const Tensor& self, Axes axes) {
+  if (self.dim() == 0 || self.numel() == 0) return 0;
+  int64_t step = 0, covered = 1;
+  for (int64_t dim = axes.dim + axes.count - 1; dim >= axes.dim; covered *= self.sizes()[dim--]) {
+    if (covered == 1) step = self.strides()[dim];
+    if (self.sizes()[dim] != 1 && self.strides()[dim] != step * covered) return std::nullopt;
+  }
+  return step;
+}
+
+// The operands of `kernels::gather` and `kernels::scatter`.
+struct Addresses {
+  Addresses(const Tensor& self, const Tensor& positions, Axes axes) : index(raw(positions)) {
+    if (const std::optional<int64_t> even = even_step(self, axes)) {
+      step = *even;
+    } else {
+      offsets = allocate_like(positions);
+      kernels::offsets_of(raw(offsets), index, self.sizes().slice(axes.dim, axes.count),
+                          self.strides().slice(axes.dim, axes.count));
+      index = raw(offsets);
+    }
+    Dims strides;
+    if (axes.per_element) {
+      strides = self.dim() == positions.dim() ? Dims(self.strides()) : Dims(positions.sizes().size());
+      if (!strides.empty()) strides[axes.dim] = 0;
+    } else {
+      const IntArrayRef trailing = self.strides().slice(axes.dim + axes.count);
+      strides = self.strides().slice(0, axes.dim);
+      strides.resize(axes.dim + positions.dim(), 0);
+      strides.append(trailing);
+      if (!trailing.empty()) index = with_trailing_ones(index, trailing.size());
+    }
+    origins = raw(self).restrided(selected_sizes(self, positions, axes), strides);
+  }
+
+  static StridedView with_trailing_ones(const StridedView& view, size_t count) {
+    Dims sizes(view.sizes()), strides(view.strides());
+    sizes.resize(sizes.size() + count, 1), strides.resize(sizes.size(), 1);
+    return view.restrided(sizes, strides);
+  }
+
+  StridedView origins;
+  StridedView index;
+  int64_t step = 1;
+  Tensor offsets;
+};
+
+// Without history.
+Tensor converted(const Tensor& tensor, ScalarType dtype) {
+  return tensor.scalar_type() == dtype ? tensor : tensor.detach().to(dtype);
+}
+
+ScalarType working_dtype(ScalarType dtype, Combine combine) {
+  return combine == Combine::Assign ? dtype : isFloatingType(dtype) ? compute_dtype(dtype) : kLong;
+}
+
+void scatter_into(const Tensor& target, const Tensor& positions, Axes axes, const Tensor& values, Combine combine) {
+  const Addresses at(target, positions, axes);
+  kernels::scatter(at.origins, at.index, at.step, raw(converted(values, target.scalar_type())), combine);
+}
+
+Tensor read_again(const Tensor& self, const Tensor& positions, Axes axes) {
+  return read(axes.per_element ? "GatherBackward0" : "IndexBackward0", self, positions, axes);
+}
+
+// Ties share the gradient evenly.
+void differentiate_extreme(const JointBackward& backward, Axes axes) {
+  const Tensor &self = backward.saved(0), &values = backward.saved(1), &positions = backward.saved(2);
+  const Tensor result = backward.saved(3).detach();
+  const Tensor self_wins = self.eq(result).to(self.scalar_type());
+  const Tensor value_wins = values.eq(gathered(result, positions, axes)).to(self.scalar_type());
+  const Tensor share = backward.grad_or_zeros().div(spread(value_wins, positions, axes, self.sizes()).add_(self_wins));
+  if (backward.wants(0)) backward.set(0, share.mul(self_wins));
+  if (backward.wants(1)) backward.set(1, read_again(share, positions, axes).mul(value_wins));
+}
+
+// A factor's slope is the product of the others. Zeros are set aside, so that nothing is divided by one; a lone zero
+// among the others comes back as a factor, which gives it its second derivative.
+void differentiate_product(const JointBackward& backward, Axes axes) {
+  const Tensor &self = backward.saved(0), &positions = backward.saved(2), grad = backward.grad_or_zeros();
+  const Tensor values = backward.saved(1).expand(selected_sizes(self, positions, axes));
+  const auto times = [&](const Tensor& start, const Tensor& factors) {
+    return Write{"ScatterReduceBackward0", positions, axes, factors, Combine::Multiply}.into_copy_of(start);
+  };
+  if (backward.wants(0)) backward.set(0, times(grad, values));
+  if (!backward.wants(1)) return;
+  const auto sum_of_others = [&](const Tensor& terms) {
+    return read_again(spread(terms, positions, axes, self.sizes()), positions, axes).sub(terms);
+  };
+  const Tensor is_zero = values.eq(0), nonzero = values.masked_fill(is_zero, 1);
+  const Tensor other_zeros = sum_of_others(is_zero.to(compute_dtype(self.scalar_type())));
+  const Tensor lone_zero = sum_of_others(values.where(is_zero, 0)).mul(other_zeros.eq(1));
+  backward.set(
+      1,
+      read_again(times(grad.mul(self), nonzero), positions, axes).div(nonzero).mul(lone_zero.add(other_zeros.eq(0))));
+}
+
+}  // namespace
+
+Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, Negative negative) {
+  PULLBACK_CHECK(index.scalar_type() == kLong || index.scalar_type() == kInt, TypeError,
+                 "the index must be int64 or int32, not {}. Convert it with to(kLong).", index);
+  Tensor positions = converted(index, kLong);
+  std::optional<int64_t> bad = kernels::index_outside(raw(positions), 0, size - 1);
+  const bool wraps = bad && negative == Negative::FromTheEnd;
+  if (wraps) bad = kernels::index_outside(raw(positions), -size, size - 1);
+  PULLBACK_CHECK(!bad, IndexError, "index {} is out of range for {}: it must be at least {} and below {}.", *bad, self,
+                 wraps ? -size : 0, size);
+  if (wraps) {
+    const Tensor given = std::exchange(positions, allocate_like(positions));
+    kernels::fold_positions(raw(positions), raw(given.new_zeros({})), raw(given), size);
+  }
+  return positions.device() == self.device() ? positions : positions.to(self.device());
+}
+
+Tensor positions_of_nonzero(const Tensor& mask) {
+  const Tensor flags = (mask.scalar_type() == kBool ? mask : mask.ne(0)).contiguous();
+  Tensor positions = allocate(kernels::count_true(raw(flags)), kLong, flags.device());
+  kernels::true_positions(raw(positions), raw(flags));
+  return positions;
+}
+
+Tensor repeated_positions(const Tensor& counts) {
+  if (counts.numel() == 0) return allocate(0, kLong, counts.device());
+  const int64_t most = (int64_t{1} << 59) / counts.numel();
+  const std::optional<int64_t> bad = kernels::index_outside(raw(counts), 0, most);
+  PULLBACK_CHECK(!bad, ValueError, "a count must be from 0 to {}, not {}.", most, *bad);
+  // The position rises by one wherever a run ends.
+  const Tensor ends = counts.cumsum(0);
+  const int64_t total = ends[-1].item<int64_t>();
+  return spread(counts.new_ones({}), ends, Axes::slices(0), total + 1).narrow(0, 0, total).cumsum(0);
+}
+
+Dims selected_sizes(const Tensor& self, const Tensor& positions, Axes axes) {
+  if (axes.per_element) return positions.sizes();
+  Dims sizes(self.sizes().slice(0, axes.dim));
+  sizes.append(positions.sizes());
+  sizes.append(self.sizes().slice(axes.dim + axes.count));
+  return sizes;
+}
+
+Tensor gathered(const Tensor& self, const Tensor& positions, Axes axes, MemoryFormat format) {
+  // Working out an uneven offset costs several times as much as copying an element.
+  if (!even_step(self, axes) && positions.numel() > self.numel() / 8)
+    return gathered(self.detach().contiguous(), positions, axes);
+  const Addresses at(self, positions, axes);
+  const bool ordered = format == MemoryFormat::Preserve && !self.is_contiguous() && at.origins.numel() > 0;
+  Tensor result = !ordered           ? allocate(at.origins.sizes(), self.scalar_type(), self.device())
+                  : axes.per_element ? allocate_like(positions, self.scalar_type())
+                                     : allocate(at.origins.geometry->densified(self.scalar_type(), self.device()));
+  kernels::gather(raw(result), at.origins, at.index, at.step);
+  return result;
+}
+
+Tensor read(const char* node, const Tensor& self, const Tensor& positions, Axes axes, MemoryFormat format) {
+  return record(node, gathered(self, positions, axes, format),
+                wrt(self, saving(positions), [axes, input = raw(self).geometry](const Tensor& grad, const Tensor& at) {
+                  return spread(grad, at, axes, input->sizes());
+                }));
+}
+
+Tensor spread(const Tensor& values, const Tensor& positions, Axes axes, IntArrayRef sizes) {
+  const Tensor sum = allocate_zeros(sizes, working_dtype(values.scalar_type(), Combine::Add), values.device());
+  scatter_into(sum, positions, axes, values, Combine::Add);
+  return record(axes.per_element ? "ScatterAddBackward0" : "IndexPutBackward0", converted(sum, values.scalar_type()),
+                wrt(values, saving(positions),
+                    [axes](const Tensor& grad, const Tensor& at) { return read_again(grad, at, axes); }));
+}
+
+Tensor Write::into_copy_of(const Tensor& self) const {
+  Tensor result = creation::blank_like(self, working_dtype(self.scalar_type(), combine), format);
+  kernels::copy(raw(result), raw(self));
+  scatter_into(result, positions, axes, values, combine);
+  result = converted(result, self.scalar_type());
+
+  const auto chosen = [axes = axes](const Tensor& grad, const Tensor& at) { return read_again(grad, at, axes); };
+  const auto others = [node = node, axes = axes](const Tensor& grad, const Tensor& at) {
+    return Write{node, at, axes, grad.new_zeros({})}.into_copy_of(grad);
+  };
+  if (combine == Combine::Assign)
+    return record(node, std::move(result), wrt(self, saving(positions), others),
+                  wrt(values, saving(positions), chosen));
+  if (combine == Combine::Add)
+    return record(node, std::move(result), wrt(self, [](const Tensor& grad) { return grad; }),
+                  wrt(values, saving(positions), chosen));
+  const bool product = combine == Combine::Multiply;
+  record_joint(node, result, {self, values}, {self, values, positions, product ? Tensor() : result},
+               [axes = axes, product](const JointBackward& backward) {
+                 product ? differentiate_product(backward, axes) : differentiate_extreme(backward, axes);
+               });
+  return result;
+}
+
+Tensor& Write::into(const Tensor& self) const {
+  if (records(self, values) || working_dtype(self.scalar_type(), combine) != self.scalar_type())
+    return write_in_place(self, [&] { return into_copy_of(self); });
+  const auto apart = [&](const Tensor& operand) { return may_overlap(operand, self) ? operand.clone() : operand; };
+  const Tensor safe_positions = apart(positions), safe_values = apart(values);
+  scatter_into(begin_write(self), safe_positions, axes, safe_values, combine);
+  return as_result(self);
+}
+
+void check_same_dtype(const Tensor& self, const Tensor& source) {
+  PULLBACK_CHECK(self.scalar_type() == source.scalar_type(), TypeError,
+                 "the source {} must have the dtype of the destination {}. Convert it with to.", source, self);
+}
+
+}  // namespace pullback::lookup

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pullback/engine/internal/op.h"
+#include "pullback/kernels/internal/indexing.h"
+
+/// The differentiable read and write that every indexing op comes down to. Here `positions` is always an int64 tensor
+/// on the operand's device whose elements are known to be in range and not negative.
+namespace pullback::lookup {
+
+using kernels::Combine;
+
+/// What the positions choose.
+struct Axes {
+  /// As in `index_select`: the positions' dimensions replace `count` dimensions from `dim` on, through which they count
+  /// in row-major order.
+  static Axes slices(int64_t dim, int64_t count = 1) { return {dim, count, false}; }
+  /// As in `gather`: each position replaces its own coordinate along `dim`.
+  static Axes elements(int64_t dim) { return {dim, 1, true}; }
+
+  int64_t dim;
+  int64_t count;
+  bool per_element;
+};
+
+enum class Negative { Refused, FromTheEnd };
+
+/// `index` as positions among the `size` of a dimension of `self`. Throws unless it is fit to be.
+Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, Negative negative = Negative::Refused);
+/// The row-major positions of the elements that are not zero.
+Tensor positions_of_nonzero(const Tensor& mask);
+/// Each of 0, 1, ... as often as the int64 vector `counts` says. Throws if a count is negative.
+Tensor repeated_positions(const Tensor& counts);
+
+/// A dimension's size, counting a tensor without dimensions as one element.
+inline int64_t extent(const Tensor& self, int64_t dim) { return self.dim() == 0 ? 1 : self.sizes()[dim]; }
+
+Dims selected_sizes(const Tensor& self, const Tensor& positions, Axes axes);
+
+/// The chosen elements, without history. `Preserve` keeps the order that `self` has in memory.
+Tensor gathered(const Tensor& self, const Tensor& positions, Axes axes, MemoryFormat format = MemoryFormat::Contiguous);
+/// The same with history, under the name `node`.
+Tensor read(const char* node, const Tensor& self, const Tensor& positions, Axes axes,
+            MemoryFormat format = MemoryFormat::Contiguous);
+/// The gradient of `read`: `values` added into zeros of the shape `sizes`.
+Tensor spread(const Tensor& values, const Tensor& positions, Axes axes, IntArrayRef sizes);
+
+/// A write whose arguments have been checked. `values` has the target's dtype and broadcasts to the chosen elements.
+struct Write {
+  const char* node;
+  Tensor positions;
+  Axes axes;
+  Tensor values;
+  Combine combine = Combine::Assign;
+  MemoryFormat format = MemoryFormat::Contiguous;
+
+  Tensor into_copy_of(const Tensor& self) const;
+  Tensor& into(const Tensor& self) const;
+};
+
+/// Throws unless `source` has the dtype of `self`.
+void check_same_dtype(const Tensor& self, const Tensor& source);
+
+}  // namespace pullback::lookup
