@@ -8,7 +8,7 @@ add_compile_options(-O0)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC pullback fmt::fmt Threads::Threads
+target_link_libraries(test_support PUBLIC pullback::torch fmt::fmt Threads::Threads
                       $<IF:$<VERSION_LESS:${Catch2_VERSION},3>,Catch2::Catch2,Catch2::Catch2WithMain>)
 
 # Each <folder>/<name>_test.cpp is the program <folder>_<name>_test, labelled with its first folder. It runs in the

@@ -1,0 +1,26 @@
+# The CMake package and the pkg-config files. All of their paths are relative, so a prefix can be moved.
+include(CMakePackageConfigHelpers)
+
+get_property(layers GLOBAL PROPERTY PULLBACK_LAYERS)
+foreach(layer ${layers})
+  install(DIRECTORY ${layer}/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} PATTERN internal EXCLUDE)
+endforeach()
+target_include_directories(pullback INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
+install(TARGETS pullback pullback_torch EXPORT pullback)
+install(EXPORT pullback NAMESPACE pullback:: FILE pullbackConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(pullbackConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/pullbackConfigVersion.cmake DESTINATION ${package_dir})
+
+file(RELATIVE_PATH prefix_from_pkgconfig /prefix/${CMAKE_INSTALL_LIBDIR}/pkgconfig /prefix)
+string(REGEX REPLACE "/$" "" prefix_from_pkgconfig ${prefix_from_pkgconfig})
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(pkgconfig_lines "-specs=\${prefix}/${PULLBACK_LINES_DIR}/gcc.specs")
+else()
+  set(pkgconfig_lines "--config \${prefix}/${PULLBACK_LINES_DIR}/clang.cfg")
+endif()
+foreach(name pullback pullback-torch)
+  configure_file(cmake/${name}.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()

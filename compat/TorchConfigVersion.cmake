@@ -1,0 +1,5 @@
+# The version of libtorch whose API pullback follows.
+set(PACKAGE_VERSION 2.14.0)
+if(NOT PACKAGE_FIND_VERSION VERSION_GREATER_EQUAL 2.15)
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "pullback/pullback.h"
+#include "torch/types.h"

@@ -1,0 +1,21 @@
+find_package(CLI11 REQUIRED)
+find_package(Threads REQUIRED)
+
+# Their time is spent in the library, and optimising CLI11 for each would triple the build.
+add_compile_options(-O0)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  # This one is a Catch2 test.
+  if(name STREQUAL custom_function AND NOT TARGET test_support)
+    continue()
+  endif()
+  add_executable(example_${name} ${source})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(example_${name} PRIVATE pullback::torch CLI11::CLI11 Threads::Threads)
+endforeach()
+
+if(TARGET example_custom_function)
+  target_link_libraries(example_custom_function PRIVATE test_support)
+endif()

@@ -1,0 +1,155 @@
+#include "pullback/ops/checkpoint.h"
+
+#include <memory>
+#include <mutex>
+
+#include "pullback/allocator/storage.h"
+#include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/replay.h"
+#include "pullback/engine/saved_tensor_hooks.h"
+
+namespace pullback::autograd {
+namespace {
+
+class TicketRecorder final : private TicketSource {
+ public:
+  explicit TicketRecorder(std::vector<kernels::Ticket>& tickets) : tickets_(tickets) {}
+
+ private:
+  kernels::Ticket take(const std::optional<Generator>& generator) override {
+    return tickets_.emplace_back(take_from_outer(generator));
+  }
+
+  std::vector<kernels::Ticket>& tickets_;
+};
+
+// Touches no generator, so other threads keep their numbers.
+class TicketReplayer final : private TicketSource {
+ public:
+  explicit TicketReplayer(const std::vector<kernels::Ticket>& tickets) : tickets_(tickets) {}
+
+ private:
+  kernels::Ticket take(const std::optional<Generator>&) override {
+    PULLBACK_CHECK(next_ < tickets_.size(), AutogradError,
+                   "a checkpointed segment drew more random tensors when it ran again than the {} of its first run.",
+                   tickets_.size());
+    return tickets_[next_++];
+  }
+
+  const std::vector<kernels::Ticket>& tickets_;
+  size_t next_ = 0;
+};
+
+// The segment's graph is recorded as usual, but in place of each saved tensor it keeps a claim on this frame.
+class Frame : public std::enable_shared_from_this<Frame> {
+ public:
+  Frame(Segment segment, const variable_list& inputs) : segment_(std::move(segment)) {
+    for (const Tensor& input : inputs)
+      inputs_.push_back(input.defined() ? Input{input.detach(), input._version(), input.requires_grad()} : Input{});
+  }
+
+  variable_list run(const variable_list& inputs) {
+    const SavedTensorHooksGuard hooks({[this](const Tensor& tensor) { return pack(tensor); }, unpack});
+    const TicketRecorder recorder(tickets_);
+    const SiteScope cleared;
+    variable_list outputs = segment_(inputs);
+    const std::lock_guard lock(mutex_);
+    for (Slot& slot : places_) slot.value.reset();
+    finished_ = true;
+    return outputs;
+  }
+
+ private:
+  struct Input {
+    Tensor value;
+    int64_t version = 0;
+    bool requires_grad = false;
+  };
+
+  struct Slot {
+    Tensor value;
+    int64_t version;
+    bool claimed = true;
+  };
+
+  // Dies when its node frees its saved values, and takes the recomputed tensor with it.
+  struct Claim {
+    std::shared_ptr<Frame> frame;
+    size_t index;
+
+    Claim(std::shared_ptr<Frame> frame, size_t index) : frame(std::move(frame)), index(index) {}
+    ~Claim() {
+      const std::lock_guard lock(frame->mutex_);
+      frame->places_[index] = {{}, 0, false};
+    }
+  };
+
+  // The value stays until the segment returns, in case the segment itself takes a gradient.
+  std::any pack(const Tensor& tensor) {
+    const std::lock_guard lock(mutex_);
+    places_.push_back({tensor, tensor._version()});
+    return std::make_shared<Claim>(shared_from_this(), places_.size() - 1);
+  }
+
+  static Tensor unpack(const std::any& packed) {
+    const Claim& claim = *std::any_cast<const std::shared_ptr<Claim>&>(packed);
+    Frame& frame = *claim.frame;
+    const std::lock_guard lock(frame.mutex_);
+    if (!frame.places_[claim.index].value.defined()) frame.recompute();
+    Slot& slot = frame.places_[claim.index];
+    frame.check_unchanged(slot.value, slot.version);
+    return frame.finished_ ? std::exchange(slot.value, {}) : slot.value;
+  }
+
+  void recompute() {
+    variable_list saved;
+    settings_.replay([&] {
+      variable_list inputs;
+      for (const Input& input : inputs_) {
+        if (input.value.defined()) check_unchanged(input.value, input.version);
+        inputs.push_back(input.requires_grad ? input.value.detach().requires_grad_() : input.value);
+      }
+      const SavedTensorHooksGuard hooks({[&](const Tensor& tensor) { return std::any(saved.emplace_back(tensor)); },
+                                         [](const std::any& packed) { return std::any_cast<Tensor>(packed); }});
+      const TicketReplayer replayer(tickets_);
+      segment_(inputs);
+    });
+    const SiteScope site(site_);
+    PULLBACK_CHECK(
+        saved.size() == places_.size(), AutogradError,
+        "the segment saved {} tensors when it ran again, and {} at first. It must run the same ops each time.",
+        saved.size(), places_.size());
+    for (size_t i = 0; i < saved.size(); ++i)
+      if (places_[i].claimed) places_[i].value = std::move(saved[i]);
+  }
+
+  void check_unchanged(const Tensor& tensor, int64_t version) const {
+    const SiteScope site(site_);
+    const CallSite write = tensor.storage().last_write();
+    PULLBACK_CHECK(tensor._version() == version, AutogradError,
+                   "backward needs a {} tensor as the segment first saw it, but {} overwrote it at {}. Use the "
+                   "out-of-place form there, or run backward before that.",
+                   tensor, write.op ? write.op : "an in-place op", write);
+  }
+
+  const Segment segment_;
+  const CallSite site_ = caller.site;
+  const ForwardSettings settings_;
+  std::vector<Input> inputs_;
+  std::vector<kernels::Ticket> tickets_;
+  std::recursive_mutex mutex_;  // The segment's nodes may be on several devices' workers.
+  std::vector<Slot> places_;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+variable_list checkpoint(Segment segment, const variable_list& inputs) {
+  const SiteScope site({"checkpoint", __builtin_return_address(0)});
+  PULLBACK_CHECK(segment, ValueError, "the segment is an empty function.");
+  if (GradMode::is_enabled()) return std::make_shared<Frame>(std::move(segment), inputs)->run(inputs);
+  const SiteScope cleared;
+  return segment(inputs);
+}
+
+}  // namespace pullback::autograd

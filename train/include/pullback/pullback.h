@@ -1,0 +1,4 @@
+#pragma once
+
+// The whole library, in namespace pullback. <torch/torch.h> adds libtorch's spellings.
+#include "pullback/train/train.h"

@@ -1,1 +1,0 @@
-#include "pullback/engine/internal/record.h"
