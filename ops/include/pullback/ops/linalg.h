@@ -101,13 +101,6 @@ Tensor linalg_matrix_norm(const Tensor& a, const Scalar& ord, IntArrayRef dim = 
                           std::optional<ScalarType> dtype = std::nullopt);
 Tensor linalg_matrix_norm(const Tensor& a, std::string_view ord = "fro", IntArrayRef dim = {-2, -1},
                           bool keepdim = false, std::optional<ScalarType> dtype = std::nullopt);
-/// A vector norm over one dimension or a matrix norm over two. With neither `ord` nor `dim`, the 2-norm of all
-/// elements.
-Tensor linalg_norm(const Tensor& a, const std::optional<Scalar>& ord = std::nullopt,
-                   OptionalIntArrayRef dim = std::nullopt, bool keepdim = false,
-                   std::optional<ScalarType> dtype = std::nullopt);
-Tensor linalg_norm(const Tensor& a, std::string_view ord, OptionalIntArrayRef dim = std::nullopt, bool keepdim = false,
-                   std::optional<ScalarType> dtype = std::nullopt);
 Tensor nuclear_norm(const Tensor& self, bool keepdim = false);
 Tensor nuclear_norm(const Tensor& self, IntArrayRef dim, bool keepdim = false);
 /// The norm of a matrix times that of its inverse.
