@@ -73,6 +73,12 @@ Tensor norm(const Tensor& self, const std::optional<Scalar>& p, IntArrayRef dims
 Tensor linalg_vector_norm(const Tensor& self, const Scalar& order = 2, OptionalIntArrayRef dims = std::nullopt,
                           bool keepdim = false, std::optional<ScalarType> dtype = std::nullopt);
 Tensor frobenius_norm(const Tensor& self, IntArrayRef dims, bool keepdim = false);
+/// A vector norm over one dimension, or a matrix norm over two. The named orders are "fro" and "nuc".
+Tensor linalg_norm(const Tensor& self, const std::optional<Scalar>& order = std::nullopt,
+                   OptionalIntArrayRef dims = std::nullopt, bool keepdim = false,
+                   std::optional<ScalarType> dtype = std::nullopt);
+Tensor linalg_norm(const Tensor& self, std::string_view order, OptionalIntArrayRef dims = std::nullopt,
+                   bool keepdim = false, std::optional<ScalarType> dtype = std::nullopt);
 /// The norm of each slice along `dim`, keeping every dimension. A `dim` of -1 gives the whole tensor's.
 Tensor norm_except_dim(const Tensor& self, int64_t p = 2, int64_t dim = 0);
 /// The norm of `self - other`.
