@@ -1,7 +1,12 @@
 find_package(TBB REQUIRED)
 find_package(hwy REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 
 pullback_layer(kernels ON allocator USES TBB::tbb hwy::hwy)
+# Only one source sees Eigen.
+get_target_property(eigen_headers Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
+list(TRANSFORM eigen_headers PREPEND -isystem)
+set_source_files_properties(src/cpu/factorise.cpp PROPERTIES COMPILE_OPTIONS "${eigen_headers}")
 
 # AVX-512, AVX2, NEON and scalar code; the other targets would lengthen the build and serve almost nobody.
 set(unused_targets HWY_SSSE3 HWY_SSE4 HWY_AVX3_DL HWY_SVE HWY_SVE2 HWY_SVE_256 HWY_SVE2_128)

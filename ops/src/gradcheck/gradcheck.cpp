@@ -7,15 +7,7 @@
 #include "gradcheck/subject.h"
 #include "pullback/engine/internal/writes.h"
 
-namespace pullback {
-
-void detail::check_arity(size_t parameters, size_t inputs) {
-  PULLBACK_CHECK(parameters == inputs, ValueError,
-                 "the function takes {} tensors, but there are {} inputs. Give one input for each parameter.",
-                 parameters, inputs);
-}
-
-namespace autograd {
+namespace pullback::autograd {
 namespace {
 
 using checking::Subject;
@@ -31,7 +23,6 @@ constexpr size_t kMostInputsForAllSubsets = 4;
 class BorrowedInputs {
  public:
   explicit BorrowedInputs(const variable_list& inputs) : tensors_(inputs) {
-    const auto is_tracked = [](const Tensor& input) { return input.defined() && input.requires_grad(); };
     const bool some_tracked = std::any_of(inputs.begin(), inputs.end(), is_tracked);
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = inputs[i];
@@ -192,5 +183,4 @@ bool gradgradcheck(const TensorFunction& function, const variable_list& inputs, 
   return gradcheck(function, inputs, GradcheckOptions(options).order(std::max(options.order(), 2)));
 }
 
-}  // namespace autograd
-}  // namespace pullback
+}  // namespace pullback::autograd

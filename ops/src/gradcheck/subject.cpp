@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <iterator>
 #include <utility>
 
-#include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/op.h"
 
 namespace pullback::autograd::checking {
 namespace {
 
-bool is_tracked(const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
 bool is_floating(const Tensor& tensor) { return tensor.is_floating_point(); }
 
 bool same_bits(const Numbers& a, const Numbers& b, Span span) {
@@ -105,24 +102,6 @@ variable_list Packing::unpack(const Numbers& numbers) const {
   variable_list tensors;
   for (size_t slot = 0; slot < slots(); ++slot) tensors.push_back(unpack(numbers, slot));
   return tensors;
-}
-
-variable_list pull_back(const variable_list& outputs, const variable_list& inputs, const variable_list& seeds,
-                        bool create_graph) {
-  variable_list roots, root_seeds, wanted, gradients(inputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!is_tracked(outputs[i]) || !seeds[i].defined()) continue;
-    roots.push_back(outputs[i]);
-    root_seeds.push_back(seeds[i]);
-  }
-  std::copy_if(inputs.begin(), inputs.end(), std::back_inserter(wanted), is_tracked);
-  if (roots.empty() || wanted.empty()) return gradients;
-
-  const variable_list found =
-      grad(roots, wanted, root_seeds, /*retain_graph=*/true, create_graph, /*allow_unused=*/true);
-  for (size_t i = 0, next = 0; i < inputs.size(); ++i)
-    if (is_tracked(inputs[i])) gradients[i] = found[next++];
-  return gradients;
 }
 
 Subject::Subject(TensorFunction function, variable_list inputs)

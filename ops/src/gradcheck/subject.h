@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "derivatives/pull_back.h"
 #include "pullback/ops/gradcheck.h"
 
 /// The checker does its own arithmetic on the host, in plain doubles, so that it trusts none of the ops that it judges.
@@ -49,11 +50,6 @@ class Packing {
   std::vector<Ref<const Geometry>> geometries_;
   std::vector<int64_t> starts_ = {0};
 };
-
-/// The gradients of the outputs that have a history and a seed, for the inputs that require grad. The rest are
-/// undefined.
-variable_list pull_back(const variable_list& outputs, const variable_list& inputs, const variable_list& seeds,
-                        bool create_graph);
 
 /// A function at a point, as a map from the elements of the inputs that require grad to those of the floating outputs.
 class Subject {

@@ -101,6 +101,13 @@ Tensor linalg_matrix_norm(const Tensor& a, const Scalar& ord, IntArrayRef dim = 
                           std::optional<ScalarType> dtype = std::nullopt);
 Tensor linalg_matrix_norm(const Tensor& a, std::string_view ord = "fro", IntArrayRef dim = {-2, -1},
                           bool keepdim = false, std::optional<ScalarType> dtype = std::nullopt);
+/// Keeps a string literal from being taken for a `Scalar`.
+template <class Char>
+[[gnu::always_inline]] inline Tensor linalg_matrix_norm(const Tensor& a, const Char* ord, IntArrayRef dim = {-2, -1},
+                                                        bool keepdim = false,
+                                                        std::optional<ScalarType> dtype = std::nullopt) {
+  return linalg_matrix_norm(a, std::string_view(ord), dim, keepdim, dtype);
+}
 Tensor nuclear_norm(const Tensor& self, bool keepdim = false);
 Tensor nuclear_norm(const Tensor& self, IntArrayRef dim, bool keepdim = false);
 /// The norm of a matrix times that of its inverse.

@@ -24,6 +24,7 @@
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/contractions.h"
 #include "pullback/ops/convolution.h"
+#include "pullback/ops/derivatives.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/gradcheck.h"
 #include "pullback/ops/indexing.h"

@@ -1,0 +1,110 @@
+#include "pullback/kernels/internal/distances.h"
+
+#include <algorithm>
+
+#include "pullback/core/internal/shape.h"
+#include "pullback/kernels/internal/launch.h"
+#include "pullback/kernels/internal/scratch.h"
+#include "pullback/kernels/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/distances.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/overrun.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace simd;
+
+constexpr int64_t kGrainOperations = 1 << 17;
+constexpr int64_t kRowsInTask = 128;
+
+// Sums for one point and two vectors of others.
+template <Distance kDistance, class T>
+struct Sums {
+  Pack<T> left = 0, right = 0;
+
+  static PULLBACK_SIMD Pack<T> with(Pack<T> sum, Pack<T> difference) {
+    return kDistance == Distance::Euclidean ? mul_add(difference, difference, sum) : sum + abs(difference);
+  }
+  PULLBACK_SIMD void add(T coordinate, Pack<T> left_others, Pack<T> right_others) {
+    const Pack<T> own = hn::Set(typename Pack<T>::Tag(), coordinate);
+    left = with(left, own - left_others);
+    right = with(right, own - right_others);
+  }
+  PULLBACK_SIMD void store(T* to, int64_t room) const {
+    store_within(kDistance == Distance::Euclidean ? sqrt(left) : left, to, room);
+    if (room > kWidth<T>)
+      store_within(kDistance == Distance::Euclidean ? sqrt(right) : right, to + kWidth<T>, room - kWidth<T>);
+  }
+};
+
+// Four rows at a time, against a packed panel of the others. A short last group repeats its last row.
+template <Distance kDistance, class T>
+void rows_to_others(T* out, const T* points, const T* others, int64_t rows, int64_t depth, int64_t columns) {
+  constexpr int64_t kPanel = 2 * kWidth<T>;
+  const Scratch<T> scratch(depth * kPanel);
+  T* const panel = scratch.data();
+  for (int64_t column = 0; column < columns; column += kPanel) {
+    const int64_t room = columns - column;
+    for (int64_t k = 0; k < depth; ++k)
+      for (const int64_t half : {int64_t{0}, kWidth<T>})
+        load_within(others + k * columns + column + half, room - half).store(panel + k * kPanel + half);
+    for (int64_t a = 0; a < rows; a += 4) {
+      const int64_t b = std::min(a + 1, rows - 1), c = std::min(a + 2, rows - 1), d = std::min(a + 3, rows - 1);
+      Sums<kDistance, T> first, second, third, fourth;
+      for (int64_t k = 0; k < depth; ++k) {
+        const Pack<T> left = Pack<T>::load(panel + k * kPanel), right = Pack<T>::load(panel + k * kPanel + kWidth<T>);
+        first.add(points[a * depth + k], left, right);
+        second.add(points[b * depth + k], left, right);
+        third.add(points[c * depth + k], left, right);
+        fourth.add(points[d * depth + k], left, right);
+      }
+      first.store(out + a * columns + column, room);
+      second.store(out + b * columns + column, room);
+      third.store(out + c * columns + column, room);
+      fourth.store(out + d * columns + column, room);
+    }
+  }
+}
+
+template <class T>
+void all_distances(const View& out, const View& points, const View& others, Distance distance) {
+  const int64_t rows = points.size(1), depth = points.size(2), columns = others.size(2);
+  const int64_t tasks_in_batch = divide_up(rows, kRowsInTask);
+  const auto run =
+      distance == Distance::Euclidean ? rows_to_others<Distance::Euclidean, T> : rows_to_others<Distance::Manhattan, T>;
+  parallel_for(0, points.size(0) * tasks_in_batch,
+               divide_up(kGrainOperations, std::min(rows, kRowsInTask) * columns * (depth + 1)),
+               [&](int64_t first, int64_t last) {
+                 for (int64_t task = first; task < last; ++task) {
+                   const int64_t batch = task / tasks_in_batch, row = task % tasks_in_batch * kRowsInTask;
+                   run(out.as<T>() + (batch * rows + row) * columns, points.as<T>() + (batch * rows + row) * depth,
+                       others.as<T>() + batch * depth * columns, std::min(kRowsInTask, rows - row), depth, columns);
+                 }
+               });
+}
+
+void distances_simd(const View& out, const View& points, const View& others, Distance distance) {
+  if (out.numel() > 0)
+    (out.dtype() == kFloat ? all_distances<float> : all_distances<double>)(out, points, others, distance);
+}
+
+}  // namespace
+}  // namespace pullback::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::kernels {
+
+HWY_EXPORT(distances_simd);
+
+void distances(const View& out, const View& points, const View& others, Distance distance) {
+  launch(out.device(), HWY_DYNAMIC_DISPATCH(distances_simd), out, points, others, distance);
+}
+
+}  // namespace pullback::kernels
+#endif
