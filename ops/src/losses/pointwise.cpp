@@ -179,9 +179,7 @@ Tensor huber_loss(const Tensor& self, const Tensor& target, int64_t reduction, d
 
 Tensor binary_cross_entropy(const Tensor& self, const Tensor& target, const OptionalTensor& weight, int64_t reduction) {
   PULLBACK_OP("binary_cross_entropy", self, target, weight);
-  // As in libtorch, this form lets the shapes differ by dimensions of size 1.
-  const bool alike = !self.is_same_size(target) && self.squeeze().is_same_size(target.squeeze());
-  const Compared pair = same_shaped(self, alike ? target.reshape(self.sizes()) : target);
+  const Compared pair = same_shaped(self, target);
   check_probabilities(pair.x, "input", "For logits, use binary_cross_entropy_with_logits.");
   check_probabilities(pair.t, "target", "Pass targets from 0 to 1.");
   return binary_loss("BinaryCrossEntropyBackward0", PointwiseLoss::Binary, pair, weight, {}, reduction);
