@@ -10,6 +10,7 @@
 #include "nn/type_names.h"
 #include "pullback/core/internal/global_mutex.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/train/io/archive.h"
 #include "pullback/train/nn/any_value.h"
 
 asm(".weak _ZNK8pullback2nn6Module4saveERNS_9serialize13OutputArchiveE\n"
@@ -333,8 +334,7 @@ serialize::OutputArchive& operator<<(serialize::OutputArchive& archive, const Po
 
 serialize::InputArchive& operator>>(serialize::InputArchive& archive, const Pointer& module) {
   PULLBACK_CHECK(module, ValueError, "cannot load into a null module. Construct it first.");
-  module->load(archive);
-  return archive;
+  return archive >> *module;
 }
 
 namespace detail {

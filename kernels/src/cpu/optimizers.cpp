@@ -1,0 +1,171 @@
+#include "pullback/kernels/internal/optimizers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "pullback/kernels/internal/launch.h"
+#include "pullback/kernels/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/optimizers.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::kernels {
+namespace HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Rule = StepCoefficients::Rule;
+
+// Updates whole vectors from `i` on, and returns where it stopped. The tests of absent state are the same for every
+// element, so they cost nothing beside the memory traffic and the division.
+template <Rule kRule, class D>
+int64_t update_vectors(D d, const ParameterUpdate& update, int64_t i, int64_t end) {
+  using T = hn::TFromD<D>;
+  const StepCoefficients& c = update.coefficients;
+  T* const parameter = update.parameter.as<T>();
+  const T* const gradient = update.gradient.as<T>();
+  T* const velocity = update.velocity.as<T>();
+  T* const squares = update.squares.as<T>();
+  T* const extra = update.extra.as<T>();
+  const bool decays = c.weight_decay != 0, nesterov = c.nesterov;
+  const auto rate = hn::Set(d, static_cast<T>(c.rate)), weight_decay = hn::Set(d, static_cast<T>(c.weight_decay));
+  const auto shrink = hn::Set(d, static_cast<T>(c.shrink)), momentum = hn::Set(d, static_cast<T>(c.momentum));
+  const auto gradient_share = hn::Set(d, static_cast<T>(c.gradient_share));
+  const auto square_decay = hn::Set(d, static_cast<T>(c.square_decay));
+  const auto square_share = hn::Set(d, static_cast<T>(1 - c.square_decay));
+  const auto root_scale = hn::Set(d, static_cast<T>(c.root_scale)), eps = hn::Set(d, static_cast<T>(c.eps));
+
+  for (const auto lanes = static_cast<int64_t>(hn::Lanes(d)); i + lanes <= end; i += lanes) {
+    auto p = hn::LoadU(d, parameter + i), g = hn::LoadU(d, gradient + i);
+    if (decays) g = hn::MulAdd(weight_decay, p, g);
+    auto direction = g;
+    if constexpr (kRule == Rule::Sgd) {
+      if (velocity) {
+        direction = hn::MulAdd(momentum, hn::LoadU(d, velocity + i), hn::Mul(gradient_share, g));
+        hn::StoreU(direction, d, velocity + i);
+        if (nesterov) direction = hn::MulAdd(momentum, direction, g);
+      }
+    } else if constexpr (kRule == Rule::Adagrad) {
+      const auto sum = hn::MulAdd(g, g, hn::LoadU(d, squares + i));
+      hn::StoreU(sum, d, squares + i);
+      direction = hn::Div(g, hn::Add(hn::Sqrt(sum), eps));
+    } else {
+      auto square = hn::MulAdd(hn::Mul(square_share, g), g, hn::Mul(square_decay, hn::LoadU(d, squares + i)));
+      hn::StoreU(square, d, squares + i);
+      if constexpr (kRule == Rule::Adam) {
+        const auto mean = hn::MulAdd(momentum, hn::LoadU(d, velocity + i), hn::Mul(gradient_share, g));
+        hn::StoreU(mean, d, velocity + i);
+        if (extra) {
+          const auto greatest = hn::LoadU(d, extra + i);
+          square = hn::IfThenElse(hn::Gt(greatest, square), greatest, square);
+          hn::StoreU(square, d, extra + i);
+        }
+        p = hn::Mul(p, shrink);
+        direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(square), root_scale, eps));
+      } else {
+        if (extra) {
+          const auto mean = hn::MulAdd(square_decay, hn::LoadU(d, extra + i), hn::Mul(square_share, g));
+          hn::StoreU(mean, d, extra + i);
+          // Rounding can take the variance of a steady gradient below zero.
+          square = hn::NegMulAdd(mean, mean, square);
+          square = hn::IfThenZeroElse(hn::Lt(square, hn::Zero(d)), square);
+        }
+        direction = hn::Div(g, hn::Add(hn::Sqrt(square), eps));
+        if (velocity) {
+          direction = hn::MulAdd(momentum, hn::LoadU(d, velocity + i), direction);
+          hn::StoreU(direction, d, velocity + i);
+        }
+      }
+    }
+    hn::StoreU(hn::NegMulAdd(rate, direction, p), d, parameter + i);
+  }
+  return i;
+}
+
+// One lane rounds as many do, so no element's result depends on where a range is cut.
+template <Rule kRule, class T>
+void update_elements(const ParameterUpdate& update, int64_t first, int64_t last) {
+  first = update_vectors<kRule>(hn::ScalableTag<T>(), update, first, last);
+  if (first < last) update_vectors<kRule>(hn::CappedTag<T, 1>(), update, first, last);
+}
+
+template <class T>
+void update_as(const ParameterUpdate& update, int64_t first, int64_t last) {
+  switch (update.coefficients.rule) {
+    case Rule::Sgd:
+      return update_elements<Rule::Sgd, T>(update, first, last);
+    case Rule::Adam:
+      return update_elements<Rule::Adam, T>(update, first, last);
+    case Rule::RmsProp:
+      return update_elements<Rule::RmsProp, T>(update, first, last);
+    case Rule::Adagrad:
+      return update_elements<Rule::Adagrad, T>(update, first, last);
+  }
+}
+
+void update_range(const ParameterUpdate& update, int64_t first, int64_t last) {
+  if (update.parameter.dtype() == kFloat) return update_as<float>(update, first, last);
+  update_as<double>(update, first, last);
+}
+
+}  // namespace
+}  // namespace HWY_NAMESPACE
+}  // namespace pullback::kernels
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::kernels {
+namespace {
+
+HWY_EXPORT(update_range);
+
+// Threads divide the elements in blocks, so that no two write to one cache line.
+constexpr int64_t kBlock = 256, kBlocksPerThread = 64;
+
+int64_t blocks_of(const ParameterUpdate& update) { return (update.parameter.numel() + kBlock - 1) / kBlock; }
+
+bool parameters_overlap(ArrayRef<ParameterUpdate> updates) {
+  std::vector<std::pair<uintptr_t, uintptr_t>> extents;
+  extents.reserve(updates.size());
+  for (const ParameterUpdate& update : updates) {
+    const auto start = reinterpret_cast<uintptr_t>(update.parameter.data);
+    extents.emplace_back(start, start + update.parameter.numel() * elementSize(update.parameter.dtype()));
+  }
+  std::sort(extents.begin(), extents.end());
+  for (size_t i = 1; i < extents.size(); ++i)
+    if (extents[i].first < extents[i - 1].second) return true;
+  return false;
+}
+
+void update_together(ArrayRef<ParameterUpdate> updates) {
+  int64_t blocks = 0;
+  for (const ParameterUpdate& update : updates) blocks += blocks_of(update);
+  const auto update_blocks = [&](int64_t first, int64_t last) {
+    for (const ParameterUpdate* update = updates.begin(); last > 0; ++update) {
+      const int64_t count = blocks_of(*update);
+      if (first < count) {
+        const int64_t end = std::min(last * kBlock, update->parameter.numel());
+        HWY_DYNAMIC_DISPATCH(update_range)(*update, std::max<int64_t>(first, 0) * kBlock, end);
+      }
+      first -= count;
+      last -= count;
+    }
+  };
+  if (blocks < 2 * kBlocksPerThread) return update_blocks(0, blocks);
+  if (!parameters_overlap(updates)) return parallel_for(0, blocks, kBlocksPerThread, update_blocks);
+  for (const ParameterUpdate& update : updates) update_together(update);
+}
+
+void update_on_cpu(const std::vector<ParameterUpdate>& updates) { update_together(updates); }
+
+}  // namespace
+
+void update_parameters(const std::vector<ParameterUpdate>& updates) {
+  if (!updates.empty()) launch(updates[0].parameter.device(), update_on_cpu, updates);
+}
+
+}  // namespace pullback::kernels
+#endif

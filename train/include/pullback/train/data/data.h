@@ -1,0 +1,7 @@
+#pragma once
+
+#include "pullback/train/data/datasets.h"
+#include "pullback/train/data/example.h"
+#include "pullback/train/data/loader.h"
+#include "pullback/train/data/samplers.h"
+#include "pullback/train/data/transforms.h"

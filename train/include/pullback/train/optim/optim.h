@@ -1,0 +1,7 @@
+#pragma once
+
+#include "pullback/train/optim/first_order.h"
+#include "pullback/train/optim/grad_scaler.h"
+#include "pullback/train/optim/lbfgs.h"
+#include "pullback/train/optim/optimizer.h"
+#include "pullback/train/optim/schedules.h"

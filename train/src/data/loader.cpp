@@ -1,0 +1,281 @@
+#include "pullback/train/data/loader.h"
+
+#include <algorithm>
+
+#include "data/prefetcher.h"
+#include "data/randomness.h"
+#include "pullback/engine/internal/op.h"
+#include "pullback/train/io/archive.h"
+
+namespace pullback::data {
+namespace detail {
+namespace {
+
+constexpr size_t kMostWorkers = 1024, kMostJobs = 1 << 16;
+
+// All that a resumed loader needs: the epoch's order and random numbers follow from its key.
+struct Position {
+  bool in_epoch = false;
+  uint64_t key = 0;
+  size_t batches_taken = 0;
+};
+
+}  // namespace
+
+class Loader {
+ public:
+  Loader(std::unique_ptr<BatchSource> source, const DataLoaderOptions& options)
+      : options(options), source(std::move(source)) {}
+
+  // Returns the number of the new pass.
+  uint64_t start() {
+    join();
+    const SiteScope users_code;
+    if (!std::exchange(resumes, false)) {
+      const kernels::Ticket ticket = take_ticket();
+      position = {false, substream(ticket.seed, ticket.number), 0};
+    }
+    position.in_epoch = false;
+    // The sampler runs ahead of the loop, so it must not share a generator with it.
+    sampler_generator_.set_current_seed(position.key);
+    requested_batches_ = requested_examples_ = 0;
+    exhausted_ = false;
+    {
+      const GeneratorGuard guard(sampler_generator_);
+      source->restart();
+    }
+    skip(position.batches_taken);
+    if (options.workers > 0) prefetcher_ = std::make_unique<Prefetcher>(options.workers);
+    prefetch();
+    position.in_epoch = true;
+    return pass;
+  }
+
+  // Null at the end of the epoch.
+  std::shared_ptr<void> next() {
+    std::shared_ptr<void> batch;
+    try {
+      batch = prefetcher_ ? next_prefetched() : next_made_here();
+    } catch (...) {
+      // A batch that failed has had its turn, for a loop that catches the error and goes on.
+      if (!timed_out_) ++position.batches_taken;
+      throw;
+    }
+    if (batch)
+      ++position.batches_taken;
+    else
+      end_pass();
+    return batch;
+  }
+
+  void end_pass() {
+    if (!resumes) position.in_epoch = false;
+    ++pass;
+    // Waiting for a worker that hangs would keep the timeout's exception from the user.
+    if (timed_out_)
+      prefetcher_->stop();
+    else
+      prefetcher_.reset();
+  }
+
+  void join() {
+    timed_out_ = false;
+    end_pass();
+  }
+
+  const FullDataLoaderOptions options;
+  const std::unique_ptr<BatchSource> source;
+  Position position;
+  bool resumes = false;  // Whether the next pass goes on from `position`.
+  uint64_t pass = 0;
+
+ private:
+  // Empty once the sampler has run out.
+  Prefetcher::Job next_job() {
+    if (exhausted_) return {};
+    const GeneratorGuard guard(sampler_generator_);
+    BatchSource::Request request = source->request(options.batch_size);
+    exhausted_ = !request.make || (options.drop_last && request.examples < options.batch_size);
+    if (exhausted_) return {};
+    const uint64_t first = std::exchange(requested_examples_, requested_examples_ + request.examples);
+    return [request = std::move(request), key = position.key, first, number = requested_batches_++](size_t worker) {
+      const BatchRandomness randomness(key, first, request.examples);
+      try {
+        return request.make(worker);
+      } catch (Error& error) {
+        error.add_context(message("A data loader was making batch {} of its epoch, counting from 0.", number));
+        throw;
+      }
+    };
+  }
+
+  // A stateful dataset moves on only by making its batches.
+  void skip(size_t batches) {
+    for (size_t i = 0; i < batches && !exhausted_; ++i)
+      if (const Prefetcher::Job job = next_job(); job && source->is_stateful()) exhausted_ = !job(0);
+  }
+
+  void prefetch() {
+    while (prefetcher_ && prefetcher_->outstanding() < options.max_jobs && !exhausted_)
+      if (Prefetcher::Job job = next_job()) prefetcher_->submit(std::move(job));
+  }
+
+  std::shared_ptr<void> next_made_here() {
+    const SiteScope users_code;
+    const Prefetcher::Job job = next_job();
+    return job ? job(0) : nullptr;
+  }
+
+  std::shared_ptr<void> next_prefetched() {
+    const auto refill = [&] {
+      const SiteScope users_code;
+      prefetch();
+    };
+    for (refill(); prefetcher_->outstanding() > 0;) {
+      timed_out_ = false;
+      const auto batch = prefetcher_->take(options.enforce_ordering, options.timeout);
+      timed_out_ = !batch;
+      PULLBACK_CHECK(batch, Error, "no worker delivered the next batch within the timeout of {} ms.",
+                     options.timeout->count());
+      if (*batch) return refill(), *batch;
+      // Other workers may still hold a stateful dataset's last batches.
+      exhausted_ = true;
+    }
+    return nullptr;
+  }
+
+  Generator sampler_generator_;
+  uint64_t requested_batches_ = 0, requested_examples_ = 0;
+  bool exhausted_ = false, timed_out_ = false;
+  std::unique_ptr<Prefetcher> prefetcher_;  // Last, so that its threads end before the source dies.
+};
+
+// A batch is fetched when it is first looked at, so that one merely stepped to does not count as taken.
+class Pass {
+ public:
+  explicit Pass(std::shared_ptr<Loader> loader) : loader_(std::move(loader)), number_(loader_->start()) {}
+  Pass(const Pass&) = delete;
+  ~Pass() {
+    if (loader_->pass == number_) loader_->end_pass();
+  }
+
+  void* current() {
+    if (!batch_ && !ended_) {
+      PULLBACK_CHECK(loader_->pass == number_, ValueError,
+                     "this iterator's epoch was ended by a later begin(), load() or join() of its loader. Nested loops "
+                     "need a loader each.");
+      batch_ = loader_->next();
+      ended_ = !batch_;
+    }
+    return batch_.get();
+  }
+
+  void advance() {
+    PULLBACK_CHECK(current(), IndexError, "the iterator is at the end of its epoch, and cannot move on.");
+    // References to the batch stay good until the next one is stepped over.
+    previous_ = std::move(batch_);
+  }
+
+ private:
+  std::shared_ptr<Loader> loader_;
+  uint64_t number_;
+  std::shared_ptr<void> batch_, previous_;
+  bool ended_ = false;
+};
+
+bool Cursor::at_end() const {
+  PULLBACK_OP("DataLoader");
+  return !pass_ || !pass_->current();
+}
+
+void* Cursor::batch() const {
+  PULLBACK_OP("DataLoader");
+  PULLBACK_CHECK(!at_end(), IndexError, "the iterator is at the end of its epoch, and has no batch.");
+  return pass_->current();
+}
+
+void Cursor::advance() const {
+  PULLBACK_OP("DataLoader");
+  PULLBACK_CHECK(pass_, IndexError, "the iterator from end() cannot move on.");
+  pass_->advance();
+}
+
+LoaderHandle::LoaderHandle(std::unique_ptr<BatchSource> source, const DataLoaderOptions& options)
+    : loader_(std::make_shared<Loader>(std::move(source), options)) {}
+
+LoaderHandle::~LoaderHandle() = default;
+
+const FullDataLoaderOptions& LoaderHandle::options() const noexcept { return loader_->options; }
+BatchSource& LoaderHandle::source() const { return *loader_->source; }
+void LoaderHandle::join() { loader_->join(); }
+Cursor LoaderHandle::start() { return Cursor(std::make_shared<Pass>(loader_)); }
+
+namespace {
+
+struct SavedLoader {
+  explicit SavedLoader(const Loader& loader)
+      : position(loader.position), batch_size(loader.options.batch_size), examples(loader.source->size().value_or(0)) {}
+  serialize::Fields fields() {
+    return {{"in_epoch", position.in_epoch},
+            {"epoch_key", position.key},
+            {"batches_taken", position.batches_taken},
+            {"batch_size", batch_size},
+            {"examples", examples}};
+  }
+
+  Position position;
+  size_t batch_size, examples;
+};
+
+}  // namespace
+
+void LoaderHandle::save(serialize::OutputArchive& archive) const {
+  PULLBACK_OP("save");
+  PULLBACK_CHECK(!loader_->position.in_epoch || options().enforce_ordering || options().workers < 2, ValueError,
+                 "a loader with enforce_ordering(false) has no position within an epoch. Save between epochs.");
+  archive.write(SavedLoader(*loader_).fields());
+}
+
+void LoaderHandle::load(serialize::InputArchive& archive) {
+  PULLBACK_OP("load");
+  const SavedLoader now(*loader_);
+  SavedLoader saved = now;
+  archive.read(saved.fields());
+  PULLBACK_CHECK(!saved.position.in_epoch || (saved.batch_size == now.batch_size && saved.examples == now.examples),
+                 FileError,
+                 "the loader was saved within an epoch of {} examples in batches of {}, but this one has {} in batches "
+                 "of {}. Resume with the same data and batch size.",
+                 saved.examples, saved.batch_size, now.examples, now.batch_size);
+  join();
+  loader_->position = saved.position;
+  loader_->resumes = saved.position.in_epoch;
+}
+
+size_t required_size(std::optional<size_t> size) {
+  PULLBACK_OP("make_data_loader");
+  PULLBACK_CHECK(size, ValueError, "the dataset's size() gives nothing, so pass a sampler, such as a StreamSampler.");
+  return *size;
+}
+
+size_t checked_workers(const DataLoaderOptions& options) { return FullDataLoaderOptions(options).workers; }
+
+}  // namespace detail
+
+FullDataLoaderOptions::FullDataLoaderOptions(const DataLoaderOptions& options)
+    : batch_size(options.batch_size()),
+      workers(options.workers()),
+      max_jobs(options.max_jobs().value_or(2 * workers)),
+      timeout(options.timeout()),
+      enforce_ordering(options.enforce_ordering()),
+      drop_last(options.drop_last()) {
+  PULLBACK_OP("make_data_loader");
+  // A negative number that became a size_t is shown as it was written.
+  const auto shown = [](size_t count) { return static_cast<int64_t>(count); };
+  PULLBACK_CHECK(shown(batch_size) > 0, ValueError, "batch_size must be at least 1, not {}.", shown(batch_size));
+  PULLBACK_CHECK(workers <= detail::kMostWorkers, ValueError, "workers must be from 0 to {}, not {}.",
+                 detail::kMostWorkers, shown(workers));
+  PULLBACK_CHECK(workers == 0 || (max_jobs > 0 && max_jobs <= detail::kMostJobs), ValueError,
+                 "max_jobs must be from 1 to {}, not {}.", detail::kMostJobs, shown(max_jobs));
+}
+
+}  // namespace pullback::data

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "pullback/engine/generator.h"
+
+namespace pullback::data::detail {
+
+/// The seed of the substream `number` of `key`.
+uint64_t substream(uint64_t key, uint64_t number);
+
+/// While it lives, this thread's draws depend only on the epoch's key and on the position in the epoch of the example
+/// being made; or, outside an `ExampleScope`, of the batch.
+class BatchRandomness final : private TicketSource {
+ public:
+  BatchRandomness(uint64_t epoch_key, uint64_t first_position, size_t examples);
+  ~BatchRandomness() override;
+
+ private:
+  friend class ExampleScope;
+  kernels::Ticket take(const std::optional<Generator>& generator) override;
+
+  uint64_t epoch_key_, first_position_;
+  size_t examples_;
+  std::optional<size_t> slot_;
+  std::vector<uint64_t> example_draws_;
+  uint64_t batch_draws_ = 0;
+  BatchRandomness* outer_;
+};
+
+}  // namespace pullback::data::detail

@@ -1,0 +1,83 @@
+#include "pullback/train/data/transforms.h"
+
+#include <algorithm>
+
+#include "pullback/engine/internal/op.h"
+#include "pullback/ops/random.h"
+#include "pullback/ops/shapes.h"
+
+namespace pullback::data::transforms::detail {
+namespace {
+
+template <class AnyExample>
+Tensor stack_member(const std::vector<AnyExample>& examples, Tensor AnyExample::*member, const char* name) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(examples.size());
+  for (const AnyExample& example : examples) {
+    const Tensor &tensor = example.*member, &first = examples[0].*member;
+    PULLBACK_CHECK(tensor.sizes() == first.sizes(), ShapeError,
+                   "the {} of the batch's first example is {}, but that of its example {} is {}. Resize or pad the "
+                   "examples to one shape, or leave out Stack.",
+                   name, first, tensors.size(), tensor);
+    tensors.push_back(tensor);
+  }
+  return pullback::stack(tensors);
+}
+
+}  // namespace
+
+Example<> stack(const std::vector<Example<>>& examples) {
+  PULLBACK_OP("Stack");
+  return {stack_member(examples, &Example<>::data, "data"), stack_member(examples, &Example<>::target, "target")};
+}
+
+TensorExample stack(const std::vector<TensorExample>& examples) {
+  PULLBACK_OP("Stack");
+  return stack_member(examples, &TensorExample::data, "data");
+}
+
+Tensor per_channel(ArrayRef<double> values) {
+  Tensor tensor = allocate({static_cast<int64_t>(values.size()), 1, 1}, kFloat, kCPU);
+  std::copy(values.begin(), values.end(), tensor.data_ptr<float>());
+  return tensor;
+}
+
+Tensor normalize(const Tensor& image, const Tensor& mean, const Tensor& stddev) {
+  PULLBACK_OP("Normalize", image, or_cpu(mean), or_cpu(stddev));
+  return image.sub(mean.to(image.device())).div(stddev.to(image.device()));
+}
+
+Tensor random_flip(const Tensor& image, double probability) {
+  PULLBACK_OP("RandomHorizontalFlip", image);
+  PULLBACK_CHECK(probability >= 0 && probability <= 1, ValueError, "the probability must be from 0 to 1, not {}.",
+                 probability);
+  return rand({}, kDouble).item<double>() < probability ? image.flip(-1) : image;
+}
+
+Tensor random_crop(const Tensor& image, IntArrayRef size, int64_t padding) {
+  PULLBACK_OP("RandomCrop", image);
+  PULLBACK_CHECK(image.dim() >= 2, ShapeError, "the image must have rows and columns, but it is {}.", image);
+  PULLBACK_CHECK(padding >= 0 && padding <= INT32_MAX, ValueError, "the padding cannot be {}.", padding);
+  Dims sizes = image.sizes();
+  int64_t starts[2];
+  for (size_t axis = 0; axis < 2; ++axis) {
+    int64_t& length = sizes[sizes.size() - 2 + axis];
+    PULLBACK_CHECK(size[axis] > 0 && size[axis] <= length + 2 * padding, ShapeError,
+                   "a window of {} does not fit in the image {} with a padding of {}.", size, image, padding);
+    starts[axis] = randint(-padding, length + padding - size[axis] + 1, {}).item<int64_t>();
+    length = size[axis];
+  }
+
+  Tensor crop = image.new_zeros(sizes), to = crop, from = image;
+  for (const int64_t dim : {-2, -1}) {
+    const int64_t start = starts[dim + 2], first = std::max<int64_t>(start, 0);
+    const int64_t count = std::min(start + crop.size(dim), image.size(dim)) - first;
+    if (count <= 0) return crop;
+    from = from.narrow(dim, first, count);
+    to = to.narrow(dim, first - start, count);
+  }
+  to.copy_(from);
+  return crop;
+}
+
+}  // namespace pullback::data::transforms::detail

@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <charconv>
+
+#include "io/formats.h"
+#include "pullback/engine/internal/op.h"
+
+namespace pullback {
+namespace serialize::detail {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr uint32_t kMostNpyHeaderBytes = 1 << 16;
+constexpr std::pair<std::string_view, ScalarType> kDtypes[] = {
+    {"b1", kBool}, {"u1", kByte}, {"i1", kChar}, {"u2", kUInt16}, {"i2", kShort},
+    {"i4", kInt},  {"i8", kLong}, {"f2", kHalf}, {"f4", kFloat},  {"f8", kDouble}};
+
+// The header is a Python dict: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+class Header {
+ public:
+  Header(const Source& file, std::string text) : file_(file), text_(std::move(text)) {}
+
+  // The text from the start of a key's value.
+  std::string_view value_of(std::string_view key) const {
+    size_t at = text_.find(key);
+    if (at != std::string::npos) at = text_.find_first_not_of("'\": ", at + key.size());
+    if (at == std::string::npos) refuse();
+    return std::string_view(text_).substr(at);
+  }
+
+  std::vector<int64_t> shape() const {
+    std::string_view text = value_of("shape");
+    if (text[0] != '(' || text.find(')') == std::string_view::npos) refuse();
+    std::vector<int64_t> sizes;
+    // Python 2 wrote an L after each number.
+    for (text.remove_prefix(1); text.remove_prefix(text.find_first_not_of(", L")), text[0] != ')';) {
+      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), sizes.emplace_back());
+      if (error != std::errc()) refuse();
+      text.remove_prefix(end - text.data());
+    }
+    return sizes;
+  }
+
+  bool is_fortran_order() const {
+    const std::string_view text = value_of("fortran_order");
+    if (!text.starts_with("True") && !text.starts_with("False")) refuse();
+    return text[0] == 'T';
+  }
+
+ private:
+  [[noreturn]] void refuse() const { file_.refuse("is damaged: its header, {}, is not NumPy's.", in_quotes(text_)); }
+
+  const Source& file_;
+  std::string text_;
+};
+
+void write_npy(const Tensor& given, Sink sink) {
+  const Tensor tensor = given.scalar_type() == kBFloat16 ? given.detach().to(kFloat) : given;
+  const auto* dtype =
+      std::find_if(std::begin(kDtypes), std::end(kDtypes), [&](auto& d) { return d.second == tensor.scalar_type(); });
+  std::string shape;
+  for (const int64_t size : tensor.sizes()) shape += message("{}, ", size);
+  std::string header = message("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
+                               tensor.element_size() == 1 ? '|' : '<', dtype->first, shape);
+  // The data starts at a multiple of 64 bytes, after the magic, the version, the length and the header's newline.
+  header.append(-(kMagic.size() + 4 + header.size() + 1) % 64, ' ') += '\n';
+  const char version_and_length[] = {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
+  sink(std::string(kMagic) + std::string(version_and_length, 4) + header);
+  write_elements(tensor, sink);
+}
+
+}  // namespace
+
+Value read_npy(const SourcePtr& file) {
+  const std::string start = file->read_text(0, kMagic.size() + 2);
+  if (!start.starts_with(kMagic)) file->refuse("is not an .npy file.");
+  const int version = start[kMagic.size()];
+  if (version < 1 || version > 3) file->refuse("has the unknown .npy version {}.", version);
+  const size_t length_bytes = version == 1 ? 2 : 4, header_start = start.size() + length_bytes;
+  uint32_t length = 0;
+  file->read(start.size(), &length, length_bytes);
+  if (length > kMostNpyHeaderBytes) file->refuse("declares a header of {} bytes, over the limit of 64 KiB.", length);
+  const Header header(*file, file->read_text(header_start, length));
+
+  std::string_view type = header.value_of("descr");
+  type = type.substr(0, type.find_first_of("'\""));
+  const auto* known = std::find_if(std::begin(kDtypes), std::end(kDtypes), [&](auto& d) {
+    return type.find_first_of("<>|=") == 0 && type.substr(1) == d.first;
+  });
+  if (known == std::end(kDtypes))
+    return {.kind = Kind::Unreadable, .text = "an array of the unsupported dtype " + in_quotes(type)};
+
+  const char* name = "the array";
+  const std::vector<int64_t> sizes = header.shape();
+  const int64_t count = declared_count(*file, name, sizes, known->second);
+  auto blob = std::make_shared<Blob>(Blob{file, header_start + length, count, known->second, type[0] == '>'});
+  if (count == 0 || !header.is_fortran_order()) return {.kind = Kind::Tensor, .tensor = {name, std::move(blob), sizes}};
+  Dims strides(sizes.size(), 1);
+  for (size_t dim = 1; dim < sizes.size(); ++dim) strides[dim] = strides[dim - 1] * sizes[dim - 1];
+  return {.kind = Kind::Tensor, .tensor = {name, std::move(blob), sizes, strides}};
+}
+
+}  // namespace serialize::detail
+
+void save_npy(const Tensor& tensor, const std::string& path) {
+  PULLBACK_OP("save_npy", tensor);
+  serialize::detail::AtomicFile file(path);
+  serialize::detail::write_npy(tensor, file);
+  file.commit();
+}
+
+void save_npy(const Tensor& tensor, std::ostream& stream) {
+  PULLBACK_OP("save_npy", tensor);
+  serialize::detail::write_stream(stream,
+                                  [&](serialize::detail::Sink sink) { serialize::detail::write_npy(tensor, sink); });
+}
+
+}  // namespace pullback

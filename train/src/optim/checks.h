@@ -1,0 +1,33 @@
+#pragma once
+
+#include <typeinfo>
+
+#include "pullback/engine/internal/op.h"
+#include "pullback/train/optim/optimizer.h"
+
+/// `PULLBACK_OP` for the checks in a base class's constructor: it goes before a comma in one of that one's arguments.
+#define PULLBACK_CONSTRUCTING(name) ::pullback::OpScope(name, __builtin_return_address(0))
+
+namespace pullback::optim {
+
+inline void check_not_negative(const char* name, double value) {
+  PULLBACK_CHECK(value >= 0, ValueError, "{} must be zero or more, not {}.", name, value);
+}
+
+[[noreturn]] void throw_foreign(const OptimizerRecord& found, const std::type_info& wanted);
+
+/// Options and state can be replaced through the optimizer's accessors, so their type is checked where they are used.
+template <class Wanted>
+Wanted& downcast(OptimizerRecord& record) {
+  auto* typed = dynamic_cast<Wanted*>(&record);
+  if (!typed) throw_foreign(record, typeid(Wanted));
+  return *typed;
+}
+
+/// Checks every gradient against its parameter, and warns if there is none.
+void check_gradients(const Optimizer& optimizer);
+
+/// Runs the user's closure with recording on. An empty one gives an undefined tensor.
+Tensor evaluate(const Optimizer::LossClosure& closure);
+
+}  // namespace pullback::optim

@@ -1,0 +1,275 @@
+#include "pullback/train/optim/first_order.h"
+
+#include <cmath>
+#include <utility>
+
+#include "optim/checks.h"
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/writes.h"
+#include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/optimizers.h"
+
+namespace pullback::optim {
+namespace {
+
+using kernels::ParameterUpdate;
+using serialize::Field;
+using serialize::Fields;
+using Rule = kernels::StepCoefficients::Rule;
+
+// Describes one parameter's step to the kernel, which wants dense float32 or float64 operands with equal strides.
+class Step {
+ public:
+  Step(const Tensor& parameter, Optimizer::StateMap& states) : parameter_(parameter), states_(states) {
+    const Geometry& geometry = parameter.geometry();
+    if (!geometry.is_dense() || isReducedFloatingType(geometry.dtype()))
+      stand_in_ = copy_as(geometry.densified(compute_dtype(geometry.dtype()), geometry.device()), parameter);
+    update.parameter = raw(stand_in_.defined() ? stand_in_ : parameter);
+    if (!conforms(parameter.grad())) gradient_copy_ = copy_as(update.parameter.geometry, parameter.grad());
+    update.gradient = raw(gradient_copy_.defined() ? gradient_copy_ : parameter.grad());
+  }
+
+  template <class State>
+  State& state() {
+    std::unique_ptr<OptimizerParamState>& state = states_[parameter_.unsafeGetTensorImpl()];
+    if (!state) state.reset(new State);
+    return downcast<State>(*state);
+  }
+
+  // A tensor of the state. It is made on first use, and follows its parameter to another dtype, device or layout.
+  const kernels::View& buffer(Tensor& tensor, double first_value = 0) const {
+    if (!tensor.defined()) {
+      tensor = allocate(update.parameter.geometry);
+      kernels::fill(raw(tensor), first_value);
+    } else if (!conforms(tensor)) {
+      PULLBACK_CHECK(tensor.sizes() == parameter_.sizes(), ShapeError,
+                     "a parameter is now {}, but its state is {}. Make a new optimizer after changing shapes.",
+                     parameter_, tensor);
+      tensor = copy_as(update.parameter.geometry, tensor);
+    }
+    return raw(begin_write(tensor));
+  }
+
+  bool uses_copies() const { return stand_in_.defined() || gradient_copy_.defined(); }
+  void write_back() const {
+    if (stand_in_.defined()) kernels::copy(raw(parameter_), raw(stand_in_));
+  }
+
+  ParameterUpdate update;
+
+ private:
+  static Tensor copy_as(Ref<const Geometry> geometry, const Tensor& tensor) {
+    return allocate(std::move(geometry)).copy_(tensor);
+  }
+  bool conforms(const Tensor& tensor) const {
+    const Geometry &wanted = *update.parameter.geometry, &found = tensor.geometry();
+    return found.dtype() == wanted.dtype() && found.device() == wanted.device() && found.same_strides(wanted);
+  }
+
+  const Tensor& parameter_;
+  Optimizer::StateMap& states_;
+  Tensor stand_in_, gradient_copy_;
+};
+
+using Describe = void (*)(OptimizerOptions& options, Step& step);
+
+void fused_step(Optimizer& optimizer, Describe describe_step) {
+  const NoGradGuard no_grad;
+  check_gradients(optimizer);
+  for (const OptimizerParamGroup& group : optimizer.param_groups())
+    for (const Tensor& parameter : group.params())
+      if (parameter.grad().defined()) begin_write(parameter);
+
+  std::vector<ParameterUpdate> pending;
+  pending.reserve(optimizer.size());
+  const auto flush = [&] {
+    kernels::update_parameters(pending);
+    pending.clear();
+  };
+  for (OptimizerParamGroup& group : optimizer.param_groups()) {
+    for (const Tensor& parameter : group.params()) {
+      if (!parameter.grad().defined() || parameter.numel() == 0) continue;
+      Step step(parameter, optimizer.state());
+      describe_step(group.options(), step);
+      if (!pending.empty() && pending.back().parameter.device() != parameter.device()) flush();
+      pending.push_back(std::move(step.update));
+      // Copies go at once, so that only one parameter's are alive at a time.
+      if (step.uses_copies()) flush();
+      step.write_back();
+    }
+  }
+  flush();
+}
+
+void describe_sgd(OptimizerOptions& group_options, Step& step) {
+  const auto& options = downcast<SGDOptions>(group_options);
+  auto& c = step.update.coefficients;
+  c = {.rule = Rule::Sgd, .rate = options.lr(), .weight_decay = options.weight_decay(), .momentum = options.momentum()};
+  if (options.momentum() == 0) return;
+  Tensor& velocity = step.state<SGDParamState>().momentum_buffer();
+  // The first gradient is not dampened.
+  if (velocity.defined()) c.gradient_share = 1 - options.dampening();
+  c.nesterov = options.nesterov();
+  step.update.velocity = step.buffer(velocity);
+}
+
+template <class Options>
+void describe_adam(OptimizerOptions& group_options, Step& step) {
+  const auto& options = downcast<Options>(group_options);
+  auto& state = step.state<AdamParamState>();
+  step.update.velocity = step.buffer(state.exp_avg());
+  step.update.squares = step.buffer(state.exp_avg_sq());
+  if (options.amsgrad()) step.update.extra = step.buffer(state.max_exp_avg_sq());
+  const auto count = static_cast<double>(++state.step());
+  const auto [beta1, beta2] = options.betas();
+  constexpr bool kDecoupled = std::is_same_v<Options, AdamWOptions>;
+  step.update.coefficients = {.rule = Rule::Adam,
+                              .rate = options.lr() / (1 - std::pow(beta1, count)),
+                              .weight_decay = kDecoupled ? 0 : options.weight_decay(),
+                              .shrink = kDecoupled ? 1 - options.lr() * options.weight_decay() : 1,
+                              .momentum = beta1,
+                              .gradient_share = 1 - beta1,
+                              .square_decay = beta2,
+                              .root_scale = 1 / std::sqrt(1 - std::pow(beta2, count)),
+                              .eps = options.eps()};
+}
+
+void describe_rmsprop(OptimizerOptions& group_options, Step& step) {
+  const auto& options = downcast<RMSpropOptions>(group_options);
+  auto& state = step.state<RMSpropParamState>();
+  step.update.squares = step.buffer(state.square_avg());
+  if (options.momentum() > 0) step.update.velocity = step.buffer(state.momentum_buffer());
+  if (options.centered()) step.update.extra = step.buffer(state.grad_avg());
+  ++state.step();
+  step.update.coefficients = {.rule = Rule::RmsProp,
+                              .rate = options.lr(),
+                              .weight_decay = options.weight_decay(),
+                              .momentum = options.momentum(),
+                              .square_decay = options.alpha(),
+                              .eps = options.eps()};
+}
+
+void describe_adagrad(OptimizerOptions& group_options, Step& step) {
+  const auto& options = downcast<AdagradOptions>(group_options);
+  auto& state = step.state<AdagradParamState>();
+  step.update.squares = step.buffer(state.sum(), options.initial_accumulator_value());
+  step.update.coefficients = {.rule = Rule::Adagrad,
+                              .rate = options.lr() / (1 + static_cast<double>(state.step()++) * options.lr_decay()),
+                              .weight_decay = options.weight_decay(),
+                              .eps = options.eps()};
+}
+
+// Every number of these optimizers' options is zero or more.
+void check_numbers(const OptimizerOptions& options) {
+  for (const Field& field : const_cast<OptimizerOptions&>(options).fields())
+    if (field.type == &serialize::field_type<double>())
+      check_not_negative(field.name, *static_cast<const double*>(field.variable));
+}
+
+template <class Options>
+Fields adam_fields(Options& options) {
+  return {{"lr", options.lr()},
+          {"betas", options.betas()},
+          {"eps", options.eps()},
+          {"weight_decay", options.weight_decay()},
+          {"amsgrad", options.amsgrad()}};
+}
+
+void check_betas(std::tuple<double, double> betas) {
+  const auto [beta1, beta2] = betas;
+  PULLBACK_CHECK(beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1, ValueError,
+                 "each of the betas must be at least 0 and below 1, but they are {} and {}.", beta1, beta2);
+}
+
+template <class Options>
+const Options& untouched_options() {
+  if constexpr (std::is_default_constructible_v<Options>) {
+    static const Options options;
+    return options;
+  } else {
+    static const Options options(0);
+    return options;
+  }
+}
+
+}  // namespace
+
+#define PULLBACK_DEFINE_OPTIMIZER(Name, describe_step)                                      \
+  Name::Name(const std::vector<OptimizerParamGroup>& groups, const Name##Options& defaults) \
+      : Optimizer(groups, (PULLBACK_CONSTRUCTING(#Name), defaults.clone())) {}              \
+  Name::Name(std::vector<Tensor> params, const Name##Options& defaults)                     \
+      : Optimizer(std::move(params), (PULLBACK_CONSTRUCTING(#Name), defaults.clone())) {}   \
+  Tensor Name::step(LossClosure closure) {                                                  \
+    Tensor loss = evaluate(closure);                                                        \
+    PULLBACK_OP(#Name "::step");                                                            \
+    fused_step(*this, describe_step);                                                       \
+    return loss;                                                                            \
+  }                                                                                         \
+  std::unique_ptr<OptimizerParamState> Name::make_state() const {                           \
+    return std::unique_ptr<OptimizerParamState>(new Name##ParamState);                      \
+  }                                                                                         \
+  Name##Options::Name##Options(double rate) { lr(rate); }                                   \
+  const OptimizerOptions* Name##Options::untouched() const { return &untouched_options<Name##Options>(); }
+
+PULLBACK_DEFINE_OPTIMIZER(SGD, describe_sgd)
+PULLBACK_DEFINE_OPTIMIZER(Adam, describe_adam<AdamOptions>)
+PULLBACK_DEFINE_OPTIMIZER(AdamW, describe_adam<AdamWOptions>)
+PULLBACK_DEFINE_OPTIMIZER(RMSprop, describe_rmsprop)
+PULLBACK_DEFINE_OPTIMIZER(Adagrad, describe_adagrad)
+
+Fields SGDOptions::fields() {
+  return {{"lr", lr_},
+          {"momentum", momentum_},
+          {"dampening", dampening_},
+          {"weight_decay", weight_decay_},
+          {"nesterov", nesterov_}};
+}
+void SGDOptions::validate() const {
+  check_numbers(*this);
+  PULLBACK_CHECK(!nesterov_ || (momentum_ > 0 && dampening_ == 0), ValueError,
+                 "nesterov needs a momentum above 0 and no dampening, but they are {} and {}.", momentum_, dampening_);
+}
+Fields SGDParamState::fields() { return {{"momentum_buffer", momentum_buffer_}}; }
+
+AdamOptions::AdamOptions() = default;
+Fields AdamOptions::fields() { return adam_fields(*this); }
+void AdamOptions::validate() const { check_numbers(*this), check_betas(betas_); }
+AdamWOptions::AdamWOptions() = default;
+Fields AdamWOptions::fields() { return adam_fields(*this); }
+void AdamWOptions::validate() const { check_numbers(*this), check_betas(betas_); }
+Fields AdamParamState::fields() {
+  return {{"step", step_},
+          {"exp_avg", exp_avg_},
+          {"exp_avg_sq", exp_avg_sq_},
+          Field::optional("max_exp_avg_sq", max_exp_avg_sq_)};
+}
+
+RMSpropOptions::RMSpropOptions() = default;
+Fields RMSpropOptions::fields() {
+  return {{"lr", lr_},
+          {"alpha", alpha_},
+          {"eps", eps_},
+          {"weight_decay", weight_decay_},
+          {"momentum", momentum_},
+          {"centered", centered_}};
+}
+void RMSpropOptions::validate() const { check_numbers(*this); }
+Fields RMSpropParamState::fields() {
+  return {{"step", step_},
+          {"square_avg", square_avg_},
+          Field::optional("momentum_buffer", momentum_buffer_),
+          Field::optional("grad_avg", grad_avg_)};
+}
+
+AdagradOptions::AdagradOptions() = default;
+Fields AdagradOptions::fields() {
+  return {{"lr", lr_},
+          {"lr_decay", lr_decay_},
+          {"weight_decay", weight_decay_},
+          {"initial_accumulator_value", initial_accumulator_value_},
+          {"eps", eps_}};
+}
+void AdagradOptions::validate() const { check_numbers(*this); }
+Fields AdagradParamState::fields() { return {{"step", step_}, {"sum", sum_}}; }
+
+}  // namespace pullback::optim

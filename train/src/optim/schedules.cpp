@@ -1,0 +1,177 @@
+#include "pullback/train/optim/schedules.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <limits>
+#include <numbers>
+
+#include "optim/checks.h"
+#include "pullback/engine/internal/op.h"
+
+namespace pullback::optim {
+namespace {
+
+using Rate = std::function<double(unsigned, double)>;
+
+double warmup_factor(unsigned step, unsigned warmup_steps) {
+  return step < warmup_steps ? (step + 1.0) / warmup_steps : 1;
+}
+
+// A negative int that became unsigned is refused too.
+void check_length(const char* name, unsigned steps, int least) {
+  PULLBACK_CHECK(static_cast<int>(steps) >= least, ValueError, "{} must be at least {}, not {}.", name, least,
+                 static_cast<int>(steps));
+}
+
+Rate scaled_rate(std::function<double(unsigned)> factor) {
+  PULLBACK_CHECK(factor, ValueError, "the function that gives the factor is empty.");
+  return [factor = std::move(factor)](unsigned step, double first) { return first * factor(step); };
+}
+
+Rate warmup_rate(unsigned warmup_steps) {
+  check_length("warmup_steps", warmup_steps, 0);
+  return [=](unsigned step, double first) { return first * warmup_factor(step, warmup_steps); };
+}
+
+Rate cosine_rate(unsigned total_steps, double eta_min, unsigned warmup_steps) {
+  check_length("warmup_steps", warmup_steps, 0);
+  check_length("total_steps", total_steps, 1);
+  check_not_negative("eta_min", eta_min);
+  PULLBACK_CHECK(warmup_steps < total_steps, ValueError, "warmup_steps, {}, must be below total_steps, {}.",
+                 warmup_steps, total_steps);
+  return [=](unsigned step, double first) {
+    if (step < warmup_steps) return first * warmup_factor(step, warmup_steps);
+    const double progress = std::min(1.0, static_cast<double>(step - warmup_steps) / (total_steps - warmup_steps));
+    return eta_min + (first - eta_min) * (1 + std::cos(std::numbers::pi * progress)) / 2;
+  };
+}
+
+}  // namespace
+
+void LRScheduler::step() {
+  PULLBACK_OP("LRScheduler::step");
+  set_lrs(get_lrs());
+  ++step_count_;
+}
+
+std::vector<double> LRScheduler::get_current_lrs() const {
+  std::vector<double> rates;
+  for (const OptimizerParamGroup& group : optimizer_.param_groups()) rates.push_back(group.options().get_lr());
+  return rates;
+}
+
+void LRScheduler::set_lrs(const std::vector<double>& rates) {
+  std::vector<OptimizerParamGroup>& groups = optimizer_.param_groups();
+  PULLBACK_CHECK(rates.size() == groups.size(), ValueError, "the schedule gave {} rates for {} groups of parameters.",
+                 rates.size(), groups.size());
+  for (const double rate : rates)
+    PULLBACK_CHECK(!std::isnan(rate), ValueError, "the schedule gave a rate of NaN after {} steps.", step_count_);
+  for (size_t i = 0; i < rates.size(); ++i) groups[i].options().set_lr(rates[i]);
+}
+
+serialize::Fields LRScheduler::fields() { return {{"step_count", step_count_}}; }
+
+StepLR::StepLR(Optimizer& optimizer, unsigned step_size, double gamma)
+    : LRScheduler(optimizer), step_size_(step_size), gamma_(gamma) {
+  PULLBACK_OP("StepLR");
+  check_length("step_size", step_size, 1);
+  check_not_negative("gamma", gamma);
+}
+
+std::vector<double> StepLR::get_lrs() {
+  std::vector<double> rates = get_current_lrs();
+  if (step_count_ > 0 && step_count_ % step_size_ == 0)
+    for (double& rate : rates) rate *= gamma_;
+  return rates;
+}
+
+ClosedFormLR::ClosedFormLR(Optimizer& optimizer, Rate rate) : LRScheduler(optimizer), rate_(std::move(rate)) {
+  PULLBACK_OP("ClosedFormLR");
+  PULLBACK_CHECK(rate_, ValueError, "the function that gives the rate is empty.");
+  set_lrs(rates_after(0));
+}
+
+ClosedFormLR::ClosedFormLR(const ClosedFormLR&) = default;
+ClosedFormLR::~ClosedFormLR() = default;
+
+std::vector<double> ClosedFormLR::rates_after(unsigned steps) {
+  std::vector<double> rates = get_current_lrs();
+  for (size_t i = 0; i < rates.size(); ++i) {
+    // A group that is added later joins the schedule where it is.
+    if (i == base_lrs_.size()) base_lrs_.push_back(rates[i]);
+    rates[i] = rate_(steps, base_lrs_[i]);
+  }
+  return rates;
+}
+
+std::vector<double> ClosedFormLR::get_lrs() { return rates_after(step_count_ + 1); }
+serialize::Fields ClosedFormLR::fields() { return {{"step_count", step_count_}, {"base_lrs", base_lrs_}}; }
+
+LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(unsigned)> factor)
+    : ClosedFormLR(optimizer, (PULLBACK_CONSTRUCTING("LambdaLR"), scaled_rate(std::move(factor)))) {}
+
+WarmupLR::WarmupLR(Optimizer& optimizer, unsigned warmup_steps)
+    : ClosedFormLR(optimizer, (PULLBACK_CONSTRUCTING("WarmupLR"), warmup_rate(warmup_steps))) {}
+
+CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, unsigned total_steps, double eta_min, unsigned warmup_steps)
+    : ClosedFormLR(optimizer,
+                   (PULLBACK_CONSTRUCTING("CosineAnnealingLR"), cosine_rate(total_steps, eta_min, warmup_steps))) {}
+
+ReduceLROnPlateauScheduler::ReduceLROnPlateauScheduler(Optimizer& optimizer, SchedulerMode mode, float factor,
+                                                       int patience, double threshold, ThresholdMode threshold_mode,
+                                                       int cooldown, const std::vector<float>& min_lr, double eps,
+                                                       bool verbose)
+    : optimizer_(optimizer),
+      mode_(mode),
+      factor_(factor),
+      patience_(patience),
+      threshold_(threshold),
+      threshold_mode_(threshold_mode),
+      cooldown_(cooldown),
+      min_lr_(min_lr),
+      eps_(eps),
+      verbose_(verbose),
+      best_(mode == min ? std::numeric_limits<float>::max() : std::numeric_limits<float>::lowest()) {
+  PULLBACK_OP("ReduceLROnPlateauScheduler");
+  PULLBACK_CHECK(factor >= 0 && factor < 1, ValueError, "factor must be at least 0 and below 1, not {}.", factor);
+  check_not_negative("patience", patience);
+  PULLBACK_CHECK(min_lr.size() <= 1 || min_lr.size() == optimizer.param_groups().size(), ValueError,
+                 "min_lr has {} rates for {} groups of parameters.", min_lr.size(), optimizer.param_groups().size());
+}
+
+bool ReduceLROnPlateauScheduler::improves(float metric) const {
+  const double margin = threshold_mode_ == rel ? threshold_ * best_ : threshold_;
+  return mode_ == min ? metric < best_ - margin : metric > best_ + margin;
+}
+
+void ReduceLROnPlateauScheduler::step(float metric) {
+  PULLBACK_OP("ReduceLROnPlateauScheduler::step");
+  ++steps_;
+  if (improves(metric))
+    best_ = metric, bad_steps_ = 0;
+  else
+    ++bad_steps_;
+  if (cooldown_left_ > 0) --cooldown_left_, bad_steps_ = 0;
+  if (bad_steps_ <= patience_) return;
+  reduce();
+  cooldown_left_ = cooldown_;
+  bad_steps_ = 0;
+}
+
+void ReduceLROnPlateauScheduler::reduce() {
+  for (size_t i = 0; i < optimizer_.param_groups().size(); ++i) {
+    OptimizerOptions& options = optimizer_.param_groups()[i].options();
+    const double floor = min_lr_.empty() ? 0 : min_lr_[std::min(i, min_lr_.size() - 1)];
+    const double reduced = std::max(options.get_lr() * factor_, floor);
+    if (options.get_lr() - reduced <= eps_) continue;
+    options.set_lr(reduced);
+    if (verbose_) std::printf("After step %d, group %zu has the learning rate %.4g.\n", steps_, i, reduced);
+  }
+}
+
+serialize::Fields ReduceLROnPlateauScheduler::fields() {
+  return {{"best", best_}, {"step_count", steps_}, {"bad_steps", bad_steps_}, {"cooldown_left", cooldown_left_}};
+}
+
+}  // namespace pullback::optim
