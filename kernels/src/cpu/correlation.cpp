@@ -17,8 +17,6 @@
 namespace pullback::kernels::conv {
 namespace {
 
-using winograd::kProducts;
-using winograd::kSide;
 using winograd::Transform;
 
 constexpr int64_t kWorkPerTask = 200'000;  // Multiply-adds that repay handing a task to another thread.
@@ -38,8 +36,8 @@ class Workspace {
       : plan_(plan),
         input(plan.input.size()),
         output(plan.output.size()),
-        projected(kProducts * plan.input_plane),
-        products(kProducts * plan.output_plane) {
+        projected(plan.planes * plan.input_plane),
+        products(plan.planes * plan.output_plane) {
     // Lanes beyond the last channel are computed and dropped. Leftover denormals would make that slow.
     const Plan::Slice last = plan.slice(plan.slices - 1);
     if (plan.method != Plan::kDirect && last.ins % plan.lanes != 0) std::fill_n(input.data(), plan.input.size(), T(0));
@@ -52,8 +50,9 @@ class Workspace {
     const PerAxis steps = plan_.input.output_steps();
     winograd::run(winograd::Job<T>{
         .transform = Transform::kProject,
-        .side = kSide,
-        .to = {projected.data(), plan_.input_rows.data(), kSide * plan_.input_plane, plan_.input_plane},
+        .points = plan_.points,
+        .side = plan_.points,
+        .to = {projected.data(), plan_.input_rows.data(), plan_.points * plan_.input_plane, plan_.input_plane},
         .from = {input.data(), plan_.input_cells.data(), steps[2], steps[3]},
         .squares = box.cells,
         .channels = round_up(slice.ins, plan_.lanes)});
@@ -62,15 +61,15 @@ class Workspace {
   void load_output(const T* image, const Plan::Slice& slice, const Plan::Box& box) const {
     plan_.output.load(output.data(), image + slice.first_out * plan_.shape.out.image_step, box.origin, slice.outs);
     if (plan_.method != Plan::kWinograd) return;
-    winograd::run(winograd::Job<T>{Transform::kSpread, plan_.side, product_squares<T>(), output_squares<const T>(),
-                                   box.cells, slice.width});
+    winograd::run(winograd::Job<T>{Transform::kSpread, plan_.points, plan_.side, product_squares<T>(),
+                                   output_squares<const T>(), box.cells, slice.width});
   }
 
   /// The direct methods have added the bias already.
   void store_output(T* image, const Plan::Slice& slice, const Plan::Box& box, const T* bias) const {
     if (plan_.method == Plan::kWinograd)
-      winograd::run(winograd::Job<T>{Transform::kGather, plan_.side, output_squares<T>(), product_squares<const T>(),
-                                     box.cells, slice.width, bias});
+      winograd::run(winograd::Job<T>{Transform::kGather, plan_.points, plan_.side, output_squares<T>(),
+                                     product_squares<const T>(), box.cells, slice.width, bias});
     plan_.output.store(image + slice.first_out * plan_.shape.out.image_step, output.data(), box.origin, slice.outs);
   }
 
@@ -82,7 +81,7 @@ class Workspace {
   }
   template <class Element>
   winograd::Squares<Element> product_squares() const {
-    return {products.data(), plan_.output_rows.data(), kSide * plan_.output_plane, plan_.output_plane};
+    return {products.data(), plan_.output_rows.data(), plan_.points * plan_.output_plane, plan_.output_plane};
   }
 
   const Plan& plan_;
@@ -100,11 +99,13 @@ void transform_filters(const Plan& plan, Transform transform, T* to, const T* fr
   const int64_t taps = plan.shape.axes[3].taps, plane = plan.plane_rows(depth) * width;
   const bool spreads = transform == Transform::kSpread;
   winograd::run(winograd::Job<T>{.transform = transform,
+                                 .points = plan.points,
                                  .side = taps,
-                                 .to = {to, &kOrigin, (spreads ? kSide : taps) * plane, plane},
-                                 .from = {from, &kOrigin, (spreads ? taps : kSide) * plane, plane},
+                                 .to = {to, &kOrigin, (spreads ? plan.points : taps) * plane, plane},
+                                 .from = {from, &kOrigin, (spreads ? taps : plan.points) * plane, plane},
                                  .squares = 1,
-                                 .channels = depth * width});
+                                 .channels = depth * width,
+                                 .scaled = true});
 }
 
 /// Each slice's weights as the panels of a matrix of `[planes][depth]` rows, and then its bias.
@@ -178,11 +179,10 @@ void add_box(const Plan& plan, const Workspace<T>& space, const Plan::Slice& sli
   block.rows = slice.depth;
   block.a_rows = plan.counting.data();
   block.a_depth = plan.input_rows.data();
-  for (int product = 0; product < kProducts; ++product) {
+  for (int product = 0; product < plan.planes; ++product) {
     block.a = &space.projected[product * plan.input_plane];
     block.b = &space.products[product * plan.output_plane];
     block.c = sums + product * plan.plane_rows(slice.depth) * slice.width;
-    block.alpha = static_cast<T>(winograd::scale(product));
     if (!is_first) block.accumulate();
     multiply_deep(kernels.multiply, block);
   }
@@ -193,7 +193,7 @@ template <class T>
 void sum_boxes(const Plan& plan, const Workspace<T>& space, const Plan::Slice& slice, int64_t first, int64_t last,
                T* filters, const T* input, const T* output) {
   const bool gathers = plan.method == Plan::kWinograd;
-  const Scratch<T> products(gathers ? kProducts * plan.plane_rows(slice.depth) * slice.width : 0);
+  const Scratch<T> products(gathers ? plan.planes * plan.plane_rows(slice.depth) * slice.width : 0);
   const std::vector<int64_t> patch = gathers ? std::vector<int64_t>() : plan.patch_offsets(slice);
   for (int64_t index = first; index < last; ++index) {
     const Plan::Box box = plan.box(index);
@@ -246,11 +246,10 @@ void correlate(const Correlation& shape, T* output, const T* input, const T* wei
                             .c_stride = plan.output.pixel(),
                             .addend = {transforms ? nullptr : slice_bias, 0, 1}};
       if (transforms) {
-        for (int product = 0; product < kProducts; ++product) {
+        for (int product = 0; product < plan.planes; ++product) {
           block.a = &space.projected[product * plan.input_plane];
           block.b_first = product * plan.plane_rows(slice.depth);
           block.c = &space.products[product * plan.output_plane];
-          block.alpha = static_cast<T>(winograd::scale(product));
           multiply_deep(kernels.multiply, block);
         }
       } else {

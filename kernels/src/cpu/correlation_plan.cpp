@@ -16,10 +16,11 @@ constexpr int64_t kCacheLine = 64;
 /// Compares rough costs, in units of one vector's multiply-add.
 bool winograd_pays(const Correlation& shape, int64_t lanes) {
   const Axis &height = shape.axes[2], &width = shape.axes[3];
-  if (shape.axes[1].taps != 1 || height.taps != width.taps || width.taps < 2 || width.taps >= winograd::kSide)
+  if (shape.axes[1].taps != 1 || height.taps != width.taps || width.taps < winograd::kLeastTaps ||
+      width.taps > winograd::kMostTaps)
     return false;
   if (height.stride != 1 || width.stride != 1 || height.dilation != 1 || width.dilation != 1) return false;
-  const int64_t side = winograd::kSide + 1 - width.taps;
+  const int64_t points = winograd::points_for(width.taps), side = points + 1 - width.taps;
   const auto images = static_cast<double>(shape.axes[0].out * shape.axes[1].out);
   const double squares = images * static_cast<double>(divide_up(height.out, side) * divide_up(width.out, side));
   const auto in_vectors = static_cast<double>(divide_up(shape.in.count, lanes));
@@ -27,7 +28,7 @@ bool winograd_pays(const Correlation& shape, int64_t lanes) {
   const double filters = static_cast<double>(shape.in.count) * out_vectors;
   const double direct = images * static_cast<double>(height.out * width.out * shape.taps()) * filters;
   const double transformed =
-      squares * (winograd::kProducts * filters + 300 * (in_vectors + out_vectors)) + 600 * filters;
+      static_cast<double>(points * points) * (squares * (filters + 8 * (in_vectors + out_vectors)) + 16 * filters);
   return transformed < 0.9 * direct;
 }
 
@@ -59,9 +60,14 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
     in_block = out_block = block_of(shape.groups, 2 * kCacheLine / element_bytes, lanes);
     slices = divide_up(shape.groups, out_block);
   } else {
-    if (winograd_pays(shape, lanes))
-      method = kWinograd, planes = winograd::kProducts, side = winograd::kSide + 1 - shape.axes[3].taps;
-    const int64_t most = 8 * kCacheLine / element_bytes;
+    if (winograd_pays(shape, lanes)) {
+      method = kWinograd;
+      points = winograd::points_for(shape.axes[3].taps);
+      planes = points * points;
+      side = points + 1 - shape.axes[3].taps;
+    }
+    // A slice's Winograd sums are rewritten by every box, so they are kept smaller.
+    const int64_t most = (goal == kWeight && method == kWinograd ? 4 : 8) * kCacheLine / element_bytes;
     out_block = block_of(shape.out.count, most, lanes);
     in_block = goal == kWeight ? block_of(shape.in.count, most, lanes) : shape.in.count;
     slices = shape.groups * divide_up(shape.out.count, out_block) * divide_up(shape.in.count, in_block);
@@ -84,7 +90,7 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
   const int64_t products = method == kWinograd ? planes * (in_pixel + out_pixel) : 0;
   const int64_t per_cell = inputs_per_cell * in_pixel + side * side * out_pixel + products;
   const int64_t weights = planes * (method == kDepthwise ? 1 : in_block) * out_block;
-  int64_t most_cells = std::max(kBoxBytes / element_bytes, 2 * weights) / per_cell;
+  int64_t most_cells = std::max(kBoxBytes / element_bytes, weights) / per_cell;
   if (const int64_t threads = get_num_threads(); goal == kOutput && threads > 1)
     most_cells = std::min(most_cells, divide_up(total_cells, divide_up(2 * threads, slices)));
   cut_positions(std::max(most_cells, kLeastCells));

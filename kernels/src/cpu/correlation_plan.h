@@ -41,14 +41,15 @@ struct Plan {
   std::vector<int64_t> patch_offsets(const Slice& slice) const;
   /// Copies a slice's filters, from the weight to a buffer of `[taps][depth][columns]`.
   std::array<CopyAxis, 5> filter_axes(const Slice& slice, int64_t columns, int64_t row_stride) const;
-  /// A slice's matrix of weights for one tap, or one Winograd product, has this many rows. Being odd keeps the 36 of
-  /// them out of each other's cache sets.
+  /// A slice's matrix of weights for one tap, or one Winograd product, has this many rows. Being odd keeps the
+  /// products out of each other's cache sets.
   int64_t plane_rows(int64_t depth) const { return method == kWinograd ? depth | 1 : depth; }
 
   Correlation shape;
   Method method;
   int64_t lanes;
-  int64_t planes;    ///< Taps, or Winograd products.
+  int64_t planes;  ///< Taps, or Winograd products.
+  int64_t points = 0;
   int64_t side = 1;  ///< Of a cell.
   int64_t in_block;
   int64_t out_block;

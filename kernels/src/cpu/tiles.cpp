@@ -38,11 +38,12 @@ struct PanelRun {
   int64_t b_panel_stride;
 };
 
-/// Computes `rows` rows, from `row` on, of each panel of the run. Surplus rows of the tile repeat the last one.
-template <int kRows, int kVectors, bool kByColumn, class T>
-HWY_NOINLINE void multiply_rows(const Block<T>& block, const PanelRun<T>& run, int64_t row, int64_t rows) {
+/// Computes `kRows` rows, from `row` on, of each panel of the run. A ragged tile computes its last row several times.
+template <int kRows, int kVectors, bool kByColumn, bool kRagged, class T>
+HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, int64_t row) {
   const hn::ScalableTag<T> d;
   using Vector = hn::Vec<decltype(d)>;
+  const int64_t rows = kRagged ? block.rows - row : kRows;
   const T* a[kRows];
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) a[i] = block.a + block.a_rows[row + std::min<int64_t>(i, rows - 1)];
@@ -112,17 +113,12 @@ HWY_NOINLINE void multiply_rows(const Block<T>& block, const PanelRun<T>& run, i
 }
 
 template <int kVectors, bool kByColumn, class T>
-void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
+HWY_NOINLINE void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
   constexpr int kRows = most_rows(kVectors);
-  for (int64_t row = 0; row < block.rows; row += kRows) {
-    const int64_t rows = std::min<int64_t>(kRows, block.rows - row);
-    if (rows > 4)
-      multiply_rows<kRows, kVectors, kByColumn>(block, run, row, rows);
-    else if (rows > 2)
-      multiply_rows<4, kVectors, kByColumn>(block, run, row, rows);
-    else
-      multiply_rows<2, kVectors, kByColumn>(block, run, row, rows);
-  }
+  int64_t row = 0;
+  for (; row + kRows <= block.rows; row += kRows) multiply_tiles<kRows, kVectors, kByColumn, false>(block, run, row);
+  for (; row + 2 < block.rows; row += 4) multiply_tiles<4, kVectors, kByColumn, true>(block, run, row);
+  if (row < block.rows) multiply_tiles<2, kVectors, kByColumn, true>(block, run, row);
 }
 
 template <class T>

@@ -16,65 +16,109 @@ HWY_INLINE hn::Vec<D> constant(D d, double value) {
   return hn::Set(d, static_cast<hn::TFromD<D>>(value));
 }
 
-/// Each output is the input under the polynomial whose roots are all the other points.
+/// The points are 0, a few pairs of opposite numbers, and infinity. With fused multiply-adds any pair costs the same,
+/// so these are chosen for small rounding errors. Their powers are exact in float32.
+template <int kPoints>
+struct Points {
+  static constexpr int kPairs = kPoints / 2 - 1;
+
+  static constexpr double at(int pair) { return kPoints == 6 ? (pair == 0 ? 0.625 : 1.5) : 0.5 * (1 << pair); }
+
+  /// One over the product of a finite point's distances from the others.
+  static constexpr double scale(int point) {
+    const int own = point == 0 ? -1 : (point - 1) / 2;
+    const double square = point == 0 ? 0 : at(own) * at(own);
+    double product = point == 0 ? 1 : 2 * square;
+    for (int pair = 0; pair < kPairs; ++pair) product *= pair == own ? 1 : square - at(pair) * at(pair);
+    return 1 / product;
+  }
+};
+
+/// Output i is the input weighted by the coefficients of the polynomial whose roots are the other points.
+template <int kPoints>
 struct Project {
-  static constexpr int kIn = kSide, kOut = kSide;
+  using P = Points<kPoints>;
+  static constexpr int kIn = kPoints, kOut = kPoints;
 
-  template <class D, class V>
-  static HWY_INLINE void apply(D d, const V* in, V* out) {
-    const V near = constant(d, kNear), near2 = constant(d, kNear * kNear);
-    const V far = constant(d, kFar), far2 = constant(d, kFar * kFar);
-    const V even_near = hn::NegMulAdd(far2, in[2], in[4]), odd_near = hn::NegMulAdd(far2, in[1], in[3]);
-    const V even_far = hn::NegMulAdd(near2, in[2], in[4]), odd_far = hn::NegMulAdd(near2, in[1], in[3]);
-    out[0] = hn::NegMulAdd(near2, hn::NegMulAdd(far2, in[0], in[2]), even_near);
-    out[1] = hn::MulAdd(near, odd_near, even_near);
-    out[2] = hn::NegMulAdd(near, odd_near, even_near);
-    out[3] = hn::MulAdd(far, odd_far, even_far);
-    out[4] = hn::NegMulAdd(far, odd_far, even_far);
-    out[5] = hn::NegMulAdd(near2, odd_near, hn::NegMulAdd(far2, in[3], in[5]));
+  /// Applies the factor x^2 - p^2 of each of the first `kCount` pairs, bar one, to every second input from `in` on.
+  /// Calls have much in common, which the compiler computes once.
+  template <int kSkipped, int kCount = P::kPairs, class D, class V>
+  static HWY_INLINE V without_pair(D d, const V* in) {
+    if constexpr (kCount == 0)
+      return in[0];
+    else if constexpr (kCount - 1 == kSkipped)
+      return without_pair<-1, kCount - 1>(d, in);
+    else
+      return hn::NegMulAdd(constant(d, P::at(kCount - 1) * P::at(kCount - 1)),
+                           without_pair<kSkipped, kCount - 1>(d, in), without_pair<kSkipped, kCount - 1>(d, in + 2));
+  }
+
+  template <int kPair = 0, class D, class V>
+  static HWY_INLINE void apply(D d, const V* in, V* out, bool scaled) {
+    if constexpr (kPair < P::kPairs) {
+      const V point = constant(d, P::at(kPair));
+      const V even = without_pair<kPair>(d, in + 2), odd = without_pair<kPair>(d, in + 1);
+      out[1 + 2 * kPair] = hn::MulAdd(point, odd, even);
+      out[2 + 2 * kPair] = hn::NegMulAdd(point, odd, even);
+      apply<kPair + 1>(d, in, out, scaled);
+    } else {
+      out[0] = without_pair<-1>(d, in);
+      out[kPoints - 1] = without_pair<-1>(d, in + 1);
+    }
   }
 };
 
-template <int kCount>
+template <int kPoints, int kPoint = 0, class D, class V>
+HWY_INLINE void scale(D d, V* values) {
+  constexpr double kScale = Points<kPoints>::scale(kPoint);
+  values[kPoint] = hn::Mul(values[kPoint], constant(d, kScale));
+  if constexpr (kPoint < kPoints - 2) scale<kPoints, kPoint + 1>(d, values);
+}
+
+template <int kPoints, int kSide>
 struct Spread {
-  static constexpr int kIn = kCount, kOut = kSide;
+  using P = Points<kPoints>;
+  static constexpr int kIn = kSide, kOut = kPoints;
 
   template <class D, class V>
-  static HWY_INLINE void at_pair(D d, double point, const V* in, V* out) {
-    const V square = constant(d, point * point);
-    V even = in[(kCount - 1) / 2 * 2], odd = in[kCount / 2 * 2 - 1];
-    if constexpr (kCount > 4) even = hn::MulAdd(square, even, in[2]);
-    if constexpr (kCount > 3) odd = hn::MulAdd(square, odd, in[1]);
-    if constexpr (kCount > 2) even = hn::MulAdd(square, even, in[0]);
-    out[0] = hn::MulAdd(constant(d, point), odd, even);
-    out[1] = hn::NegMulAdd(constant(d, point), odd, even);
-  }
-
-  template <class D, class V>
-  static HWY_INLINE void apply(D d, const V* in, V* out) {
+  static HWY_INLINE void apply(D d, const V* in, V* out, bool scaled) {
     out[0] = in[0];
-    at_pair(d, kNear, in, out + 1);
-    at_pair(d, kFar, in, out + 3);
-    out[5] = in[kCount - 1];
+#pragma GCC unroll 3
+    for (int pair = 0; pair < P::kPairs; ++pair) {
+      const V point = constant(d, P::at(pair)), square = constant(d, P::at(pair) * P::at(pair));
+      V even = in[(kSide - 1) / 2 * 2], odd = in[kSide / 2 * 2 - 1];
+      if constexpr (kSide > 4) even = hn::MulAdd(square, even, in[2]);
+      if constexpr (kSide > 3) odd = hn::MulAdd(square, odd, in[1]);
+      if constexpr (kSide > 2) even = hn::MulAdd(square, even, in[0]);
+      out[1 + 2 * pair] = hn::MulAdd(point, odd, even);
+      out[2 + 2 * pair] = hn::NegMulAdd(point, odd, even);
+    }
+    out[kPoints - 1] = in[kSide - 1];
+    if (scaled) scale<kPoints>(d, out);
   }
 };
 
-template <int kCount>
+template <int kPoints, int kSide>
 struct Gather {
-  static constexpr int kIn = kSide, kOut = kCount;
+  using P = Points<kPoints>;
+  static constexpr int kIn = kPoints, kOut = kSide;
 
   template <class D, class V>
-  static HWY_INLINE void apply(D d, const V* in, V* out) {
-    const V near[2] = {hn::Add(in[1], in[2]), hn::Sub(in[1], in[2])};
-    const V far[2] = {hn::Add(in[3], in[4]), hn::Sub(in[3], in[4])};
-    out[0] = hn::Add(hn::Add(in[0], near[0]), far[0]);
-    double near_power = 1, far_power = 1;
+  static HWY_INLINE void apply(D d, V* in, V* out, bool scaled) {
+    if (scaled) scale<kPoints>(d, in);
+    out[0] = in[0];
+    out[kSide - 1] = in[kPoints - 1];
+#pragma GCC unroll 3
+    for (int pair = 0; pair < P::kPairs; ++pair) {
+      const V even = hn::Add(in[1 + 2 * pair], in[2 + 2 * pair]), odd = hn::Sub(in[1 + 2 * pair], in[2 + 2 * pair]);
+      out[0] = hn::Add(out[0], even);
+      double power = 1;
 #pragma GCC unroll 4
-    for (int i = 1; i < kCount; ++i) {
-      near_power *= kNear, far_power *= kFar;
-      const V factor = constant(d, near_power);
-      const V sum = i == kCount - 1 ? hn::MulAdd(factor, near[i % 2], in[5]) : hn::Mul(factor, near[i % 2]);
-      out[i] = hn::MulAdd(constant(d, far_power), far[i % 2], sum);
+      for (int i = 1; i < kSide; ++i) {
+        power *= P::at(pair);
+        const V factor = constant(d, power), part = i % 2 ? odd : even;
+        out[i] = pair == 0 && i < kSide - 1 ? hn::Mul(factor, part) : hn::MulAdd(factor, part, out[i]);
+      }
     }
   }
 };
@@ -89,31 +133,38 @@ void transform_squares(const Job<T> job) {
       Vector halfway[Line::kOut][Line::kIn], in[Line::kIn], out[Line::kOut];
       const T* from = job.from.data + job.from.starts[square] + channel;
       for (int j = 0; j < Line::kIn; ++j, from += job.from.column) {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
         for (int i = 0; i < Line::kIn; ++i) in[i] = hn::LoadU(d, from + i * job.from.row);
-        Line::apply(d, in, out);
-#pragma GCC unroll 6
+        Line::apply(d, in, out, job.scaled);
+#pragma GCC unroll 8
         for (int i = 0; i < Line::kOut; ++i) halfway[i][j] = out[i];
       }
       const Vector bias = job.bias ? hn::LoadU(d, job.bias + channel) : hn::Zero(d);
       T* to = job.to.data + job.to.starts[square] + channel;
       for (int i = 0; i < Line::kOut; ++i, to += job.to.row) {
-        Line::apply(d, halfway[i], out);
-#pragma GCC unroll 6
+#pragma GCC unroll 8
+        for (int j = 0; j < Line::kIn; ++j) in[j] = halfway[i][j];
+        Line::apply(d, in, out, job.scaled);
+#pragma GCC unroll 8
         for (int j = 0; j < Line::kOut; ++j)
-          hn::StoreU(Line::kOut < kSide ? hn::Add(out[j], bias) : out[j], d, to + j * job.to.column);
+          hn::StoreU(Line::kOut < Line::kIn ? hn::Add(out[j], bias) : out[j], d, to + j * job.to.column);
       }
     }
   }
 }
 
-template <int kCount = 2, class T>
+template <int kPoints, int kSide, class T>
+void transform_side(const Job<T>& job) {
+  if (job.transform == Transform::kProject) return transform_squares<Project<kPoints>>(job);
+  if constexpr (kSide < kMostTaps)
+    if (job.side > kSide) return transform_side<kPoints, kSide + 1>(job);
+  if (job.transform == Transform::kSpread) return transform_squares<Spread<kPoints, kSide>>(job);
+  transform_squares<Gather<kPoints, kSide>>(job);
+}
+
+template <class T>
 void transform(const Job<T>& job) {
-  if (job.transform == Transform::kProject) return transform_squares<Project>(job);
-  if constexpr (kCount < kSide - 1)
-    if (job.side > kCount) return transform<kCount + 1>(job);
-  if (job.transform == Transform::kSpread) return transform_squares<Spread<kCount>>(job);
-  transform_squares<Gather<kCount>>(job);
+  job.points == 6 ? transform_side<6, 2>(job) : transform_side<8, 4>(job);
 }
 
 void transform_floats(const Job<float>& job) { transform(job); }

@@ -1,0 +1,34 @@
+#include "pullback/ops/products.h"
+
+#include "ops/table/row.h"
+
+namespace table {
+namespace {
+
+const Rows rows{
+    Row("mm", {{2, 3}, {3, 4}}, OF(torch::mm(x[0], x[1]))).sweep({{1000, 1000}, {1000, 1000}}),
+    Row("mm/tiles", {{5, 4}, {4, 9}}, OF(torch::mm(x[0], x[1]))),
+    Row("bmm", {{2, 2, 3}, {2, 3, 2}}, OF(torch::bmm(x[0], x[1]))).sweep({{256, 64, 64}, {256, 64, 64}}),
+    Row("mv", {{3, 4}, {4}}, OF(torch::mv(x[0], x[1]))).sweep({{1000, 1000}, {1000}}),
+    Row("dot", {{5}, {5}}, OF(torch::dot(x[0], x[1]))).also({"vdot"}).sweep({{1000000}, {1000000}}),
+    Row("matmul", {{2, 1, 2, 3}, {2, 3, 2}}, OF(torch::matmul(x[0], x[1]))).also({"linalg_matmul"}),
+    Row("matmul/vector_batch", {{3}, {2, 3, 2}}, OF(torch::matmul(x[0], x[1]))),
+    Row("matmul/batch_vector", {{2, 2, 3}, {3}}, OF(torch::matmul(x[0], x[1]))),
+    Row("inner", {{2, 3}, {2, 2, 3}}, OF(torch::inner(x[0], x[1]))),
+    Row("outer", {{2}, {3}}, OF(torch::outer(x[0], x[1]))).also({"ger"}),
+    Row("kron", {{2, 3}, {2}}, OF(torch::kron(x[0], x[1]))),
+    Row("cross", {{2, 3}, {1, 3}}, OF(torch::cross(x[0], x[1], 1))).also({"linalg_cross"}),
+    Row("addmm", {{4}, {2, 3}, {3, 4}}, OF(torch::addmm(x[0], x[1], x[2], 0.5, -2))),
+    Row("addmv", {{2}, {2, 3}, {3}}, OF(torch::addmv(x[0], x[1], x[2], 2, 0.5))),
+    Row("addr", {{2, 1}, {2}, {3}}, OF(torch::addr(x[0], x[1], x[2], 2, 0.5))),
+    Row("addbmm", {{2, 2}, {2, 2, 3}, {2, 3, 2}}, OF(torch::addbmm(x[0], x[1], x[2], -1, 2))),
+    Row("baddbmm", {{2, 2}, {2, 2, 3}, {2, 3, 2}}, OF(torch::baddbmm(x[0], x[1], x[2], -1, 2))),
+    Row("linear", {{2, 2, 3}, {4, 3}, {4}}, OF(torch::linear(x[0], x[1], x[2])))
+        .sweep({{8, 256, 512}, {512, 512}, {512}}),
+    Row("bilinear", {{2, 2}, {2, 3}, {2, 2, 3}, {2}}, OF(torch::bilinear(x[0], x[1], x[2], x[3]))),
+    Row("trace", {{2, 3}}, OF(torch::trace(x[0]))),
+    Row("matrix_power", {{2, 2, 2}}, OF(torch::matrix_power(x[0], 5))).also({"linalg_matrix_power"}),
+};
+
+}  // namespace
+}  // namespace table
