@@ -1,0 +1,1 @@
+target_link_libraries(kernels_products_test PRIVATE pullback_simd)
