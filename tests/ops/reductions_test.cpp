@@ -181,10 +181,10 @@ TEST_CASE("empty and 0-dimensional tensors go forward and backward") {
     CHECK(slope(f, none).sizes() == none.sizes());
   for (const Function& f : {AT(x.sum(-1, true)), AT(x.prod(0)), AT(x.cumprod(0)), AT(x.logsumexp(0)), AT(x.amin()),
                             AT(std::get<0>(x.max(0))), AT(x.logcumsumexp(0))}) {
-    const Tensor number = constant({3}).view({});
+    const Tensor number = constant({3}).view(IntArrayRef());
     CHECK((f(number).dim() == 0 && holds(f(number), {3}) && holds(slope(f, number), {1})));
   }
-  CHECK(holds(slope(AT(x.prod()), constant({0}).view({})), {1}));
+  CHECK(holds(slope(AT(x.prod()), constant({0}).view(IntArrayRef())), {1}));
 }
 
 TEST_CASE("differences, integrals and writes") {

@@ -54,7 +54,7 @@ Tensor labels_for(const Tensor& scores, const Tensor& target) {
   PULLBACK_CHECK(expected == target.sizes() || single, ShapeError,
                  "the target {} does not fit the input {}. Give one class number for each sample, in the shape {}.",
                  target, scores, expected);
-  return as_labels(single ? target.view({}) : target);
+  return as_labels(single ? target.view(IntArrayRef()) : target);
 }
 
 /// The scores as `[N, C]` or `[N, C, M]`.

@@ -88,7 +88,7 @@ Tensor multilabel_margin_loss(const Tensor& self, const Tensor& target, int64_t 
   const Tensor picked = scores.gather(1, labels.narrow(1, 0, longest)).unsqueeze(2);
   const Tensor counts = listed.narrow(1, 0, longest).unsqueeze(2).logical_and(is_label.logical_not().unsqueeze(1));
   const Tensor terms = scores.unsqueeze(1).sub(picked.sub(1)).relu().where(counts, 0).sum({1, 2}).div(classes);
-  return reduce_terms(self.dim() == 2 ? terms : terms.view({}), reduction);
+  return reduce_terms(self.dim() == 2 ? terms : terms.view(IntArrayRef()), reduction);
 }
 
 }  // namespace pullback

@@ -44,7 +44,7 @@ Tensor recurrence(const Tensor& terms, const Tensor& factors, int64_t dim, bool 
 /// Runs `scan` on the input cast to `dtype`, then widened to one of the dtypes that the kernel knows.
 Tensor scan_as(const Tensor& self, ScalarType dtype, FunctionRef<Tensor(const Tensor&)> scan) {
   const Tensor x = in_dtype(in_dtype(self, dtype), isFloatingType(dtype) ? compute_dtype(dtype) : kLong);
-  return in_dtype(self.dim() == 0 ? scan(x.view(1)).view({}).clone() : scan(x), dtype);
+  return in_dtype(self.dim() == 0 ? scan(x.view(1)).view(IntArrayRef()).clone() : scan(x), dtype);
 }
 
 ScalarType in_place_dtype(const Tensor& self, OptionalDtype dtype) {
