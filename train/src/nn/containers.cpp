@@ -285,10 +285,14 @@ void ParameterDictImpl::pretty_print(std::ostream& stream) const {
 FunctionalImpl::FunctionalImpl(Function function, Address address)
     : function_(std::move(function)), is_users_code_(!is_library_function(address.code)) {}
 
+Tensor FunctionalImpl::apply_function(Tensor input) const {
+  const SiteScope site(site_for(is_users_code_));
+  return function_(std::move(input));
+}
+
 Tensor FunctionalImpl::forward(Tensor input) {
   PULLBACK_CALL(input);
-  const SiteScope site(site_for(is_users_code_));
-  return call.finish(function_(std::move(input)));
+  return call.finish(apply_function(std::move(input)));
 }
 
 void FunctionalImpl::reset() {}

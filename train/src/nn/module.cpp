@@ -13,9 +13,6 @@
 #include "pullback/train/io/archive.h"
 #include "pullback/train/nn/any_value.h"
 
-asm(".weak _ZNK8pullback2nn6Module4saveERNS_9serialize13OutputArchiveE\n"
-    ".weak _ZN8pullback2nn6Module4loadERNS_9serialize12InputArchiveE");
-
 namespace pullback::nn {
 namespace {
 

@@ -295,6 +295,8 @@ class FunctionalImpl : public Cloneable<FunctionalImpl> {
   void pretty_print(std::ostream& stream) const override;
 
  private:
+  friend class activation_t;
+
   struct Address {
     const void* code;
   };
@@ -306,6 +308,7 @@ class FunctionalImpl : public Cloneable<FunctionalImpl> {
       return nullptr;
   }
   FunctionalImpl(Function function, Address address);
+  Tensor apply_function(Tensor input) const;
 
   Function function_;
   bool is_users_code_;

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "pullback/engine/tensor.h"
+
+/// The arithmetic of recurrent layers, apart from the modules that hold their weights.
+namespace pullback::nn::recurrence {
+
+enum class Kind { Tanh, Relu, Gru, Lstm };
+
+constexpr int64_t gate_count(Kind kind) { return kind == Kind::Lstm ? 4 : kind == Kind::Gru ? 3 : 1; }
+
+/// Of one layer in one direction. The biases and the projection may be undefined.
+struct Weights {
+  Tensor input, hidden, input_bias, hidden_bias, projection;
+};
+
+/// `[batch, features]` each. Only an LSTM has a cell.
+struct State {
+  Tensor output, cell;
+
+  /// The state of `change` of each part.
+  template <class Change>
+  State map(Change change) const {
+    return {change(output), cell.defined() ? change(cell) : Tensor()};
+  }
+};
+
+/// One step on `[batch, features]`.
+State step(Kind kind, const Weights& weights, const Tensor& input, const State& state);
+
+/// Runs over packed rows, of which each step has `batch_sizes`. Returns the outputs, packed alike, and the state after
+/// each sequence's last step.
+std::pair<Tensor, State> sweep(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef batch_sizes,
+                               const State& initial, bool backwards);
+
+/// Joins states along dimension 0.
+State join(ArrayRef<State> states);
+
+}  // namespace pullback::nn::recurrence
