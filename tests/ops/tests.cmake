@@ -13,3 +13,5 @@ foreach(source ${row_sources})
   add_test(NAME table_${family} COMMAND table_${family})
   set_tests_properties(table_${family} PROPERTIES LABELS ops TIMEOUT 900)
 endforeach()
+
+target_link_libraries(ops_random_test PRIVATE pullback_simd)

@@ -1,0 +1,56 @@
+#include "pullback/ops/random.h"
+
+#include "ops/table/row.h"
+
+namespace table {
+namespace {
+
+// The same draw each time, so that results can be compared.
+#define SEEDED(...) OF(torch::manual_seed(7), __VA_ARGS__)
+
+const Shapes kMatrix{{1000, 1000}};
+
+// Each floating dtype has its own stream of real numbers.
+Tensor as_float(const Tensor& x) { return x.detach().to(torch::kFloat); }
+torch::TensorOptions longs_beside(const Tensor& x) { return x.options().dtype(torch::kLong); }
+
+const Rows rows{
+    Row("rand_like", {{2, 3}}, SEEDED(torch::rand_like(as_float(x[0]))))
+        .not_differentiable()
+        .also({"rand"})
+        .sweep(kMatrix),
+    Row("randn_like", {{2, 3}}, SEEDED(torch::randn_like(as_float(x[0]))))
+        .not_differentiable()
+        .also({"randn"})
+        .sweep(kMatrix),
+    Row("randint", {{2, 3}}, SEEDED(torch::randint(-3, 100, x[0].sizes(), longs_beside(x[0]))))
+        .not_differentiable()
+        .also({"randint_like"})
+        .sweep(kMatrix),
+    Row("randperm", {{9}}, SEEDED(torch::randperm(x[0].numel(), longs_beside(x[0]))))
+        .not_differentiable()
+        .sweep(kMatrix),
+    Row("normal", {{2, 3}, {3}}, SEEDED(torch::normal(as_float(x[0]), as_float(x[1]))))
+        .within(0.5, 1)
+        .not_differentiable(),
+    Row("bernoulli", {{2, 3}}, SEEDED(torch::bernoulli(as_float(x[0]))))
+        .within(0, 1)
+        .not_differentiable()
+        .sweep(kMatrix),
+    Row("poisson", {{2, 3}}, SEEDED(torch::poisson(x[0]))).within(0, 20).not_differentiable().sweep(kMatrix),
+    Row("multinomial", {{2, 5}}, SEEDED(torch::multinomial(x[0], 3)))
+        .within(0.1, 1)
+        .not_differentiable()
+        .sweep(kMatrix),
+    Row("multinomial/replacement", {{2, 5}}, SEEDED(torch::multinomial(x[0], 8, true)))
+        .within(0.1, 1)
+        .not_differentiable()
+        .sweep(kMatrix),
+    Row("dropout", {{3, 4}}, SEEDED(torch::dropout(x[0], 0.3, true))).also({"native_dropout"}).sweep(kMatrix),
+    Row("feature_dropout", {{2, 3, 2}}, SEEDED(torch::feature_dropout(x[0], 0.5, true))),
+    Row("alpha_dropout", {{3, 4}}, SEEDED(torch::alpha_dropout(x[0], 0.3, true))),
+    Row("feature_alpha_dropout", {{2, 3, 2}}, SEEDED(torch::feature_alpha_dropout(x[0], 0.5, true))),
+};
+
+}  // namespace
+}  // namespace table
