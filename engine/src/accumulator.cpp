@@ -55,6 +55,14 @@ Ref<Node> make_accumulator(TensorImpl& leaf) {
 
 Tensor leaf_of(Node& accumulator) { return static_cast<Accumulator&>(accumulator).leaf(); }
 
+void note_starved(Node& accumulator) {
+  const Tensor leaf = leaf_of(accumulator);
+  if (!leaf.defined()) return;
+  GradState& state = *impl_of(leaf).grad_state;
+  const std::lock_guard lock(state.mutex);
+  state.starved_by = backward_site().address;
+}
+
 void accumulate_into(const Tensor& tensor, Tensor grad) {
   const Geometry& geometry = tensor.geometry();
   PULLBACK_CHECK(geometry.same_sizes(grad.geometry()), AutogradError,
@@ -65,6 +73,8 @@ void accumulate_into(const Tensor& tensor, Tensor grad) {
 
   GradState& state = *impl_of(tensor).grad_state;
   const std::lock_guard lock(state.mutex);
+  state.filled_by = backward_site().address;
+  state.starved_by = nullptr;
   if (!geometry.device().is_cpu()) follow_last_stream(state, geometry.device());
   if (state.grad.defined()) {
     PULLBACK_CHECK(state.grad.sizes() == grad.sizes() && state.grad.scalar_type() == grad.scalar_type() &&

@@ -176,7 +176,7 @@ AutogradContext* FunctionCall::start() {
 variable_list FunctionCall::finish(variable_list outputs) {
   State& state = *state_;
   state.restore();
-  const SiteScope site({state.names.op.c_str(), state.address});
+  const SiteScope site({state.names.op.c_str(), watch::active() ? watch::stack_at(state.address) : state.address});
   AutogradContext& context = *state.context;
   const variable_list dirty = std::move(context.dirty_), constant = std::move(context.constant_);
   const bool recorded = records(state.inputs);
@@ -209,6 +209,7 @@ variable_list FunctionCall::finish(variable_list outputs) {
       edge.is_valid() ? record_rewrite(outputs[i], std::move(edge)) : record_overwrite(outputs[i], {});
     }
   }
+  if (watch::active()) watch::function_returned(state.inputs, outputs);
   return outputs;
 }
 

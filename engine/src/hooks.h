@@ -31,6 +31,8 @@ class GradSink : public Counted {
 
 /// Adds `grad` to `tensor.grad()`, or adopts it if nothing else can see it.
 void accumulate_into(const Tensor& tensor, Tensor grad);
+/// Notes that the running pass has reached a leaf with an undefined gradient.
+void note_starved(Node& accumulator);
 
 /// The node of a leaf.
 Ref<Node> make_accumulator(TensorImpl& leaf);

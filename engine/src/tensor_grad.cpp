@@ -110,7 +110,12 @@ const Tensor& Tensor::grad() const {
   return impl.grad_state ? impl.grad_state->grad : kUndefinedTensor;
 }
 
-Tensor& Tensor::mutable_grad() const { return impl_of(*this, "mutable_grad").ensure_grad_state().grad; }
+Tensor& Tensor::mutable_grad() const {
+  PULLBACK_ENTRY();
+  GradState& state = impl_of(*this, "mutable_grad").ensure_grad_state();
+  if (state.grad.defined()) __atomic_store_n(&state.changed_by, caller.site.address, __ATOMIC_RELAXED);
+  return state.grad;
+}
 
 void Tensor::retain_grad() const {
   PULLBACK_OP("retain_grad", *this);

@@ -22,6 +22,9 @@ struct GradState {
   Ref<autograd::Node> accumulator;  // Kept while requires_grad is off, with its hooks.
   std::vector<std::weak_ptr<autograd::Hook>> hooks;
   bool retained = false;
+  /// For explain_grad, the return addresses of the latest backward that filled `grad`, of one that has since arrived
+  /// with nothing, and of the latest call that could have cleared it.
+  const void *filled_by = nullptr, *starved_by = nullptr, *changed_by = nullptr;
 };
 
 struct TensorImpl : detail::TensorHead, pool::Pooled {

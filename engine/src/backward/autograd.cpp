@@ -67,8 +67,8 @@ std::vector<Edge> targets_for(const variable_list& inputs) {
   return targets;
 }
 
-void run(Pass& pass, const variable_list& outputs, const variable_list& inputs, bool create_graph) {
-  if (watch::active()) watch::begin_backward(outputs, inputs, create_graph);
+void run(Pass& pass, const variable_list& outputs, const variable_list& seeds, bool create_graph) {
+  if (watch::active()) watch::begin_backward(pass, outputs, seeds, create_graph);
   try {
     schedule(pass);
   } catch (...) {
@@ -88,7 +88,7 @@ void backward(const variable_list& outputs, const variable_list& seeds, std::opt
   const std::vector<Edge> targets = targets_for(inputs);
   for (const Tensor& input : inputs) input.retain_grad();
   Pass pass(*root, targets, {retain_graph.value_or(create_graph), create_graph, true});
-  run(pass, outputs, inputs, create_graph);
+  run(pass, outputs, seeds, create_graph);
 }
 
 variable_list grad(const variable_list& outputs, const variable_list& inputs, const variable_list& seeds,
@@ -103,11 +103,12 @@ variable_list grad(const variable_list& outputs, const variable_list& inputs, co
         allow_unused || pass.plan().reaches(i), AutogradError,
         "the outputs do not depend on input {}, a {} tensor.{} If that is expected, pass allow_unused = true.", i + 1,
         inputs[i], with_reason(watch::why_unused(outputs, inputs[i])));
-  run(pass, outputs, inputs, create_graph);
+  run(pass, outputs, seeds, create_graph);
 
   variable_list grads = pass.take_captured();
   for (size_t i = 0; i < grads.size() && !allow_unused; ++i)
     if (!grads[i].defined()) grads[i] = allocate_zeros(inputs[i].sizes(), inputs[i].scalar_type(), inputs[i].device());
+  if (watch::active()) watch::returning_gradients(pass, grads);
   return grads;
 }
 

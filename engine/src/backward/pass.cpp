@@ -110,12 +110,12 @@ void Pass::run(uint32_t index, Results& results) {
     if (hooks) hooks->run_on_gradients(node, grads);
     if (hooks && options_.accumulate) hooks->retain(grads);
     if (step.is_target && !options_.accumulate) capture(index, grads);
-    if (step.applies) apply(step, hooks.get(), grads, results);
-    if (watched) watch::end_step(node, grads, results.grads);
+    if (step.applies) apply(step, hooks.get(), grads, results, watched);
   } catch (...) {
-    if (watched) watch::fail_step(node);
+    if (watched) watch::end_step(true);
     throw;
   }
+  if (watched) watch::end_step(false);
   for (Tensor& grad : grads) grad.reset();
   if (!mixes_streams_) return;
   for (size_t i = 0; i < results.grads.size(); ++i)
@@ -133,11 +133,13 @@ void Pass::capture(uint32_t step, std::span<Tensor> grads) {
   }
 }
 
-void Pass::apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tensor> grads, Results& results) {
+void Pass::apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tensor> grads, Results& results,
+                 bool watched) {
   Node& node = *step.node;
   if (node.kind() == Node::Kind::Part && !hooks && !options_.create_graph) {
     results.grads[0] = grads[0];
     results.part = &node;
+    if (watched) watch::after_formula(grads, results.grads);
     return;
   }
   if (hooks) hooks->run_before(node, grads);
@@ -147,13 +149,17 @@ void Pass::apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tenso
   const variable_list given = post_hooks ? variable_list(grads.begin(), grads.end()) : variable_list();
 
   SavedValuesHold hold(node);
+  if (watched) watch::before_formula(grads);
   const bool all_zero = std::none_of(grads.begin(), grads.end(), [](const Tensor& grad) { return grad.defined(); });
   if (!all_zero || node.kind() == Node::Kind::Function) {
     node.apply({grads, results.grads, &wanted_[step.first_link]});
     modes.grad = options_.create_graph;  // A user's backward may have left it changed.
     fit(step, results);
+  } else if (node.kind() == Node::Kind::Accumulator) {
+    note_starved(node);
   }
   if (post_hooks && hooks->run_after(node, given, results.grads)) fit(step, results);
+  if (watched) watch::after_formula(grads, results.grads);
   if (!options_.retain_graph) hold.free_for(site_);
 }
 

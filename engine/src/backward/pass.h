@@ -59,10 +59,13 @@ class Pass {
   void run_callbacks();
   variable_list take_captured() { return std::move(captured_); }
 
+  /// What the debugging tools know of this pass.
+  Ref<Annotation> annotation;
+
  private:
   void enter(const Plan::Step& step);
   void capture(uint32_t step, std::span<Tensor> grads);
-  void apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tensor> grads, Results& results);
+  void apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tensor> grads, Results& results, bool watched);
   void fit(const Plan::Step& step, Results& results) const;
   Stream stream_of(const Node& node, Device device) const;
 

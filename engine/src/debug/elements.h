@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "pullback/core/strided_view.h"
+
+/// Slow, simple access to elements on any device. It calls no op, so the tools that watch ops can use it.
+namespace pullback::debug {
+
+/// The elements of `view`, broadcast to `sizes`, in row-major order.
+std::vector<double> read_elements(const StridedView& view, IntArrayRef sizes);
+/// `index` counts in a shape that `view` broadcasts to.
+double read_element(const StridedView& view, IntArrayRef index);
+
+std::vector<int64_t> index_of(int64_t position, IntArrayRef sizes);
+
+/// Fills a floating view with a NaN whose bits no computation on numbers gives.
+void poison(const StridedView& view);
+bool is_poison(const StridedView& view, IntArrayRef index);
+
+}  // namespace pullback::debug

@@ -1,0 +1,149 @@
+#include "debug/report.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "pullback/core/internal/entry.h"
+#include "pullback/core/internal/stack.h"
+#include "pullback/engine/explain.h"
+#include "pullback/engine/internal/op.h"
+
+namespace pullback {
+namespace debug {
+namespace {
+
+constexpr size_t kMostCallers = 8;
+
+std::string listed(const std::vector<double>& values) {
+  std::string text;
+  for (size_t i = 0; i < values.size(); ++i)
+    text += message("{}{:g}",
+                    i == 0                   ? ""
+                    : i + 1 == values.size() ? " and "
+                                             : ", ",
+                    std::isnan(values[i]) ? NAN : values[i]);
+  return text;
+}
+
+std::string operands_at_index(const Origin& origin) {
+  std::vector<double> gradients, others;
+  for (const auto& operand : origin.operands) (operand.is_gradient ? gradients : others).push_back(operand.value);
+  std::string text;
+  if (!gradients.empty()) text = "the gradient that arrived is " + listed(gradients);
+  if (!others.empty())
+    text += message("{}the {}{} {}", text.empty() ? "" : " and ",
+                    origin.kind == OriginKind::Backward ? "saved value" : "operand",
+                    others.size() > 1 ? "s are" : " is", listed(others));
+  return text.empty() ? text : ", where " + text;
+}
+
+// Such as `1 of the 6 elements of its float32 [2, 3] result is NaN, at [1, 0]`.
+std::string extent_of(const Origin& origin, const char* noun) {
+  const char* sort = origin.is_nan ? "NaN" : "infinite";
+  if (origin.geometry->numel() == 1) return message("its {} {} is {}", *origin.geometry, noun, sort);
+  return message("{} of the {} elements of its {} {} {} {}, {}at {}", origin.count, origin.geometry->numel(),
+                 *origin.geometry, noun, origin.count == 1 ? "is" : "are", sort, origin.count == 1 ? "" : "the first ",
+                 IntArrayRef(origin.index));
+}
+
+std::string story_of(const Origin& origin) {
+  const std::string title = title_of(origin.site, origin.module.get());
+  switch (origin.kind) {
+    case OriginKind::Forward:
+      return message("was made by {}: {}{}.", title, extent_of(origin, "result"), operands_at_index(origin));
+    case OriginKind::Backward:
+      return message("was made by the backward of {}: {}{}.", title, extent_of(origin, "gradient"),
+                     operands_at_index(origin));
+    case OriginKind::Uninitialised:
+      return message("is memory from {}, {}, that nothing has written.", title, *origin.geometry);
+    case OriginKind::Data:
+      break;
+  }
+  const std::string source =
+      origin.last_write.op
+          ? message(" Its memory was last written by {}, or since then through a pointer.", title_of(origin.last_write))
+          : "";
+  return message("came with the data, and entered at {}: {}.{}", title, extent_of(origin, "input"), source);
+}
+
+std::string paragraph(const char* subject, const Origin& origin, CallSite shown) {
+  const std::string remedy = remedy_for(origin);
+  return message("\n{} {}{}{}{}", subject, story_of(origin),
+                 origin.site.address == shown.address ? "" : callers_of(origin.site), remedy.empty() ? "" : "\n  ",
+                 remedy);
+}
+
+autograd::OriginReport report_of(const Origin& origin) {
+  autograd::OriginReport report{origin.kind,
+                                debug::report_of(origin.site, origin.module.get()),
+                                origin.is_nan,
+                                origin.count,
+                                origin.geometry->sizes().vec(),
+                                origin.index,
+                                {},
+                                remedy_for(origin)};
+  for (const auto& operand : origin.operands) report.operands.push_back(operand.value);
+  return report;
+}
+
+}  // namespace
+
+std::string title_of(CallSite site, const ModuleLabel* module) {
+  const std::string path = module ? module->path() : "";
+  return message("{} ({}{}{})", site.op ? site.op : "a call", site, path.empty() ? "" : ", in ", path);
+}
+
+std::string callers_of(CallSite site) {
+  const std::vector<SourceLine> lines = source_lines(site.address);
+  std::string text;
+  for (size_t i = 1; i < std::min(lines.size(), kMostCallers + 1); ++i)
+    text += message("\n    called from {}{}{}", lines[i].location(), lines[i].function.empty() ? "" : " in ",
+                    lines[i].function);
+  return lines.size() > kMostCallers + 1 ? text + "\n    and further out" : text;
+}
+
+std::string explain(const Origins& origins, CallSite shown) {
+  std::string text;
+  for (const Ref<const Origin>& origin : origins) {
+    const bool first = text.empty();
+    text +=
+        paragraph(origin->is_nan ? (first ? "The NaN" : "Another NaN") : (first ? "The infinity" : "Another infinity"),
+                  *origin, shown);
+    for (const Ref<const Origin>& infinity : origin->infinities)
+      text += paragraph("An infinity that went into it", *infinity, shown);
+  }
+  return text;
+}
+
+autograd::CallReport report_of(CallSite site, const ModuleLabel* module) {
+  return {site.op ? site.op : "", module ? module->path() : "", source_lines(site.address)};
+}
+
+std::vector<autograd::OriginReport> report_of(const Origins& origins) {
+  std::vector<autograd::OriginReport> reports;
+  for (const Ref<const Origin>& origin : origins) {
+    reports.push_back(report_of(*origin));
+    for (const Ref<const Origin>& infinity : origin->infinities) reports.push_back(report_of(*infinity));
+  }
+  return reports;
+}
+
+}  // namespace debug
+
+std::string explain_nan(const Tensor& tensor) {
+  PULLBACK_OP("explain_nan", tensor);
+  const debug::Findings findings = debug::examine(tensor, {});
+  const debug::Origins& origins = findings.nans.empty() ? findings.infinities : findings.nans;
+  if (origins.empty()) return message("The {} tensor has no NaN and no infinity.", tensor);
+
+  const debug::Origin& first = *origins.front();
+  if (first.site.op) return resolve_sites(debug::explain(origins).substr(1));
+  const std::string source =
+      first.last_write.op ? message(" Its memory was last written by {}.", debug::title_of(first.last_write)) : "";
+  return resolve_sites(
+      message("The {} came with the data, or was made while anomaly mode was off: {}.{} To trace it, run with "
+              "PULLBACK_ANOMALY=1 or under DetectAnomalyGuard.",
+              first.is_nan ? "NaN" : "infinity", debug::extent_of(first, "tensor"), source));
+}
+
+}  // namespace pullback

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <atomic>
+
+namespace pullback::debug {
+
+/// What anomaly mode is asked to do at the moment.
+enum Check : unsigned { kStacks = 1, kNans = 2, kStopOnInfinity = 4, kStopInForward = 8 };
+
+extern std::atomic<unsigned> wanted_checks;
+/// Changes whenever the checks do.
+extern std::atomic<unsigned> settings_generation;
+
+inline bool checks(Check check) { return wanted_checks.load(std::memory_order_relaxed) & check; }
+
+}  // namespace pullback::debug
