@@ -108,7 +108,7 @@ PULLBACK_DEFINE_LAYER(SELU, F::selu(input, options), .flag("inplace", options.in
 PULLBACK_DEFINE_LAYER(LeakyReLU, F::leaky_relu(input, options),
                       .field("negative_slope", options.negative_slope()).flag("inplace", options.inplace()));
 PULLBACK_DEFINE_LAYER(RReLU, F::rrelu(input, F::RReLUFuncOptions().lower(options.lower()).upper(options.upper())
-                                                 .training(is_training()).inplace(options.inplace())),
+                                                 .training(this->is_training()).inplace(options.inplace())),
                       .field("lower", options.lower()).field("upper", options.upper())
                       .flag("inplace", options.inplace()));
 PULLBACK_DEFINE_LAYER(ELU, F::elu(input, options), .field("alpha", options.alpha()).flag("inplace", options.inplace()));
@@ -137,7 +137,7 @@ PULLBACK_DEFINE_LAYER(Softmax, F::softmax(input, options), .field("dim", options
 PULLBACK_DEFINE_LAYER(Softmin, F::softmin(input, options), .field("dim", options.dim()));
 PULLBACK_DEFINE_LAYER(LogSoftmax, F::log_softmax(input, options), .field("dim", options.dim()));
 PULLBACK_DEFINE_LAYER(Softmax2d, softmax2d(input));
-PULLBACK_DEFINE_LAYER(PReLU, prelu(input, weight), .field("num_parameters", options.num_parameters()));
+PULLBACK_DEFINE_MODULE(PReLU, prelu(input, weight), .field("num_parameters", options.num_parameters()));
 // clang-format on
 
 PULLBACK_DEFINE_CONSTRUCTOR(PReLU);

@@ -4,15 +4,16 @@
 #include "pullback/ops/random.h"
 
 /// Defines the function `name` and the module `Name` over the op `op`.
-#define DEFINE_DROPOUT(Name, name, op)                                                                               \
-  Tensor functional::name(const Tensor& input, const Name##FuncOptions& options) {                                   \
-    PULLBACK_FORWARD(options.inplace() ? pullback::op##_(input, options.p(), options.training())                     \
-                                       : pullback::op(input, options.p(), options.training()));                      \
-  }                                                                                                                  \
-  PULLBACK_DEFINE_LAYER(                                                                                             \
-      Name,                                                                                                          \
-      functional::name(                                                                                              \
-          input, functional::Name##FuncOptions().p(options.p()).training(is_training()).inplace(options.inplace())), \
+#define DEFINE_DROPOUT(Name, name, op)                                                                              \
+  Tensor functional::name(const Tensor& input, const Name##FuncOptions& options) {                                  \
+    PULLBACK_FORWARD(options.inplace() ? pullback::op##_(input, options.p(), options.training())                    \
+                                       : pullback::op(input, options.p(), options.training()));                     \
+  }                                                                                                                 \
+  PULLBACK_DEFINE_LAYER(                                                                                            \
+      Name,                                                                                                         \
+      functional::name(                                                                                             \
+          input,                                                                                                    \
+          functional::Name##FuncOptions().p(options.p()).training(this->is_training()).inplace(options.inplace())), \
       .field("p", options.p()).field("inplace", options.inplace()))
 
 namespace pullback::nn {

@@ -105,7 +105,7 @@ Tensor functional::embedding_bag(const Tensor& input, const Tensor& weight, cons
   .field_if(options.max_norm().has_value(), "max_norm", options.max_norm())     \
   .field_if(options.norm_type() != 2, "norm_type", options.norm_type())         \
   .flag("scale_grad_by_freq", options.scale_grad_by_freq()).flag("sparse", options.sparse())
-PULLBACK_DEFINE_LAYER(Embedding, look_up(input, weight, options), SIZES PADDING LOOKUP);
+PULLBACK_DEFINE_MODULE(Embedding, look_up(input, weight, options), SIZES PADDING LOOKUP);
 PULLBACK_DEFINE_PRINT(EmbeddingBag, SIZES LOOKUP.field_if(options.mode() != kMean, "mode", options.mode())
                                     .flag("include_last_offset", options.include_last_offset()) PADDING);
 // clang-format on

@@ -25,13 +25,33 @@
   void Name##Impl::pretty_print(std::ostream& stream) const { PrintedLine(stream, #Name) __VA_ARGS__; } \
   static_assert(true)
 
-/// Defines a PULLBACK_LAYER, from its result in terms of `input` and from what it prints.
-#define PULLBACK_DEFINE_LAYER(Name, result, ...) \
-  Tensor Name##Impl::forward(Tensor input) {     \
-    PULLBACK_CALL(input);                        \
-    return call.finish(result);                  \
-  }                                              \
+/// Defines `forward`, from its result in terms of `input`, and `pretty_print`.
+#define PULLBACK_DEFINE_MODULE(Name, result, ...) \
+  Tensor Name##Impl::forward(Tensor input) {      \
+    PULLBACK_CALL(input);                         \
+    return call.finish(result);                   \
+  }                                               \
   PULLBACK_DEFINE_PRINT(Name, __VA_ARGS__)
+
+/// Starts the definition of a member of a PULLBACK_LAYER.
+#define PULLBACK_LAYER_MEMBER(Result, Name) \
+  template <class Void>                     \
+  Result lazy::Name##Impl<Void>
+
+/// Defines a PULLBACK_LAYER's `pretty_print` and instantiates the layer, so it follows the other members.
+#define PULLBACK_FINISH_LAYER(Name, ...)                                        \
+  PULLBACK_LAYER_MEMBER(void, Name)::pretty_print(std::ostream& stream) const { \
+    PrintedLine(stream, #Name) __VA_ARGS__;                                     \
+  }                                                                             \
+  template class lazy::Name##Impl<void>
+
+/// PULLBACK_DEFINE_MODULE for a PULLBACK_LAYER.
+#define PULLBACK_DEFINE_LAYER(Name, result, ...)               \
+  PULLBACK_LAYER_MEMBER(Tensor, Name)::forward(Tensor input) { \
+    PULLBACK_CALL(input);                                      \
+    return call.finish(result);                                \
+  }                                                            \
+  PULLBACK_FINISH_LAYER(Name, __VA_ARGS__)
 
 namespace pullback::nn {
 

@@ -27,10 +27,10 @@ void LinearImpl::reset() {
 
 void LinearImpl::reset_parameters() { PULLBACK_FORWARD(fill_by_fan({weight, bias}, weight.size(1))); }
 
-PULLBACK_DEFINE_LAYER(Linear, linear(input, weight, bias),
-                      .field("in_features", options.in_features())
-                          .field("out_features", options.out_features())
-                          .field("bias", options.bias()));
+PULLBACK_DEFINE_MODULE(Linear, linear(input, weight, bias),
+                       .field("in_features", options.in_features())
+                           .field("out_features", options.out_features())
+                           .field("bias", options.bias()));
 
 PULLBACK_DEFINE_CONSTRUCTOR(Bilinear);
 

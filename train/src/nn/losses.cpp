@@ -165,15 +165,15 @@ Tensor detail::register_option(Module& module, const char* name, Tensor& option)
 }
 
 // A module's `forward` over two or three tensors, from its function and the options for it.
-#define DEFINE_FORWARD2(Name, function, settings)                      \
-  Tensor Name##Impl::forward(Tensor first, Tensor second) {            \
-    PULLBACK_CALL(first, second);                                      \
-    return call.finish(functional::function(first, second, settings)); \
+#define DEFINE_FORWARD2(Name, function, settings)                             \
+  PULLBACK_LAYER_MEMBER(Tensor, Name)::forward(Tensor first, Tensor second) { \
+    PULLBACK_CALL(first, second);                                             \
+    return call.finish(functional::function(first, second, settings));        \
   }
-#define DEFINE_FORWARD3(Name, function)                                      \
-  Tensor Name##Impl::forward(Tensor first, Tensor second, Tensor third) {    \
-    PULLBACK_CALL(first, second, third);                                     \
-    return call.finish(functional::function(first, second, third, options)); \
+#define DEFINE_FORWARD3(Name, function)                                                     \
+  PULLBACK_LAYER_MEMBER(Tensor, Name)::forward(Tensor first, Tensor second, Tensor third) { \
+    PULLBACK_CALL(first, second, third);                                                    \
+    return call.finish(functional::function(first, second, third, options));                \
   }
 
 DEFINE_FORWARD2(MSELoss, mse_loss, options)
@@ -191,47 +191,47 @@ DEFINE_FORWARD2(BCELoss, binary_cross_entropy, options)
 DEFINE_FORWARD2(CosineSimilarity, cosine_similarity, options)
 DEFINE_FORWARD2(PairwiseDistance, pairwise_distance, options)
 // These three read their public fields, which programs assign to.
-DEFINE_FORWARD2(NLLLoss, nll_loss, NLLLossOptions(options).weight(weight))
-DEFINE_FORWARD2(CrossEntropyLoss, cross_entropy, CrossEntropyLossOptions(options).weight(weight))
+DEFINE_FORWARD2(NLLLoss, nll_loss, NLLLossOptions(options).weight(this->weight))
+DEFINE_FORWARD2(CrossEntropyLoss, cross_entropy, CrossEntropyLossOptions(options).weight(this->weight))
 DEFINE_FORWARD2(BCEWithLogitsLoss, binary_cross_entropy_with_logits,
-                BCEWithLogitsLossOptions(options).weight(weight).pos_weight(pos_weight))
+                BCEWithLogitsLossOptions(options).weight(this->weight).pos_weight(this->pos_weight))
 DEFINE_FORWARD3(MarginRankingLoss, margin_ranking_loss)
 DEFINE_FORWARD3(CosineEmbeddingLoss, cosine_embedding_loss)
 DEFINE_FORWARD3(TripletMarginLoss, triplet_margin_loss)
 DEFINE_FORWARD3(TripletMarginWithDistanceLoss, triplet_margin_with_distance_loss)
 
-Tensor CTCLossImpl::forward(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths) {
+PULLBACK_LAYER_MEMBER(Tensor, CTCLoss)::forward(Tensor log_probs, Tensor targets, Tensor input_lengths,
+                                                Tensor target_lengths) {
   PULLBACK_CALL(log_probs, targets, input_lengths, target_lengths);
   return call.finish(functional::ctc_loss(log_probs, targets, input_lengths, target_lengths, options));
 }
 
 // clang-format off
-PULLBACK_DEFINE_PRINT(MSELoss);
-PULLBACK_DEFINE_PRINT(L1Loss);
-PULLBACK_DEFINE_PRINT(KLDivLoss);
-PULLBACK_DEFINE_PRINT(PoissonNLLLoss);
-PULLBACK_DEFINE_PRINT(SoftMarginLoss);
-PULLBACK_DEFINE_PRINT(MultiLabelMarginLoss);
-PULLBACK_DEFINE_PRINT(MultiLabelSoftMarginLoss);
-PULLBACK_DEFINE_PRINT(BCELoss);
-PULLBACK_DEFINE_PRINT(BCEWithLogitsLoss);
-PULLBACK_DEFINE_PRINT(NLLLoss);
-PULLBACK_DEFINE_PRINT(CrossEntropyLoss);
-PULLBACK_DEFINE_PRINT(CTCLoss);
-PULLBACK_DEFINE_PRINT(HingeEmbeddingLoss, .field("margin", options.margin()));
-PULLBACK_DEFINE_PRINT(MarginRankingLoss, .field("margin", options.margin()));
-PULLBACK_DEFINE_PRINT(CosineEmbeddingLoss, .field("margin", options.margin()));
-PULLBACK_DEFINE_PRINT(MultiMarginLoss, .field("p", options.p()).field("margin", options.margin())
+PULLBACK_FINISH_LAYER(MSELoss);
+PULLBACK_FINISH_LAYER(L1Loss);
+PULLBACK_FINISH_LAYER(SmoothL1Loss);
+PULLBACK_FINISH_LAYER(HuberLoss);
+PULLBACK_FINISH_LAYER(KLDivLoss);
+PULLBACK_FINISH_LAYER(PoissonNLLLoss);
+PULLBACK_FINISH_LAYER(SoftMarginLoss);
+PULLBACK_FINISH_LAYER(MultiLabelMarginLoss);
+PULLBACK_FINISH_LAYER(MultiLabelSoftMarginLoss);
+PULLBACK_FINISH_LAYER(BCELoss);
+PULLBACK_FINISH_LAYER(BCEWithLogitsLoss);
+PULLBACK_FINISH_LAYER(NLLLoss);
+PULLBACK_FINISH_LAYER(CrossEntropyLoss);
+PULLBACK_FINISH_LAYER(CTCLoss);
+PULLBACK_FINISH_LAYER(HingeEmbeddingLoss, .field("margin", options.margin()));
+PULLBACK_FINISH_LAYER(MarginRankingLoss, .field("margin", options.margin()));
+PULLBACK_FINISH_LAYER(CosineEmbeddingLoss, .field("margin", options.margin()));
+PULLBACK_FINISH_LAYER(MultiMarginLoss, .field("p", options.p()).field("margin", options.margin())
                                        .field("weight", options.weight()).field("reduction", options.reduction()));
-PULLBACK_DEFINE_PRINT(TripletMarginLoss, .field("margin", options.margin()).field("p", options.p())
+PULLBACK_FINISH_LAYER(TripletMarginLoss, .field("margin", options.margin()).field("p", options.p())
                                          .field("eps", options.eps()).field("swap", options.swap()));
-PULLBACK_DEFINE_PRINT(TripletMarginWithDistanceLoss, .field("margin", options.margin()).field("swap", options.swap()));
-PULLBACK_DEFINE_PRINT(CosineSimilarity, .field("dim", options.dim()).field("eps", options.eps()));
-PULLBACK_DEFINE_PRINT(PairwiseDistance,
+PULLBACK_FINISH_LAYER(TripletMarginWithDistanceLoss, .field("margin", options.margin()).field("swap", options.swap()));
+PULLBACK_FINISH_LAYER(CosineSimilarity, .field("dim", options.dim()).field("eps", options.eps()));
+PULLBACK_FINISH_LAYER(PairwiseDistance,
                       .field("p", options.p()).field("eps", options.eps()).field("keepdim", options.keepdim()));
 // clang-format on
-// libtorch prints these two without brackets.
-void SmoothL1LossImpl::pretty_print(std::ostream& stream) const { stream << "torch::nn::SmoothL1Loss"; }
-void HuberLossImpl::pretty_print(std::ostream& stream) const { stream << "torch::nn::HuberLoss"; }
 
 }  // namespace pullback::nn

@@ -81,8 +81,14 @@ const std::string& name_of(const std::type_info& type) {
   char* demangled = abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr);
   name = demangled ? demangled : type.name();
   std::free(demangled);
-  constexpr std::string_view kOurs = "pullback::";
-  for (size_t at; (at = name.find(kOurs)) != std::string::npos;) name.replace(at, kOurs.size(), "torch::");
+  const auto replace = [&](std::string_view from, std::string_view to) {
+    for (size_t at; (at = name.find(from)) != std::string::npos;) name.replace(at, from.size(), to);
+  };
+  if (name.starts_with("pullback::nn::lazy::")) {
+    replace("lazy::", "");
+    replace("<void>", "");
+  }
+  replace("pullback::", "torch::");
   return name;
 }
 
@@ -264,7 +270,7 @@ void Module::convert(std::optional<Device> device, std::optional<ScalarType> dty
 }
 
 void Module::zero_grad(bool set_to_none) {
-  PULLBACK_ENTRY();
+  PULLBACK_OP("zero_grad");
   for (const auto& child : children_) child.value()->zero_grad(set_to_none);
   for (const auto& item : parameters_) {
     if (!item->defined()) continue;

@@ -155,10 +155,10 @@ void LayerNormImpl::reset() {
 
 void LayerNormImpl::reset_parameters() { PULLBACK_FORWARD(reset_affine(weight, bias)); }
 
-PULLBACK_DEFINE_LAYER(LayerNorm, layer_norm(input, options.normalized_shape(), weight, bias, options.eps()),
-                      .value(IntArrayRef(options.normalized_shape()))
-                          .field("eps", options.eps())
-                          .field("elementwise_affine", options.elementwise_affine()));
+PULLBACK_DEFINE_MODULE(LayerNorm, layer_norm(input, options.normalized_shape(), weight, bias, options.eps()),
+                       .value(IntArrayRef(options.normalized_shape()))
+                           .field("eps", options.eps())
+                           .field("elementwise_affine", options.elementwise_affine()));
 
 PULLBACK_DEFINE_CONSTRUCTOR(GroupNorm);
 
@@ -174,11 +174,11 @@ void GroupNormImpl::reset() {
 
 void GroupNormImpl::reset_parameters() { PULLBACK_FORWARD(reset_affine(weight, bias)); }
 
-PULLBACK_DEFINE_LAYER(GroupNorm, group_norm(input, options.num_groups(), weight, bias, options.eps()),
-                      .value(options.num_groups())
-                          .value(options.num_channels())
-                          .field("eps", options.eps())
-                          .field("affine", options.affine()));
+PULLBACK_DEFINE_MODULE(GroupNorm, group_norm(input, options.num_groups(), weight, bias, options.eps()),
+                       .value(options.num_groups())
+                           .value(options.num_channels())
+                           .field("eps", options.eps())
+                           .field("affine", options.affine()));
 
 #define DEFINE_RESPONSE_NORM(Name)                           \
   PULLBACK_DEFINE_LAYER(                                     \

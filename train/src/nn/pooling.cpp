@@ -146,22 +146,23 @@ Pair fractional_pool(const Tensor& input, const FractionalMaxPoolOptions<D>& opt
     PULLBACK_OP(#pool, input);                                                              \
     return result;                                                                          \
   }                                                                                         \
-  Pair Pool##Impl::forward_with_indices(Tensor input) {                                     \
+  PULLBACK_LAYER_MEMBER(Pair, Pool)::forward_with_indices(Tensor input) {                   \
     PULLBACK_CALL(input);                                                                   \
     return call.finish(functional::pool##_with_indices(input, options));                    \
   }
 
-#define DEFINE_UNPOOL(Pool, pool)                                                                                    \
-  Tensor functional::pool(const Tensor& input, const Tensor& indices, const Pool##Options& options) {                \
-    PULLBACK_OP(#pool, input, indices);                                                                              \
-    return unpool(input, indices, options);                                                                          \
-  }                                                                                                                  \
-  Tensor Pool##Impl::forward(Tensor input, Tensor indices, const std::optional<std::vector<int64_t>>& output_size) { \
-    PULLBACK_CALL(input, indices);                                                                                   \
-    return call.finish(                                                                                              \
-        functional::pool(input, indices, output_size ? Pool##Options(options).output_size(output_size) : options));  \
-  }                                                                                                                  \
-  PULLBACK_DEFINE_PRINT(Pool, WINDOW.field("padding", options.padding()))
+#define DEFINE_UNPOOL(Pool, pool)                                                                                   \
+  Tensor functional::pool(const Tensor& input, const Tensor& indices, const Pool##Options& options) {               \
+    PULLBACK_OP(#pool, input, indices);                                                                             \
+    return unpool(input, indices, options);                                                                         \
+  }                                                                                                                 \
+  PULLBACK_LAYER_MEMBER(Tensor, Pool)::forward(Tensor input, Tensor indices,                                        \
+                                               const std::optional<std::vector<int64_t>>& output_size) {            \
+    PULLBACK_CALL(input, indices);                                                                                  \
+    return call.finish(                                                                                             \
+        functional::pool(input, indices, output_size ? Pool##Options(options).output_size(output_size) : options)); \
+  }                                                                                                                 \
+  PULLBACK_FINISH_LAYER(Pool, WINDOW.field("padding", options.padding()))
 
 // clang-format off
 #define WINDOW .field("kernel_size", options.kernel_size()).field("stride", options.stride())
@@ -173,15 +174,15 @@ Pair fractional_pool(const Tensor& input, const FractionalMaxPoolOptions<D>& opt
   DEFINE_POOL(AvgPool##D##d, avg_pool##D##d, average(input, options), WINDOW.field("padding", options.padding()));  \
   DEFINE_POOL(LPPool##D##d, lp_pool##D##d, power_mean(input, options),                                              \
               .field("norm_type", options.norm_type()) WINDOW.field("ceil_mode", options.ceil_mode()));             \
+  DEFINE_WITH_INDICES(MaxPool##D##d, max_pool##D##d, MAX_POOL(max_pool##D##d_with_indices))                         \
   DEFINE_POOL(MaxPool##D##d, max_pool##D##d, MAX_POOL(max_pool##D##d),                                              \
               WINDOW.field("padding", options.padding()).field("dilation", options.dilation())                      \
                     .field("ceil_mode", options.ceil_mode()));                                                      \
-  DEFINE_WITH_INDICES(MaxPool##D##d, max_pool##D##d, MAX_POOL(max_pool##D##d_with_indices))                         \
   DEFINE_POOL(AdaptiveAvgPool##D##d, adaptive_avg_pool##D##d, ADAPTIVE_POOL(adaptive_avg_pool##D##d),               \
               .field("output_size", options.output_size()));                                                        \
+  DEFINE_WITH_INDICES(AdaptiveMaxPool##D##d, adaptive_max_pool##D##d, ADAPTIVE_POOL(adaptive_max_pool##D##d))       \
   DEFINE_POOL(AdaptiveMaxPool##D##d, adaptive_max_pool##D##d, std::get<0>(ADAPTIVE_POOL(adaptive_max_pool##D##d)),  \
               .field("output_size", options.output_size()));                                                        \
-  DEFINE_WITH_INDICES(AdaptiveMaxPool##D##d, adaptive_max_pool##D##d, ADAPTIVE_POOL(adaptive_max_pool##D##d))       \
   DEFINE_UNPOOL(MaxUnpool##D##d, max_unpool##D##d)
 // clang-format on
 
@@ -189,9 +190,9 @@ DEFINE_POOLS(1);
 DEFINE_POOLS(2);
 DEFINE_POOLS(3);
 
-DEFINE_POOL(FractionalMaxPool2d, fractional_max_pool2d, std::get<0>(fractional_pool(input, options)));
-DEFINE_POOL(FractionalMaxPool3d, fractional_max_pool3d, std::get<0>(fractional_pool(input, options)));
 DEFINE_WITH_INDICES(FractionalMaxPool2d, fractional_max_pool2d, fractional_pool(input, options))
+DEFINE_POOL(FractionalMaxPool2d, fractional_max_pool2d, std::get<0>(fractional_pool(input, options)));
 DEFINE_WITH_INDICES(FractionalMaxPool3d, fractional_max_pool3d, fractional_pool(input, options))
+DEFINE_POOL(FractionalMaxPool3d, fractional_max_pool3d, std::get<0>(fractional_pool(input, options)));
 
 }  // namespace pullback::nn

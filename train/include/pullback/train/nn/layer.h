@@ -33,17 +33,26 @@ class Configured : public Cloneable<Derived> {
 
 }  // namespace pullback::nn::detail
 
-/// Declares `Name` and `NameImpl`, a module without tensors of its own that has the given members.
-#define PULLBACK_LAYER_WITH(Name, Options, ...)                       \
-  class Name##Impl : public detail::Configured<Name##Impl, Options> { \
+/// Declares `Name` and `NameImpl`, which derives from `Base<NameImpl, Options>` and has the given members. The class is
+/// a template only so that programs that do not use it skip it. It is instantiated once, in the library, on `void`.
+#define PULLBACK_LAYER_ON(Base, Name, Options, ...)                   \
+  namespace lazy {                                                    \
+  template <class Void>                                               \
+  class Name##Impl : public detail::Base<Name##Impl<Void>, Options> { \
    public:                                                            \
-    using Configured::Configured;                                     \
+    using detail::Base<Name##Impl, Options>::Base;                    \
+    using detail::Base<Name##Impl, Options>::options;                 \
     void pretty_print(std::ostream& stream) const override;           \
     __VA_ARGS__;                                                      \
   };                                                                  \
+  }                                                                   \
+  using Name##Impl = lazy::Name##Impl<void>;                          \
   using Name = ModuleHolder<Name##Impl>
 
-/// The same for a module that maps one tensor to another.
+/// A module without tensors of its own.
+#define PULLBACK_LAYER_WITH(Name, Options, ...) PULLBACK_LAYER_ON(Configured, Name, Options, __VA_ARGS__)
+
+/// The same, if it maps one tensor to another.
 #define PULLBACK_LAYER(Name, Options) PULLBACK_LAYER_WITH(Name, Options, Tensor forward(Tensor input))
 
 /// Inside a module that has tensors or submodules: its constructors, from its options or from their arguments, and

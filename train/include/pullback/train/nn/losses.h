@@ -218,14 +218,8 @@ class WeightedLoss : public Cloneable<Derived> {
 
 }  // namespace detail
 
-#define PULLBACK_WEIGHTED_LOSS(Name)                                          \
-  class Name##Impl : public detail::WeightedLoss<Name##Impl, Name##Options> { \
-   public:                                                                    \
-    using WeightedLoss::WeightedLoss;                                         \
-    Tensor forward(Tensor input, Tensor target);                              \
-    void pretty_print(std::ostream& stream) const override;                   \
-  };                                                                          \
-  using Name = ModuleHolder<Name##Impl>
+#define PULLBACK_WEIGHTED_LOSS(Name) \
+  PULLBACK_LAYER_ON(WeightedLoss, Name, Name##Options, Tensor forward(Tensor input, Tensor target))
 PULLBACK_WEIGHTED_LOSS(NLLLoss);
 PULLBACK_WEIGHTED_LOSS(CrossEntropyLoss);
 PULLBACK_WEIGHTED_LOSS(BCELoss);
