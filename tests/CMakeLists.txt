@@ -11,8 +11,8 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC pullback::torch fmt::fmt Threads::Threads
                       $<IF:$<VERSION_LESS:${Catch2_VERSION},3>,Catch2::Catch2,Catch2::Catch2WithMain>)
 
-# Each <folder>/<name>_test.cpp is the program <folder>_<name>_test, labelled with its first folder. It runs in the
-# project's root.
+# Each <folder>/<name>_test.cpp is the program <folder>_<name>_test, labelled with its first folder and built
+# by the target <folder>_tests. It runs in the project's root.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 foreach(source ${test_sources})
   string(REGEX REPLACE "\\.cpp$" "" name ${source})
@@ -22,6 +22,10 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS ${layer} TIMEOUT 900)
+  if(NOT TARGET ${layer}_tests)
+    add_custom_target(${layer}_tests)
+  endif()
+  add_dependencies(${layer}_tests ${name})
 endforeach()
 
 # A folder's own settings, such as a library that one of its tests needs.
