@@ -154,7 +154,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
 
   const FullPrecision full_precision;
   const Pseudoinverse inverse = pseudoinverse(a, {}, as_tolerance(rcond >= 0.0 ? rcond : std::nullopt, a), false);
-  const Tensor x = inverse.matrix.matmul(targets);
+  const Tensor x = targets.mT().matmul(inverse.matrix.mT()).mT();
   const bool with_residuals =
       name != "gelsy" && a.size(-2) > a.size(-1) && inverse.rank.eq(a.size(-1)).all().item<bool>();
   return {vectors ? x.squeeze(-1) : x, with_residuals ? a.matmul(x).sub(targets).square().sum(-2) : nothing_like(a),

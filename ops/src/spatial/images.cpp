@@ -84,8 +84,7 @@ Tensor dense(const Tensor& self, ScalarType dtype, MemoryFormat format) {
   return allocate(self.sizes(), dtype, self.device(), format).copy_(self);
 }
 
-Tensor resample(const char* node, const Tensor& self, std::vector<kernels::AxisMap> maps) {
-  const MemoryFormat format = format_of(self, static_cast<int>(maps.size()));
+Tensor resample(const char* node, const Tensor& self, std::vector<kernels::AxisMap> maps, MemoryFormat format) {
   if (!self.is_floating_point()) return select_along_axes(self, maps, format);
   return apply_maps(node, self, std::make_shared<const std::vector<kernels::AxisMap>>(std::move(maps)), format);
 }

@@ -32,7 +32,7 @@ Tensor dense(const Tensor& self, ScalarType dtype, MemoryFormat format = MemoryF
 
 /// Applies one map to each spatial axis, and records it as `node`. For a tensor that is not floating, each output must
 /// be a copy of one input.
-Tensor resample(const char* node, const Tensor& self, std::vector<kernels::AxisMap> maps);
+Tensor resample(const char* node, const Tensor& self, std::vector<kernels::AxisMap> maps, MemoryFormat format);
 
 /// Throws, before any map is built, if a result of these spatial sizes cannot exist.
 void check_result_fits(const Tensor& self, IntArrayRef spatial);

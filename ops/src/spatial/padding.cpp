@@ -68,7 +68,8 @@ Tensor pad_from_edges(const Tensor& self, IntArrayRef pad, int rank, Edge edge) 
       map.end_output();
     }
   }
-  return resample(kNodes[static_cast<int>(edge)][rank - 1], self, std::move(maps));
+  return resample(kNodes[static_cast<int>(edge)][rank - 1], self, std::move(maps),
+                  edge == Edge::Wrap ? MemoryFormat::Contiguous : format_of(self, rank));
 }
 
 }  // namespace

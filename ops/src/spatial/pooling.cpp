@@ -116,6 +116,12 @@ Pair max_pool(const char* node, const Tensor& self, const Pool& pool, bool with_
           winners};
 }
 
+// Of the pools over volumes, libtorch keeps channels last in max_pool3d and in a global average alone.
+Pair adaptive_max_pool(const char* node, const Tensor& self, int rank, IntArrayRef output_size) {
+  const Tensor input = rank == 3 ? self.contiguous() : self;
+  return max_pool(node, input, adaptive_pool(input, rank, output_size), /*with_indices=*/true);
+}
+
 // A window's divisor is the product of one for each axis.
 Tensor average_pool(const char* node, const Tensor& self, const Pool& pool, bool count_include_pad,
                     std::optional<int64_t> divisor_override) {
@@ -137,7 +143,7 @@ Tensor average_pool(const char* node, const Tensor& self, const Pool& pool, bool
       map.end_output();
     }
   }
-  return resample(node, self, std::move(maps));
+  return resample(node, self, std::move(maps), pool.rank == 3 ? MemoryFormat::Contiguous : pool.format);
 }
 
 Tensor adaptive_average_pool(const char* node, const Tensor& self, int rank, IntArrayRef output_size) {
@@ -168,26 +174,26 @@ Tensor max_unpool(const Tensor& self, const Tensor& indices, int rank, IntArrayR
 }  // namespace
 
 // A pool over one dimension has the node of a pool over two, as in libtorch.
-#define PULLBACK_POOLS(rank, node_rank)                                                                             \
-  Tensor max_pool##rank##d(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding,    \
-                           IntArrayRef dilation, bool ceil_mode) {                                                  \
-    PULLBACK_OP("max_pool" #rank "d", self);                                                                        \
-    const Pool pool = sliding_pool(self, rank, kernel_size, stride, padding, dilation, ceil_mode);                  \
-    return std::get<0>(max_pool("MaxPool" #node_rank "DWithIndicesBackward0", self, pool, false));                  \
-  }                                                                                                                 \
-  Pair max_pool##rank##d_with_indices(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride,              \
-                                      IntArrayRef padding, IntArrayRef dilation, bool ceil_mode) {                  \
-    PULLBACK_OP("max_pool" #rank "d_with_indices", self);                                                           \
-    const Pool pool = sliding_pool(self, rank, kernel_size, stride, padding, dilation, ceil_mode);                  \
-    return max_pool("MaxPool" #node_rank "DWithIndicesBackward0", self, pool, true);                                \
-  }                                                                                                                 \
-  Pair adaptive_max_pool##rank##d(const Tensor& self, IntArrayRef output_size) {                                    \
-    PULLBACK_OP("adaptive_max_pool" #rank "d", self);                                                               \
-    return max_pool("AdaptiveMaxPool" #node_rank "DBackward0", self, adaptive_pool(self, rank, output_size), true); \
-  }                                                                                                                 \
-  Tensor adaptive_avg_pool##rank##d(const Tensor& self, IntArrayRef output_size) {                                  \
-    PULLBACK_OP("adaptive_avg_pool" #rank "d", self);                                                               \
-    return adaptive_average_pool("AdaptiveAvgPool" #node_rank "DBackward0", self, rank, output_size);               \
+#define PULLBACK_POOLS(rank, node_rank)                                                                          \
+  Tensor max_pool##rank##d(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, \
+                           IntArrayRef dilation, bool ceil_mode) {                                               \
+    PULLBACK_OP("max_pool" #rank "d", self);                                                                     \
+    const Pool pool = sliding_pool(self, rank, kernel_size, stride, padding, dilation, ceil_mode);               \
+    return std::get<0>(max_pool("MaxPool" #node_rank "DWithIndicesBackward0", self, pool, false));               \
+  }                                                                                                              \
+  Pair max_pool##rank##d_with_indices(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride,           \
+                                      IntArrayRef padding, IntArrayRef dilation, bool ceil_mode) {               \
+    PULLBACK_OP("max_pool" #rank "d_with_indices", self);                                                        \
+    const Pool pool = sliding_pool(self, rank, kernel_size, stride, padding, dilation, ceil_mode);               \
+    return max_pool("MaxPool" #node_rank "DWithIndicesBackward0", self, pool, true);                             \
+  }                                                                                                              \
+  Pair adaptive_max_pool##rank##d(const Tensor& self, IntArrayRef output_size) {                                 \
+    PULLBACK_OP("adaptive_max_pool" #rank "d", self);                                                            \
+    return adaptive_max_pool("AdaptiveMaxPool" #node_rank "DBackward0", self, rank, output_size);                \
+  }                                                                                                              \
+  Tensor adaptive_avg_pool##rank##d(const Tensor& self, IntArrayRef output_size) {                               \
+    PULLBACK_OP("adaptive_avg_pool" #rank "d", self);                                                            \
+    return adaptive_average_pool("AdaptiveAvgPool" #node_rank "DBackward0", self, rank, output_size);            \
   }
 
 PULLBACK_POOLS(1, 2)

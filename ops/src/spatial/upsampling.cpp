@@ -40,9 +40,10 @@ class Resizing {
       step_ = outputs > 1 ? last_ / static_cast<double>(outputs - 1) : 0;
     else
       step_ = scale > 0.0 ? 1 / *scale : static_cast<double>(inputs) / static_cast<double>(outputs);
-    // Where the size stays, or a nearest filter doubles it, libtorch ignores the scale.
-    if (inputs == outputs && (method.filter == Filter::Nearest || method.filter == Filter::Linear)) step_ = 1;
-    if (2 * inputs == outputs && method.filter == Filter::Nearest) step_ = 0.5;
+    // In these cases libtorch ignores the scale.
+    const bool nearest_image = method.filter == Filter::Nearest && method.rank == 2;
+    if (inputs == outputs && (nearest_image || method.filter == Filter::Linear)) step_ = 1;
+    if (2 * inputs == outputs && nearest_image) step_ = 0.5;
     for (int64_t i = 0; i < outputs; ++i) {
       add_taps(static_cast<double>(i));
       map_.end_output();
@@ -115,7 +116,7 @@ Tensor resize(const Method& method, const Tensor& self, IntArrayRef output_size,
                    "the scale {} is out of range. Leave it out to use the ratio of the sizes.", *scales[i]);
     maps.push_back(Resizing(method, self.size(2 + i), output_size[i], scales[i]).map());
   }
-  return resample(method.node, self, std::move(maps));
+  return resample(method.node, self, std::move(maps), format_of(self, method.rank));
 }
 
 Tensor resize_either_way(const Method& method, const Tensor& self, OptionalIntArrayRef output_size, Factors factors) {
