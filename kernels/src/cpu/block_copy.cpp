@@ -16,6 +16,10 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// Shuffles are cheap within 128 bits, so a vector is transposed as squares of that side.
+template <class T>
+constexpr int64_t kSide = 16 / sizeof(T);
+
 template <class T>
 void copy_elements(T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
   if (y.size < 8 && x.size > y.size) std::swap(x, y);
@@ -30,10 +34,11 @@ void copy_elements(T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
 }
 
 // Here and below, a ragged end is covered by a whole vector that overlaps the one before it.
-template <class T>
-void copy_runs(T* to, const T* from, CopyAxis z, CopyAxis x, int64_t length) {
-  const hn::ScalableTag<T> d;
+template <class D, class T>
+void copy_runs(D d, T* to, const T* from, CopyAxis z, CopyAxis x, int64_t length) {
   const int64_t lanes = hn::Lanes(d), last = length - lanes;
+  if constexpr (hn::MaxLanes(D()) > kSide<T>)
+    if (last < 0) return copy_runs(hn::Half<D>(), to, from, z, x, length);
   if (z.size > 1 && std::abs(z.from) < std::abs(x.from)) std::swap(z, x);
   for (int64_t k = 0; k < z.size; ++k) {
     for (int64_t i = 0; i < x.size; ++i) {
@@ -46,10 +51,6 @@ void copy_runs(T* to, const T* from, CopyAxis z, CopyAxis x, int64_t length) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
-
-// Shuffles are cheap within 128 bits, so a vector is transposed as squares of that side.
-template <class T>
-constexpr int64_t kSide = 16 / sizeof(T);
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_squares(D d, const T* from, int64_t square_stride) {
@@ -115,8 +116,7 @@ void transpose(D d, T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
 template <class T>
 void copy_three_axes(T* to, const T* from, const CopyAxis* axes) {
   const CopyAxis z = axes[0], x = axes[1], y = axes[2];
-  if (y.to == 1 && y.from == 1 && y.size >= static_cast<int64_t>(hn::Lanes(hn::ScalableTag<T>())))
-    return copy_runs(to, from, z, x, y.size);
+  if (y.to == 1 && y.from == 1 && y.size >= kSide<T>) return copy_runs(hn::ScalableTag<T>(), to, from, z, x, y.size);
 #if HWY_TARGET != HWY_SCALAR
   if (y.to == 1 && x.from == 1 && x.size >= kSide<T> && y.size >= kSide<T>) {
     // Wider vectors would read more rows at once than a cache set has ways.

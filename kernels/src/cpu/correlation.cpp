@@ -267,9 +267,9 @@ void correlate_for_weight(const Correlation& shape, T* weight, const T* input, c
   const int64_t size = shape.taps() * plan.plane_rows(largest.depth) * largest.width;
 
   // With few slices, the sum over boxes is shared out too, in parts that depend on the shape alone.
-  const int64_t least_cells = std::max<int64_t>(64, 4 * kWorkPerTask / work_per_cell(plan));
-  const int64_t most_parts = std::min({divide_up(16, plan.slices), plan.boxes, plan.total_cells / least_cells});
-  const auto parts = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(most_parts, 1))));
+  const int64_t least_cells = std::max<int64_t>(128, 8 * kWorkPerTask / work_per_cell(plan));
+  const int64_t most_parts = std::min({divide_up(16, plan.slices), plan.boxes, 1 + plan.total_cells / least_cells});
+  const auto parts = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most_parts)));
   const Scratch<T> partial(parts > 1 ? plan.slices * parts * size : 0);
 
   const int64_t grain = divide_up(kWorkPerTask / work_per_cell(plan) + 1, divide_up(plan.total_cells, parts));

@@ -1,6 +1,7 @@
 #include "cpu/correlation_plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/winograd.h"
 #include "pullback/core/internal/shape.h"
@@ -90,9 +91,11 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
   const int64_t products = method == kWinograd ? planes * (in_pixel + out_pixel) : 0;
   const int64_t per_cell = inputs_per_cell * in_pixel + side * side * out_pixel + products;
   const int64_t weights = planes * (method == kDepthwise ? 1 : in_block) * out_block;
-  int64_t most_cells = std::max(kBoxBytes / element_bytes, weights) / per_cell;
-  if (const int64_t threads = get_num_threads(); goal == kOutput && threads > 1)
-    most_cells = std::min(most_cells, divide_up(total_cells, divide_up(2 * threads, slices)));
+  int64_t most_cells = std::max<int64_t>(1, std::max(kBoxBytes / element_bytes, weights) / per_cell);
+  if (const int64_t threads = get_num_threads(); goal == kOutput && slices < 2 * threads) {
+    const int64_t even_share = threads / std::gcd(threads, slices);
+    most_cells = divide_up(total_cells, round_up(divide_up(total_cells, most_cells), even_share));
+  }
   cut_positions(std::max(most_cells, kLeastCells));
 
   PerAxis outputs;

@@ -1,5 +1,7 @@
 #include "cpu/gemm.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <optional>
 #include <type_traits>
@@ -15,12 +17,21 @@ namespace gemm {
 namespace {
 
 constexpr int64_t kLevel1Bytes = 32 << 10;
-constexpr int64_t kPackedBytes = 192 << 10;  // A block of `b` stays in the second-level cache.
-constexpr int64_t kRowChunk = 48;            // A multiple of every tile's height.
+constexpr int64_t kRowChunk = 48;  // A multiple of every tile's height.
 constexpr int64_t kStagedRows = 480;
 constexpr int64_t kStagedColumns = 256;
 constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
 constexpr int64_t kDotDepth = 4096;
+
+/// A packed block of `b` stays in the second-level cache. Its width has no effect on rounding.
+int64_t packed_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+  constexpr int64_t cache = 0;
+#endif
+  return std::clamp<int64_t>(cache * 3 / 8, 128 << 10, 768 << 10);
+}
 
 /// Whether `rows` rows, `stride` apart, are too scattered for the caches and their prefetchers.
 template <class T>
@@ -76,7 +87,7 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, int64_t m
   const bool packs_a = is_scattered<T>(most_depth, p.a.column_stride) && p.a.column_stride > p.a.row_stride;
   const bool packs_b =
       narrow || p.b.column_stride != 1 || (p.m > kFewRows && is_scattered<T>(most_depth, p.b.row_stride));
-  const int64_t most_columns = std::max<int64_t>(kPackedBytes / sizeof(T) / most_depth, 2 * panels.usual);
+  const int64_t most_columns = std::max<int64_t>(packed_bytes() / sizeof(T) / most_depth, 2 * panels.usual);
   const int64_t column_blocks = p.n <= most_columns ? 1 : divide_up(p.n, most_columns);
   const int64_t a_room = packs_a ? kRowChunk * most_depth : 0;
   const int64_t b_room = packs_b ? (std::min(p.n, most_columns) + 2 * panels.usual) * most_depth : 0;

@@ -5,6 +5,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/tiles.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -58,6 +59,14 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
     for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(d);
+    }
+
+    // A long sum is likely one of several over a result that has left the cache meanwhile.
+    if (block.depth >= 128) {
+      for (int64_t i = 0; i < std::min<int64_t>(rows, kRows); ++i) {
+        const T* c = block.c + (row + i) * block.c_stride + column;
+        for (int64_t j = 0; j < kVectors * kLanes<T>; j += 64 / sizeof(T)) hwy::Prefetch(c + j);
+      }
     }
 
     const T* b = run.b + panel * run.b_panel_stride;
