@@ -120,7 +120,7 @@ LoadReport ModuleLoad::make_report() const {
       report.missing.push_back(request.key);
   }
   for (const Entry* entry : file_.entries.under(root_))
-    if (!entry->used && entry->value.kind != Kind::Group) report.surplus.push_back(entry->key);
+    if (!entry->used && entry->value.kind == Kind::Tensor) report.surplus.push_back(entry->key);
   return report;
 }
 
