@@ -19,9 +19,10 @@ namespace {
 
 constexpr int64_t kTile = 1024;         // The most outputs that are accumulated together.
 constexpr int64_t kBlock = 4096;        // The most elements in a gathered block, and in one row of any block.
-constexpr int64_t kRowsAtOnce = 16;     // Few enough streams for the prefetcher.
+constexpr int64_t kRowsAtOnce = 8;      // Few enough streams for the prefetcher.
 constexpr int64_t kTaskWork = 1 << 15;  // Elements that are worth a task.
 constexpr int64_t kEnoughTasks = 64;
+constexpr int64_t kNarrow = 32, kRowsToJoin = 128;
 
 const double kNoCentres[kTile] = {};
 
@@ -98,7 +99,9 @@ struct Plan {
 
     const Axes::Axis &outputs = kept.inner(), &terms = reduced.inner();
     constexpr int64_t kShort = 8;
-    if (std::min(outputs.size, terms.size) < kShort)
+    if (outputs.size > 1 && outputs.in_stride == 1 && terms.in_stride == outputs.size && terms.size >= kRowsToJoin)
+      across = false;
+    else if (std::min(outputs.size, terms.size) < kShort)
       across = terms.size >= outputs.size;
     else
       across = outputs.in_stride == 0 || (terms.in_stride != 0 && terms.in_stride <= outputs.in_stride);
@@ -146,6 +149,23 @@ FoldBlock gather(void* buffer, FoldBlock block, int64_t column_stride, ScalarTyp
   return block;
 }
 
+/// For short rows with no gaps between them: reads several as one long row, which fills the vectors.
+template <class A>
+void fold_joined_rows(const FoldLoops<A>& loops, A* accumulators, FoldBlock block, int64_t element_size) {
+  constexpr int64_t kJoined = 16;
+  const int64_t width = block.columns, rows = block.rows / kJoined;
+  A totals[kJoined * kNarrow];
+  double centres[kJoined * kNarrow];
+  std::fill_n(totals, kJoined * width, loops.identity);
+  for (int64_t i = 0; i < kJoined; ++i) std::copy_n(block.centres, width, centres + i * width);
+  loops.down(totals, {block.data, rows, kJoined * width, kJoined * width, centres});
+  for (int64_t i = 0; i < kJoined; ++i)
+    for (int64_t j = 0; j < width; ++j) accumulators[j] = loops.merge(accumulators[j], totals[i * width + j]);
+  block.data = static_cast<const char*>(block.data) + rows * kJoined * width * element_size;
+  block.rows -= rows * kJoined;
+  loops.down(accumulators, block);
+}
+
 /// Folds the tile's reduced positions `[first, last)` into its accumulators.
 template <class A>
 void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centres, const Tile& tile, int64_t first,
@@ -155,9 +175,10 @@ void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centr
   const int64_t output_stride = plan.kept.inner().in_stride, term_stride = plan.reduced.inner().in_stride;
   const int64_t column_stride = plan.across ? term_stride : output_stride;
   const bool direct = column_stride == 1 && elementSize(element_dtype(type)) == elementSize(type);
-  const int64_t most_terms = !direct       ? kBlock / tile.count
-                             : plan.across ? kBlock
-                                           : std::max(kRowsAtOnce, kTile * 4 / std::max(output_stride, term_stride));
+  const bool narrow = direct && !plan.across && term_stride == tile.count && tile.count < kNarrow;
+  int64_t most_terms = kBlock / tile.count;
+  if (direct && (plan.across || narrow)) most_terms = narrow ? kBlock / 2 : kBlock;
+  if (direct && !plan.across && !narrow) most_terms = std::max(kRowsAtOnce, kBlock / std::max<int64_t>(term_stride, 1));
   alignas(64) int64_t buffer[kBlock];
 
   std::fill_n(accumulators, tile.count, loops.identity);
@@ -168,7 +189,10 @@ void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centr
     FoldBlock block = plan.across ? FoldBlock{data, tile.count, terms, output_stride, centres}
                                   : FoldBlock{data, terms, tile.count, term_stride, centres};
     if (!direct) block = gather(buffer, block, column_stride, type);
-    (plan.across ? loops.across : loops.down)(accumulators, block);
+    if (narrow && terms >= kRowsToJoin)
+      fold_joined_rows(loops, accumulators, block, element_size);
+    else
+      (plan.across ? loops.across : loops.down)(accumulators, block);
     first += terms;
   }
 }

@@ -93,7 +93,8 @@ void locate(const Lines& lines, T* values, int64_t* positions, const T* x, bool 
   const auto at_least_as_good = [](T a, T b) { return kLargest ? a >= b : a <= b; };
   if (running)
     return walk(lines, false, kWorst, [=](Best& best, int64_t at, int64_t position) {
-      if (at_least_as_good(x[at], best.value) || std::isnan(x[at])) best = {x[at], position};
+      if (!at_least_as_good(best.value, x[at]) || best.value == x[at]) [[unlikely]]
+        if (!std::isnan(best.value) || std::isnan(x[at])) best = {x[at], position};
       values[at] = best.value, positions[at] = best.position;
     });
   walk(

@@ -1,6 +1,9 @@
 #include "pullback/kernels/internal/softmax.h"
 
+#include <algorithm>
+
 #include "cpu/lines.h"
+#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/launch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -51,15 +54,14 @@ void backward(SoftmaxForm form, T* out, const T* grad, const T* y, const Bundle&
   });
 }
 
-void softmax_bundle(SoftmaxForm form, const View& out, const View& in, const Bundle& bundle) {
-  if (in.dtype() == kFloat) return forward(form, out.as<float>(), in.as<float>(), bundle);
-  forward(form, out.as<double>(), in.as<double>(), bundle);
+/// The softmax of `in`; or, given its `result`, the gradient for which `in` is the result's.
+template <class T>
+void evaluate(SoftmaxForm form, void* out, const void* in, const void* result, const Bundle& bundle) {
+  if (!result) return forward(form, static_cast<T*>(out), static_cast<const T*>(in), bundle);
+  backward(form, static_cast<T*>(out), static_cast<const T*>(in), static_cast<const T*>(result), bundle);
 }
 
-void softmax_backward_bundle(SoftmaxForm form, const View& out, const View& grad, const View& y, const Bundle& bundle) {
-  if (y.dtype() == kFloat) return backward(form, out.as<float>(), grad.as<float>(), y.as<float>(), bundle);
-  backward(form, out.as<double>(), grad.as<double>(), y.as<double>(), bundle);
-}
+auto loop_for(ScalarType dtype) { return dtype == kFloat ? evaluate<float> : evaluate<double>; }
 
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE
@@ -69,31 +71,45 @@ HWY_AFTER_NAMESPACE();
 namespace pullback::kernels {
 namespace {
 
-HWY_EXPORT(softmax_bundle);
-HWY_EXPORT(softmax_backward_bundle);
+HWY_EXPORT(loop_for);
 
-void softmax_on_cpu(SoftmaxForm form, const View& out, const View& in, int64_t dim) {
-  if (in.numel() == 0) return;
-  Lines(in, dim).for_each_bundle([&](const Bundle& bundle) {
-    HWY_DYNAMIC_DISPATCH(softmax_bundle)(form, out, in, bundle);
-  });
+constexpr int64_t kShortRow = 24, kTurnedRows = 64;
+
+/// Rows too short to fill vectors are turned into columns, several at a time.
+template <class T, class Loop>
+void forward_by_columns(Loop loop, SoftmaxForm form, T* out, const T* in, const Bundle& rows) {
+  alignas(64) T turned[kShortRow * kTurnedRows];
+  const int64_t length = rows.length;
+  for (int64_t first = 0; first < rows.count; first += kTurnedRows) {
+    const int64_t count = std::min(kTurnedRows, rows.count - first), offset = rows.offset + first * length;
+    const auto each = [=](auto move) {
+      for (int64_t j = 0; j < length; ++j)
+        for (int64_t i = 0; i < count; ++i) move(offset + i * length + j, j * kTurnedRows + i);
+    };
+    each([&](int64_t flat, int64_t at) { turned[at] = in[flat]; });
+    loop(form, turned, turned, nullptr, {0, 0, count, length, kTurnedRows});
+    each([&](int64_t flat, int64_t at) { out[flat] = turned[at]; });
+  }
 }
 
-void softmax_backward_on_cpu(SoftmaxForm form, const View& out, const View& grad, const View& result, int64_t dim) {
-  if (result.numel() == 0) return;
-  Lines(result, dim).for_each_bundle([&](const Bundle& bundle) {
-    HWY_DYNAMIC_DISPATCH(softmax_backward_bundle)(form, out, grad, result, bundle);
+void softmax_on_cpu(SoftmaxForm form, const View& out, const View& in, const View& result, int64_t dim) {
+  if (in.numel() == 0) return;
+  const auto loop = HWY_DYNAMIC_DISPATCH(loop_for)(in.dtype());
+  Lines(in, dim).for_each_bundle([&](const Bundle& bundle) {
+    if (result || bundle.stride != 1 || bundle.length > kShortRow)
+      return loop(form, out.data, in.data, result.data, bundle);
+    visit_real(in.dtype(), [&]<class T> { forward_by_columns(loop, form, out.as<T>(), in.as<T>(), bundle); });
   });
 }
 
 }  // namespace
 
 void softmax(SoftmaxForm form, const View& out, const View& in, int64_t dim) {
-  launch(out.device(), softmax_on_cpu, form, out, in, dim);
+  launch(out.device(), softmax_on_cpu, form, out, in, View(), dim);
 }
 
 void softmax_backward(SoftmaxForm form, const View& out, const View& grad, const View& result, int64_t dim) {
-  launch(out.device(), softmax_backward_on_cpu, form, out, grad, result, dim);
+  launch(out.device(), softmax_on_cpu, form, out, grad, result, dim);
 }
 
 }  // namespace pullback::kernels

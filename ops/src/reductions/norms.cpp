@@ -36,7 +36,9 @@ Tensor norm_gradient(const Tensor& grad, const Tensor& x, const Tensor& norm, do
   if (p == 1) return x.sign().mul(grad);
   if (p == 0) return zeros_like(x);
   if (std::isinf(p)) return x.sign().mul(share_among_ties(grad, x.abs(), norm, dims));
-  const Tensor ratio = x.div(infinite_where_zero(norm)), flat = ratio.eq(0);
+  const Tensor ratio = x.div(infinite_where_zero(norm));
+  if (p > 1 && !GradMode::is_enabled()) return ratio.abs_().pow_(p - 1).copysign_(x).mul_(grad);
+  const Tensor flat = ratio.eq(0);
   return ratio.abs().masked_fill(flat, 1).pow(p - 1).mul(ratio.sign()).mul(grad);
 }
 

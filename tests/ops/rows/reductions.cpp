@@ -74,9 +74,10 @@ const Rows rows{
     Row("logsumexp", kSmall, OF(torch::logsumexp(x[0], -1)))
         .sweep(kLarge)
         .convention("Zero where every element is minus infinity."),
-    Row("softmax", {{3, 19}}, OF(torch::softmax(x[0], -1))).sweep(kLarge),
+    Row("softmax", {{3, 29}}, OF(torch::softmax(x[0], -1))).sweep(kLarge),
     Row("softmax/columns", {{3, 2, 5}}, OF(torch::softmax(x[0], 0))).sweep(kLarge),
-    Row("log_softmax", {{3, 19}}, OF(torch::log_softmax(x[0], -1))).sweep(kLarge),
+    Row("log_softmax", {{3, 29}}, OF(torch::log_softmax(x[0], -1))).sweep(kLarge),
+    Row("log_softmax/short", {{9, 3}}, OF(torch::log_softmax(x[0], -1))).sweep({{100000, 10}}),
     Row("log_softmax/columns", {{2, 10, 3}}, OF(torch::log_softmax(x[0], 1))).sweep({{16, 64, 1000}}),
 
     Row("cumsum", kSmall, OF(torch::cumsum(x[0], -1))).sweep(kLarge),
