@@ -1,7 +1,11 @@
 #include "pullback/ops/losses.h"
 
+#include <unistd.h>
+
 #include <cmath>
+#include <cstdio>
 #include <limits>
+#include <string>
 #include <vector>
 
 #include "pullback/ops/factories.h"
@@ -20,6 +24,22 @@ constexpr double kInf = std::numeric_limits<double>::infinity(), kNan = std::num
 const double kLn2 = std::log(2.0);
 
 Tensor labels(const Values& values, OptionalIntArrayRef sizes = {}) { return constant(values, sizes).to(kLong); }
+
+/// What `action` writes to standard error.
+std::string log_of(FunctionRef<void()> action) {
+  std::FILE* file = std::tmpfile();
+  REQUIRE(file);
+  const int outer = dup(STDERR_FILENO);
+  dup2(fileno(file), STDERR_FILENO);
+  action();
+  std::fflush(stderr);
+  dup2(outer, STDERR_FILENO), ::close(outer);
+  std::rewind(file);
+  std::string text(4096, ' ');
+  text.resize(std::fread(text.data(), 1, text.size(), file));
+  std::fclose(file);
+  return text;
+}
 
 /// Adds up every path through `probabilities`, `[T, C]`, that spells `target` once repeats and blanks are dropped.
 double chance_of(const Values& target, const Tensor& probabilities) {
@@ -83,6 +103,14 @@ TEST_CASE("regression losses follow their definitions") {
               {1, 2 * kLn2 - 1 + std::log(4 * std::acos(-1.0)) / 2}));
   CHECK(holds(mse_loss(x.narrow(0, 0, 0), x.narrow(0, 0, 0)), {kNan}));
   CHECK(slope(AT(huber_loss(x, x.detach())), sample({0, 2})).numel() == 0);
+}
+
+TEST_CASE("a column against a row warns once, and harmless broadcasts do not") {
+  const Tensor column = sample({3, 1}), row = sample({3});
+  const auto mistake = [&] { mse_loss(column, row); };
+  CHECK(mentions(log_of(mistake), {"mse_loss", "[3, 1]", "[3, 3]"}));
+  CHECK(log_of(mistake).empty());
+  CHECK(log_of([&] { l1_loss(column.t(), row), huber_loss(row, constant({0})); }).empty());
 }
 
 TEST_CASE("binary losses stay finite at certainty") {
