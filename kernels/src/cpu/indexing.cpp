@@ -20,20 +20,65 @@ constexpr int64_t kGrain = 1 << 14;
 // A loop of this fixed length is vectorised at -O2. It is also the least of a row that a thread takes.
 constexpr int64_t kBlock = 16;
 
+// Where one position serves a whole contiguous row of both operands, kernels walk the rows instead of the elements.
+class Rows {
+ public:
+  Rows(const View& whole, const View& other, const View& index) {
+    for (; dims_ < whole.dim() && whole.numel() > 0; ++dims_) {
+      const int64_t size = whole.size(whole.dim() - 1 - dims_);
+      if (size > 1 && (next_stride(whole) != length_ || next_stride(other) != length_ || next_stride(index) != 0))
+        break;
+      length_ *= size;
+    }
+  }
+
+  int64_t length() const { return length_; }
+  /// The first element of each row.
+  View heads(const View& view) const {
+    if (length_ == 1) return view;
+    Dims sizes(view.sizes());
+    std::fill(sizes.end() - std::min(dims_, view.dim()), sizes.end(), 1);
+    return view.restrided(sizes, view.strides());
+  }
+
+ private:
+  int64_t next_stride(const View& view) const {
+    const int64_t dim = view.dim() - 1 - dims_;
+    return dim < 0 || view.size(dim) == 1 ? 0 : view.stride(dim);
+  }
+
+  int64_t dims_ = 0;
+  int64_t length_ = 1;
+};
+
+// Rows lie anywhere, so the processor cannot guess the next one. It does follow a long row once it has started.
+constexpr int64_t kRowsAhead = 4;
+void prefetch_row(const void* row, int64_t bytes) {
+  for (int64_t at = 0; at < std::min<int64_t>(bytes, 512); at += 64)
+    __builtin_prefetch(static_cast<const char*>(row) + at);
+}
+
 template <class T>
-void gather_run(const Run run, int64_t step) {
-  constexpr int64_t kWidth = sizeof(T);
-  if (run.strides[2] == 0)
-    return copy_run<T>(run.data[0], run.strides[0], run.data[1] + run.at<int64_t>(2, 0) * step * kWidth, run.strides[1],
-                       run.count);
+void gather_run(const Run run, int64_t step, int64_t length) {
+  const auto source = [&](int64_t i) { return &run.at<T>(1, i) + run.at<int64_t>(2, i) * step; };
+  if (length == 1) {
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < run.count; ++i)
-    std::memcpy(&run.at<T>(0, i), &run.at<T>(1, i) + run.at<int64_t>(2, i) * step, kWidth);
+    for (int64_t i = 0; i < run.count; ++i) std::memcpy(&run.at<T>(0, i), source(i), sizeof(T));
+    return;
+  }
+  for (int64_t i = 0, bytes = length * sizeof(T); i < run.count; ++i) {
+    if (i + kRowsAhead < run.count) prefetch_row(source(i + kRowsAhead), bytes);
+    std::memcpy(&run.at<T>(0, i), source(i), bytes);
+  }
 }
 
 void cpu_gather(const View& out, const View& from, const View& index, int64_t step) {
+  const Rows rows(out, from, index);
+  const View to = rows.heads(out), origins = rows.heads(from), positions = rows.heads(index);
   visit_width(out.dtype(), [&]<class T> {
-    StridedIterator({&out, &from, &index}).parallel_for_each(kGrain, [=](const Run& run) { gather_run<T>(run, step); });
+    StridedIterator({&to, &origins, &positions}).parallel_for_each(kGrain / rows.length() + 1, [&](const Run& run) {
+      gather_run<T>(run, step, rows.length());
+    });
   });
 }
 
@@ -59,19 +104,21 @@ void update_row(T* __restrict to, const T* __restrict from, int64_t count, Updat
 }
 
 template <Combine kCombine, class T>
-void scatter_run(const Run& given, int64_t step) {
+void scatter_run(const Run& given, int64_t step, int64_t length) {
   const Run run = given;  // A copy, which the stores below cannot alias.
-  constexpr int64_t kWidth = sizeof(T);
-  if (run.strides[1] == 0 && run.strides[0] == kWidth && run.strides[2] == kWidth)
-    return update_row(&run.at<T>(0, 0) + run.at<int64_t>(1, 0) * step, &run.at<T>(2, 0), run.count,
-                      [](T old, T value) { return combined<kCombine>(old, value); });
+  const auto target = [&](int64_t i) { return &run.at<T>(0, i) + run.at<int64_t>(1, i) * step; };
+  const auto update = [](T old, T value) { return combined<kCombine>(old, value); };
+  if (length == 1) {
+    for (int64_t i = 0; i < run.count; ++i) *target(i) = update(*target(i), run.at<T>(2, i));
+    return;
+  }
   for (int64_t i = 0; i < run.count; ++i) {
-    T& target = (&run.at<T>(0, i))[run.at<int64_t>(1, i) * step];
-    target = combined<kCombine>(target, run.at<T>(2, i));
+    if (i + kRowsAhead < run.count) prefetch_row(target(i + kRowsAhead), length * sizeof(T));
+    update_row(target(i), &run.at<T>(2, i), length, update);
   }
 }
 
-using ScatterRun = void (*)(const Run&, int64_t);
+using ScatterRun = void (*)(const Run&, int64_t, int64_t);
 
 ScatterRun scatter_run_for(Combine combine, ScalarType dtype) {
   if (combine == Combine::Assign)
@@ -96,8 +143,10 @@ View narrowed(const View& view, int64_t back, int64_t begin, int64_t end) {
 void cpu_scatter(const View& to, const View& index, int64_t step, const View& values, Combine combine) {
   const ScatterRun write = scatter_run_for(combine, to.dtype());
   const auto write_all = [&](const View& own_to, const View& own_index, const View& own_values) {
-    StridedIterator({&own_to, &own_index, &own_values}, StridedIterator::Order::Logical).for_each([=](const Run& run) {
-      write(run, step);
+    const Rows rows(own_to, own_values, own_index);
+    const View origins = rows.heads(own_to), positions = rows.heads(own_index), sources = rows.heads(own_values);
+    StridedIterator({&origins, &positions, &sources}, StridedIterator::Order::Logical).for_each([&](const Run& run) {
+      write(run, step, rows.length());
     });
   };
   // Threads share out a dimension that the index does not choose, so no two of them reach one element.
@@ -114,10 +163,12 @@ void cpu_add_rows(const View& out, const View& to, const View& table, const View
   const int64_t width = out.size(1), count = to.numel();
   visit_real(out.dtype(), [&]<class T> {
     parallel_for(0, width, std::max(kGrain / (count + 1), 4 * kBlock), [&](int64_t begin, int64_t end) {
-      for (int64_t i = 0; i < count; ++i)
-        update_row(out.as<T>() + to.as<int64_t>()[i] * width + begin,
-                   table.as<T>() + from.as<int64_t>()[i] * width + begin, end - begin,
+      const auto source = [&](int64_t i) { return table.as<T>() + from.as<int64_t>()[i] * width + begin; };
+      for (int64_t i = 0; i < count; ++i) {
+        if (i + kRowsAhead < count) prefetch_row(source(i + kRowsAhead), (end - begin) * sizeof(T));
+        update_row(out.as<T>() + to.as<int64_t>()[i] * width + begin, source(i), end - begin,
                    [scale = scales ? scales.as<T>()[i] : T{1}](T old, T value) { return old + scale * value; });
+      }
     });
   });
 }

@@ -21,11 +21,21 @@ using Words = hn::RebindToUnsigned<Floats>;
 using Integers = hn::RebindToSigned<Floats>;
 using V = hn::Vec<Floats>;
 
-// A lane is a block. Each of its words lives in the lower half of 64 bits, where MulEven looks for it.
+using Blocks = hn::CappedTag<uint64_t, 8>;
+
+// The full product of each lane's lower half.
+HWY_INLINE hn::Vec<Blocks> lower_times(hn::Vec<Blocks> x, uint32_t factor) {
+#if HWY_TARGET == HWY_SCALAR
+  return hn::Set(Blocks(), (hn::GetLane(x) & 0xFFFFFFFFu) * factor);
+#else
+  const hn::Repartition<uint32_t, Blocks> halves;
+  return hn::MulEven(hn::BitCast(halves, x), hn::Set(halves, factor));
+#endif
+}
+
+// A lane is a block. Each of its words lives in the lower half of 64 bits.
 void blocks(Ticket ticket, uint64_t first, int64_t count, uint32_t* words) {
-  const hn::CappedTag<uint64_t, 8> d;
-  const hn::Repartition<uint32_t, decltype(d)> halves;
-  const auto multiplier0 = hn::Set(halves, 0xD2511F53u), multiplier1 = hn::Set(halves, 0xCD9E8D57u);
+  const Blocks d;
   const auto lower = hn::Set(d, 0xFFFFFFFFu);
   constexpr int kRounds = 10;
   uint64_t keys[kRounds][2];
@@ -40,8 +50,8 @@ void blocks(Ticket ticket, uint64_t first, int64_t count, uint32_t* words) {
     auto x2 = hn::Set(d, ticket.number), x3 = hn::Set(d, ticket.number >> 32);
 #pragma GCC unroll 10
     for (const auto& key : keys) {
-      const auto product0 = hn::MulEven(hn::BitCast(halves, x0), multiplier0);
-      const auto product1 = hn::MulEven(hn::BitCast(halves, x2), multiplier1);
+      const auto product0 = lower_times(x0, 0xD2511F53u);
+      const auto product1 = lower_times(x2, 0xCD9E8D57u);
       x0 = hn::Xor(hn::ShiftRight<32>(product1), hn::Xor(x1, hn::Set(d, key[0])));
       x2 = hn::Xor(hn::ShiftRight<32>(product0), hn::Xor(x3, hn::Set(d, key[1])));
       x1 = product1, x3 = product0;

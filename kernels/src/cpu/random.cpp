@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <numbers>
 #include <numeric>
+#include <span>
 
 #include "cpu/philox.h"
 #include "pullback/core/internal/shape.h"
@@ -62,14 +64,14 @@ void fill_each(const View& out, Ticket ticket, Transform transform) {
   });
 }
 
+double open_unit(uint64_t bits) { return static_cast<double>(static_cast<int64_t>(bits >> 11 | 1)) * 0x1p-53; }
+
 // Each of these takes two words.
 uint64_t bits_of(const uint32_t* words) { return uint64_t{words[1]} << 32 | words[0]; }
 double unit_of(const uint32_t* words) {
   return static_cast<double>(static_cast<int64_t>(bits_of(words) >> 11)) * 0x1p-53;
 }
-double open_unit_of(const uint32_t* words) {
-  return static_cast<double>(static_cast<int64_t>(bits_of(words) >> 11 | 1)) * 0x1p-53;
-}
+double open_unit_of(const uint32_t* words) { return open_unit(bits_of(words)); }
 uint64_t below(uint64_t bound, const uint32_t* words) {
   return static_cast<unsigned __int128>(bits_of(words)) * bound >> 64;
 }
@@ -194,24 +196,39 @@ void cpu_permutation(const View& out, Ticket ticket) {
 
 void cpu_categories(const View& out, Ticket ticket, const View& weights) {
   const int64_t categories = weights.size(1), samples = out.size(1);
-  const Scratch<double> totals(weights.numel());
-  for (int64_t start = 0; start < weights.numel(); start += categories)
-    std::partial_sum(weights.as<double>() + start, weights.as<double>() + start + categories, totals.data() + start);
-  visit_batches_in_parallel(ticket, out.numel(), 2, [&](const uint32_t* words, int64_t first, int64_t count) {
-    for (int64_t i = first; i < first + count; ++i, words += 2) {
-      // The first total that reaches a positive target belongs to a positive weight.
-      const double* row = totals.data() + i / samples * categories;
-      const double target = std::max(open_unit_of(words) * row[categories - 1], 0x1p-1074);
-      out.as<int64_t>()[i] = std::lower_bound(row, row + categories - 1, target) - row;
-    }
+  fill_each<uint64_t>(out, ticket, bits_of);
+  visit_real(weights.dtype(), [&]<class T> {
+    parallel_for(0, weights.size(0), kBatch * kBatchesPerThread / (categories + samples) + 1,
+                 [&](int64_t begin, int64_t end) {
+                   const Scratch<double> scratch(categories);
+                   double* totals = scratch.data();
+                   for (int64_t row = begin; row < end; ++row) {
+                     const T* own = weights.as<T>() + row * categories;
+                     std::inclusive_scan(own, own + categories, totals, std::plus<double>(), 0.0);
+                     // The first total that reaches a positive target belongs to a positive weight.
+                     for (uint64_t& slot : std::span(out.as<uint64_t>() + row * samples, samples)) {
+                       const double target = std::max(open_unit(slot) * totals[categories - 1], 0x1p-1074);
+                       slot = std::lower_bound(totals, totals + categories - 1, target) - totals;
+                     }
+                   }
+                 });
   });
 }
 
 std::optional<double> cpu_first_value_outside(const View& values, double lowest, double highest) {
   return visit_real(values.dtype(), [&]<class T>() -> std::optional<double> {
-    const T *begin = values.as<T>(), *end = begin + values.numel();
-    const T* found = std::find_if(begin, end, [=](double value) { return !(value >= lowest && value <= highest); });
-    return found == end ? std::nullopt : std::optional<double>(*found);
+    const auto is_outside = [low = static_cast<T>(lowest), high = static_cast<T>(highest)](T value) {
+      return !((value >= low) & (value <= high));
+    };
+    const T *next = values.as<T>(), *end = next + values.numel();
+    // A loop of a fixed length and without an exit is vectorised.
+    for (constexpr int64_t kBlock = 64; end - next >= kBlock; next += kBlock) {
+      int offenders = 0;
+      for (int64_t i = 0; i < kBlock; ++i) offenders += is_outside(next[i]);
+      if (offenders) break;
+    }
+    next = std::find_if(next, end, is_outside);
+    return next == end ? std::nullopt : std::optional<double>(*next);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "indexing/choice.h"
 #include "pullback/ops/indexing.h"
+#include "pullback/ops/shapes.h"
 #include "shapes/sizes.h"
 
 namespace pullback {
@@ -141,6 +142,9 @@ Tensor repeat_interleave(const Tensor& self, int64_t repeats, std::optional<int6
   const Tensor input = dim ? self : self.flatten();
   const int64_t axis = wrap_dim(dim.value_or(0), input.dim());
   check_output_size(shapes::checked_product(input.size(axis), repeats), output_size);
+  // A few copies with a stride are quicker than one copy in very short runs.
+  if (axis + 1 == input.dim() && repeats >= 2 && repeats <= 4)
+    return stack(std::vector<Tensor>(repeats, input), -1).flatten(axis);
   Dims sizes(input.sizes());
   sizes.insert_at(axis + 1, repeats);
   return input.unsqueeze(axis + 1).expand(sizes).clone(MemoryFormat::Contiguous).flatten(axis, axis + 1);

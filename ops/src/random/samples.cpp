@@ -17,8 +17,6 @@ namespace {
 using OptionalGenerator = std::optional<Generator>;
 using OptionalFormat = std::optional<MemoryFormat>;
 
-constexpr double kLargest = std::numeric_limits<double>::max();
-
 ScalarType dtype_for(const Tensor& like, const TensorOptions& options) {
   return options.dtype_opt().value_or(like.scalar_type());
 }
@@ -188,9 +186,13 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, con
   PULLBACK_CHECK(replacement || samples <= weights.size(-1), ValueError,
                  "{} different samples cannot come from {} categories. Draw with replacement.", samples,
                  weights.size(-1));
-  const Tensor rows = checked_parameters(weights, kDouble, kLargest, "a weight must be finite and not negative")
-                          .view({-1, weights.size(-1)});
-  const std::optional<double> bad_total = kernels::first_value_outside(raw(rows.sum(1)), 0x1p-1074, kLargest);
+  const bool wide = weights.scalar_type() == kDouble;
+  const double largest = wide ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+  const Tensor rows =
+      checked_parameters(weights, wide ? kDouble : kFloat, largest, "a weight must be finite and not negative")
+          .view({-1, weights.size(-1)});
+  const std::optional<double> bad_total =
+      kernels::first_value_outside(raw(rows.sum(1)), wide ? 0x1p-1074 : 0x1p-149, largest);
   PULLBACK_CHECK(!bad_total, ValueError, "a row of the weights {} adds up to {}. Each needs a positive, finite sum.",
                  weights, *bad_total);
   Tensor chosen;
@@ -198,8 +200,10 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, con
     chosen = allocate({rows.size(0), samples}, kLong, rows.device());
     kernels::draw_categories(raw(chosen), take_ticket(generator), raw(rows));
   } else {
-    // A race in which each category arrives after an exponential wait, at a rate of its weight.
-    chosen = std::get<1>(rows.div(allocate_like(rows).exponential_(1, generator)).topk(samples));
+    // A race in which each category arrives after an exponential wait, at a rate of its weight. The rates are scaled
+    // first, so that small ones do not round to zero.
+    const Tensor rates = rows.div(rows.amax(1, true));
+    chosen = std::get<1>(rates.div_(allocate_like(rows).exponential_(1, generator)).topk(samples));
   }
   return weights.dim() == 1 ? chosen.view(samples) : chosen;
 }

@@ -57,7 +57,9 @@ Triple grouped(const Tensor& self, int64_t dim, Grouping how) {
   if (how.wants_inverse) inverse = cat({changes.new_zeros(1), changes}).cumsum(0);
   if (how.wants_inverse && how.sorts) inverse = lookup::spread(inverse, order, lookup::Axes::slices(0), count);
   if (how.wants_counts) counts = cat({starts.slice(0, 1), starts.new_full(1, count)}).sub_(starts);
-  return {self.index_select(dim, how.sorts ? order.take(starts) : starts), inverse, counts};
+  const Tensor firsts = how.sorts ? order.take(starts) : starts;
+  return {lookup::read("UniqueBackward0", self, firsts, lookup::Axes::slices(wrap_dim(dim, self.dim()))), inverse,
+          counts};
 }
 
 Triple grouped_elements(const Tensor& self, Grouping how) {

@@ -29,10 +29,10 @@ void draw_poisson(const View& out, Ticket ticket, const View& rates);
 /// For int64 alone. Both bounds are included.
 void draw_integers(const View& out, Ticket ticket, int64_t lowest, int64_t highest);
 void draw_permutation(const View& out, Ticket ticket);
-/// Fills each row of `out` with positions in the same row of the float64 matrix `weights`, whose sum is positive.
+/// Fills each row of `out` with positions in the same row of the matrix `weights`, whose sum is positive.
 void draw_categories(const View& out, Ticket ticket, const View& weights);
 
-/// The first element that is NaN or not from `lowest` to `highest`. Waits for the device.
+/// The first element that is NaN or not from `lowest` to `highest`, as its dtype rounds them. Waits for the device.
 std::optional<double> first_value_outside(const View& values, double lowest, double highest);
 
 }  // namespace pullback::kernels
