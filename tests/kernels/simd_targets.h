@@ -1,0 +1,20 @@
+#pragma once
+
+#include <hwy/targets.h>
+
+#include "pullback/core/function_ref.h"
+#include "support/catch.h"
+
+namespace testing {
+
+/// Runs `check` once for each SIMD target that is both compiled and supported here.
+inline void on_each_simd_target(pullback::FunctionRef<void()> check) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    INFO(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+}  // namespace testing

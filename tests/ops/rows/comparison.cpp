@@ -1,0 +1,60 @@
+#include "pullback/ops/comparison.h"
+
+#include "ops/table/row.h"
+#include "pullback/ops/arithmetic.h"
+
+namespace table {
+namespace {
+
+const Shapes kOne{{2, 3}}, kTwo{{2, 3}, {3}}, kThree{{2, 3}, {3}, {2, 1}};
+const Shapes kLargeOne{{1000, 1000}}, kLargeTwo(2, {1000, 1000}), kLargeThree(3, {1000, 1000});
+
+Tensor whole(const Tensor& x) { return (x * 4).to(torch::kLong); }
+// NaN, both infinities and some finite numbers.
+Tensor unruly(const Tensor& x) { return (x * 2).trunc() / (x * 1.5).trunc(); }
+
+const Rows rows{
+    Row("eq", kTwo, OF(whole(x[0]) == whole(x[1]))).not_differentiable().also({"equal", "is_nonzero"}),
+    Row("ne", kTwo, OF(whole(x[0]) != whole(x[1]))).not_differentiable().also({"not_equal"}),
+    Row("lt", kTwo, OF(x[0] < x[1])).not_differentiable().also({"less"}).sweep(kLargeTwo),
+    Row("le", kTwo, OF(x[0] <= x[1])).not_differentiable().also({"less_equal"}),
+    Row("gt", kOne, OF(x[0] > 0.25)).not_differentiable().also({"greater"}).sweep(kLargeOne),
+    Row("ge", kTwo, OF(x[0] >= x[1])).not_differentiable().also({"greater_equal"}),
+    Row("isnan", kOne, OF(torch::isnan(unruly(x[0])))).not_differentiable(),
+    Row("isinf", kOne, OF(torch::isinf(unruly(x[0])))).not_differentiable().also({"isposinf", "isneginf"}),
+    Row("isfinite", kOne, OF(torch::isfinite(unruly(x[0])))).not_differentiable(),
+    Row("signbit", kOne, OF(torch::signbit(x[0]))).not_differentiable(),
+    Row("isclose", kTwo, OF(torch::isclose(x[0], x[1], 0.5, 0.25))).not_differentiable().also({"allclose"}).sweep(kLargeTwo),
+    Row("logical_not", kOne, OF(torch::logical_not(whole(x[0])))).not_differentiable(),
+    Row("logical_and", kTwo, OF(torch::logical_and(x[0] > 0, x[1] > 0))).not_differentiable().sweep(kLargeTwo),
+    Row("logical_or", kTwo, OF(torch::logical_or(x[0] > 0, x[1].trunc()))).not_differentiable(),
+    Row("logical_xor", kTwo, OF(torch::logical_xor(x[0] > 0, whole(x[1])))).not_differentiable(),
+    Row("bitwise_not", kOne, OF(~whole(x[0]))).not_differentiable(),
+    Row("bitwise_and", kTwo, OF(whole(x[0]) & whole(x[1]))).not_differentiable(),
+    Row("bitwise_or", kTwo, OF(whole(x[0]) | whole(x[1]))).not_differentiable(),
+    Row("bitwise_xor", kTwo, OF(whole(x[0]) ^ whole(x[1]))).not_differentiable(),
+    Row("bitwise_left_shift", kTwo, OF(torch::bitwise_left_shift(whole(x[0]), whole(x[1])))).not_differentiable(),
+    Row("bitwise_right_shift", kTwo, OF(torch::bitwise_right_shift(whole(x[0]), whole(x[1])))).not_differentiable(),
+
+    Row("maximum", kTwo, OF(torch::maximum(x[0], x[1]))).convention("equal operands get half each").sweep(kLargeTwo),
+    Row("minimum", kTwo, OF(torch::minimum(x[0], x[1]))).convention("equal operands get half each"),
+    Row("fmax", kTwo, OF(torch::fmax(x[0], x[1]))).convention("equal operands get half each"),
+    Row("fmin", kTwo, OF(torch::fmin(x[0], x[1]))).convention("equal operands get half each"),
+    Row("clamp", kOne, OF(torch::clamp(x[0], -0.5, 0.5)))
+        .also({"clip"})
+        .convention("zero at a bound that is a number; half each at one that is a tensor")
+        .sweep(kLargeOne),
+    Row("clamp/tensors", kThree, OF(torch::clamp(x[0], x[1] - 0.3, x[2] + 0.3))).sweep(kLargeThree),
+    Row("clamp_min", kTwo, OF(torch::clamp_min(x[0], x[1]) * x[0].clamp_min(0.1))).convention("as for clamp"),
+    Row("clamp_max", kTwo, OF(torch::clamp_max(x[0], x[1]) * x[0].clamp_max(0.1))).convention("as for clamp"),
+    Row("heaviside", kTwo, OF(torch::heaviside((x[0] * 2).trunc(), x[1]))).convention("zero at the step"),
+    Row("nan_to_num", kOne, OF(torch::nan_to_num(x[0] + unruly(x[0].detach()), 1, 2, -3)))
+        .convention("zero where a value is replaced"),
+    Row("where", kTwo, OF(torch::where(x[0] > 0, x[0], x[1]))).sweep(kLargeTwo),
+    Row("where/numbers", kOne, OF(torch::where(x[0] > 0, x[0], 2.0) * torch::where(x[0] > 0.5, 3.0, x[0]))),
+    Row("masked_fill", kOne, OF(x[0].masked_fill(x[0] > 0, 2))).sweep(kLargeOne),
+    Row("masked_fill/tensor", {{2, 3}, {}}, OF(x[0].clone().masked_fill_(x[0] > 0, x[1]))),
+};
+
+}  // namespace
+}  // namespace table
