@@ -4,7 +4,7 @@
 import struct
 from typing import Callable, NamedTuple
 
-from mpmath import asin, atan, chebyfit, cos, erf, erfc, erfinv, exp, log, log1p, mp, mpf, nstr, sin, sqrt, tan, tanh
+from mpmath import asin, atan, chebyfit, cos, erf, erfc, erfinv, exp, log1p, mp, mpf, nstr, sin, sqrt, tan, tanh
 
 mp.dps = 50
 Function = Callable[[mpf], mpf]
@@ -47,7 +47,7 @@ FITS = [
     Fit("asin", odd_tail(asin), 0, 0.25, 6),
     Fit("atan", odd_tail(atan), 0, 1, 9),
     Fit("erf, below 1", lambda z: erf(sqrt(z)) / sqrt(z) - 1, 0, 1, 7),
-    Fit("erf, from 1", lambda u: log(erfc(u + 1)), 0, 3, 9),
+    Fit("erf, from 1", lambda u: erfc(u + 1) ** 0.125, 0, 3, 10),
     Fit("erfc", scaled_erfc, -1, 0.68, 11),
     Fit("erfinv, centre", lambda u: erfinv_ratio(u + 2.5), -2.5, 2.5, 10),
     Fit("erfinv, tails", lambda u: erfinv_ratio((u + 3) ** 2), -0.77, 1, 10),

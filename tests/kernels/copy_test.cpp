@@ -16,12 +16,14 @@ namespace {
 constexpr ScalarType kDtypes[] = {kBool, kByte, kChar, kShort, kUInt16, kInt, kLong, kHalf, kBFloat16, kFloat, kDouble};
 const std::vector<int64_t> kSizes{3, 37, 45};
 // Contiguous, with gaps between rows and between elements, and in two other orders.
-const std::vector<std::vector<int64_t>> kLayouts{{1665, 45, 1}, {1900, 50, 1}, {3400, 91, 2}, {1665, 1, 37}, {1, 3, 111}};
+const std::vector<std::vector<int64_t>> kLayouts{
+    {1665, 45, 1}, {1900, 50, 1}, {3400, 91, 2}, {1665, 1, 37}, {1, 3, 111}};
 const std::vector<std::vector<int64_t>> kBroadcasts{{0, 0, 1}, {0, 1, 0}, {1, 0, 0}, {0, 0, 0}};
 
 // Zeroed memory and a view of it.
 struct Array {
-  Array(IntArrayRef sizes, IntArrayRef strides, ScalarType dtype) : view{nullptr, Geometry::strided(sizes, strides, dtype, kCPU)} {
+  Array(IntArrayRef sizes, IntArrayRef strides, ScalarType dtype)
+      : view{nullptr, Geometry::strided(sizes, strides, dtype, kCPU)} {
     memory.resize(view.geometry->span());
     view.data = memory.data();
   }
@@ -89,7 +91,8 @@ void check_sixteen_bits() {
 }  // namespace
 
 TEST_CASE("copy moves elements between any two layouts") {
-  const std::pair<ScalarType, ScalarType> pairs[] = {{kFloat, kFloat}, {kByte, kByte}, {kDouble, kDouble}, {kHalf, kShort}};
+  const std::pair<ScalarType, ScalarType> pairs[] = {
+      {kFloat, kFloat}, {kByte, kByte}, {kDouble, kDouble}, {kHalf, kShort}};
   on_each_simd_target([&] {
     for (const auto& dtypes : pairs)
       for (const auto& to : kLayouts)
@@ -103,7 +106,7 @@ TEST_CASE("copy converts between any two dtypes") {
     for (const ScalarType to : kDtypes)
       for (const ScalarType from : kDtypes) {
         INFO(from << " to " << to);
-        CHECK(copies({{1, 1, 1101}, {1, 1, 1}, to}, {{1, 1, 1101}, {1, 1, 1}, from}));
+        CHECK(copies({{1, 1, 2101}, {1, 1, 1}, to}, {{1, 1, 2101}, {1, 1, 1}, from}));
       }
   });
 }

@@ -45,9 +45,9 @@ template <class T>
 std::vector<T> edges() {
   using Limits = std::numeric_limits<T>;
   std::vector<T> values;
-  for (const T magnitude : {T(0), Limits::denorm_min(), Limits::min(), T(0.5), std::nextafter(T(1), T(0)), T(1),
-                            std::nextafter(T(1), T(2)), T(2), T(3), std::log(Limits::max()), Limits::max(),
-                            Limits::infinity(), Limits::quiet_NaN()})
+  for (const T magnitude :
+       {T(0), Limits::denorm_min(), Limits::min(), T(0.5), std::nextafter(T(1), T(0)), T(1), std::nextafter(T(1), T(2)),
+        T(2), T(3), std::log(Limits::max()), Limits::max(), Limits::infinity(), Limits::quiet_NaN()})
     values.insert(values.end(), {magnitude, -magnitude});
   return values;
 }
@@ -100,26 +100,27 @@ Case make_case(const char* name, const kernels::Functor& functor, Formula formul
 }
 
 #define FUNCTION(functor, formula, ...) \
-  make_case(#functor, functor, [](auto x, [[maybe_unused]] auto y) -> decltype(x) { return formula; }, __VA_ARGS__)
+  make_case(                            \
+      #functor, functor, [](auto x, [[maybe_unused]] auto y) -> decltype(x) { return formula; }, __VA_ARGS__)
 
 const Case kCases[] = {
-    FUNCTION(kExp, std::exp(x), 110),        FUNCTION(kExp, std::exp(x), 750),
-    FUNCTION(kExp2, std::exp2(x), 160),      FUNCTION(kExp2, std::exp2(x), 1100),
-    FUNCTION(kExpm1, std::expm1(x), 3),      FUNCTION(kExpm1, std::expm1(x), 90),
-    FUNCTION(kLog, std::log(x), 4),          FUNCTION(kLog2, std::log2(x), 4),
-    FUNCTION(kLog10, std::log10(x), 4),      FUNCTION(kLog1p, std::log1p(x), 2),
-    FUNCTION(kSqrt, std::sqrt(x), 4, 0.5),   FUNCTION(kRsqrt, 1 / std::sqrt(x), 4),
-    FUNCTION(kSin, std::sin(x), 10),         FUNCTION(kSin, std::sin(x), 2e9),
-    FUNCTION(kCos, std::cos(x), 10),         FUNCTION(kTan, std::tan(x), 10),
-    FUNCTION(kAsin, std::asin(x), 1),        FUNCTION(kAcos, std::acos(x), 1),
-    FUNCTION(kAtan, std::atan(x), 3),        FUNCTION(kAtan2, std::atan2(x, y), 3),
-    FUNCTION(kSinh, std::sinh(x), 3),        FUNCTION(kSinh, std::sinh(x), 90),
-    FUNCTION(kCosh, std::cosh(x), 3),        FUNCTION(kCosh, std::cosh(x), 90),
-    FUNCTION(kTanh, std::tanh(x), 3),        FUNCTION(kAsinh, std::asinh(x), 5),
-    FUNCTION(kAcosh, std::acosh(x), 5),      FUNCTION(kAtanh, std::atanh(x), 1),
-    FUNCTION(kPow, std::pow(x, y), 30),      FUNCTION(kHypot, std::hypot(x, y), 5),
-    FUNCTION(kFmod, std::fmod(x, y), 9, 0),  FUNCTION(kRound, std::nearbyint(x), 9, 0),
-    FUNCTION(kErf, std::erf(x), 4, 4),       FUNCTION(kErfc, std::erfc(x), 11, 4),
+    FUNCTION(kExp, std::exp(x), 110),         FUNCTION(kExp, std::exp(x), 750),
+    FUNCTION(kExp2, std::exp2(x), 160),       FUNCTION(kExp2, std::exp2(x), 1100),
+    FUNCTION(kExpm1, std::expm1(x), 3),       FUNCTION(kExpm1, std::expm1(x), 90),
+    FUNCTION(kLog, std::log(x), 4),           FUNCTION(kLog2, std::log2(x), 4),
+    FUNCTION(kLog10, std::log10(x), 4),       FUNCTION(kLog1p, std::log1p(x), 2),
+    FUNCTION(kSqrt, std::sqrt(x), 4, 0.5),    FUNCTION(kRsqrt, 1 / std::sqrt(x), 4),
+    FUNCTION(kSin, std::sin(x), 10),          FUNCTION(kSin, std::sin(x), 2e9),
+    FUNCTION(kCos, std::cos(x), 10),          FUNCTION(kTan, std::tan(x), 10),
+    FUNCTION(kAsin, std::asin(x), 1),         FUNCTION(kAcos, std::acos(x), 1),
+    FUNCTION(kAtan, std::atan(x), 3),         FUNCTION(kAtan2, std::atan2(x, y), 3),
+    FUNCTION(kSinh, std::sinh(x), 3),         FUNCTION(kSinh, std::sinh(x), 90),
+    FUNCTION(kCosh, std::cosh(x), 3),         FUNCTION(kCosh, std::cosh(x), 90),
+    FUNCTION(kTanh, std::tanh(x), 3),         FUNCTION(kAsinh, std::asinh(x), 5),
+    FUNCTION(kAcosh, std::acosh(x), 5),       FUNCTION(kAtanh, std::atanh(x), 1),
+    FUNCTION(kPow, std::pow(x, y), 30),       FUNCTION(kHypot, std::hypot(x, y), 5),
+    FUNCTION(kFmod, std::fmod(x, y), 9, 0),   FUNCTION(kRound, std::nearbyint(x), 9, 0),
+    FUNCTION(kErf, std::erf(x), 4, 4),        FUNCTION(kErfc, std::erfc(x), 11, 4),
     FUNCTION(kErfinv, exact_erfinv(x), 1, 4), FUNCTION(kLgamma, std::lgamma(x), 20, 4),
 };
 
@@ -140,7 +141,8 @@ void check_accuracy(const Case& test, T (*libm)(T, T)) {
       // A result that is libm's own is as good as promised.
       if (error > worst && ulps_between(results[i], libm(x[i], y[i])) != 0) worst = error, at = i;
     }
-    INFO(test.name << " of " << sizeof(T) << " bytes at " << std::hexfloat << x[at] << ", " << y[at] << " is " << results[at]);
+    INFO(test.name << " of " << sizeof(T) << " bytes at " << std::hexfloat << x[at] << ", " << y[at] << " is "
+                   << results[at]);
     CHECK(worst <= test.most_ulps);
   });
 }
@@ -166,12 +168,32 @@ TEST_CASE("a result depends neither on its position nor on its neighbours") {
 }
 
 TEST_CASE("polygamma is within 4 ULP of mpmath") {
-  const double points[][3] = {{0, 1e-08, -100000000.57721564}, {0, 0.25, -4.2274535333762655}, {0, 1, -0.5772156649015329}, {0, 1.4616321449683622, -9.241265521729427e-17}, {0, 1.5, 0.03648997397857652}, {0, 7.75, 1.9817915626943456}, {0, 10, 2.251752589066721}, {0, 1000000000.0, 20.723265836446412}, {0, -0.25, 2.9141391202135276}, {0, -7.125, 9.616622429594496}, {1, 0.125, 65.38813344498803}, {1, 1, 1.6449340668482264}, {1, 30.5, 0.03333024811280161}, {1, -1.5, 9.379246644989124}, {2, 0.75, -5.3026332163376395}, {2, -2.25, 123.89694977406016}, {5, 3, 0.20616743813389676}, {20, 2.5, -10709198259.124132},};
+  const double points[][3] = {
+      {0, 1e-08, -100000000.57721564}, {0, 0.25, -4.2274535333762655},
+      {0, 1, -0.5772156649015329},     {0, 1.4616321449683622, -9.241265521729427e-17},
+      {0, 1.5, 0.03648997397857652},   {0, 7.75, 1.9817915626943456},
+      {0, 10, 2.251752589066721},      {0, 1000000000.0, 20.723265836446412},
+      {0, -0.25, 2.9141391202135276},  {0, -7.125, 9.616622429594496},
+      {1, 0.125, 65.38813344498803},   {1, 1, 1.6449340668482264},
+      {1, 30.5, 0.03333024811280161},  {1, -1.5, 9.379246644989124},
+      {2, 0.75, -5.3026332163376395},  {2, -2.25, 123.89694977406016},
+      {5, 3, 0.20616743813389676},     {20, 2.5, -10709198259.124132},
+  };
   for (const auto& [order, x, exact] : points) {
     const double error = ulps_between(apply<double>(kPolygamma, {x}, {order})[0], exact);
     INFO("order " << order << " at " << x);
     CHECK(error <= 4);
   }
+  const std::vector<float> x = samples<float>(30, 5);
+  for (const float order : {0.f, 1.f}) {
+    const std::vector<double> wide =
+        apply<double>(kPolygamma, {x.begin(), x.end()}, std::vector<double>(x.size(), order));
+    const std::vector<float> narrow = apply(kPolygamma, x, std::vector<float>(x.size(), order));
+    double worst = 0;
+    for (size_t i = 0; i < x.size(); ++i) worst = std::max(worst, ulps_between(narrow[i], wide[i]));
+    CHECK(worst <= 4);
+  }
   const std::vector<double> poles = apply<double>(kPolygamma, {0., -0., -3, -3, INFINITY}, {0, 0, 0, 1, 0});
-  CHECK((poles[0] == -INFINITY && poles[1] == INFINITY && std::isnan(poles[2]) && poles[3] == INFINITY && poles[4] == INFINITY));
+  CHECK((poles[0] == -INFINITY && poles[1] == INFINITY && std::isnan(poles[2]) && poles[3] == INFINITY &&
+         poles[4] == INFINITY));
 }

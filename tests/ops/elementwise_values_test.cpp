@@ -76,11 +76,11 @@ TEST_CASE("ops compute their definitions") {
 }
 
 TEST_CASE("NaN is never swallowed") {
-  for (const Op op : std::initializer_list<Op>{relu, relu6, selu, silu, mish, hardswish, hardsigmoid, log_sigmoid,
-                                               OF(gelu(x)), OF(softplus(x)), OF(softshrink(x)), OF(hardshrink(x)),
-                                               OF(threshold(x, 0, 1)), OF(x.clamp(0, 1)), OF(logit(x, 0.1)),
-                                               OF(maximum(x.nan_to_num(), x)), OF(minimum(x, x.nan_to_num())),
-                                               OF(logaddexp(x.nan_to_num(), x)), OF(xlogy(0, x))})
+  for (const Op op :
+       std::initializer_list<Op>{relu, relu6, selu, silu, mish, hardswish, hardsigmoid, log_sigmoid, OF(gelu(x)),
+                                 OF(softplus(x)), OF(softshrink(x)), OF(hardshrink(x)), OF(threshold(x, 0, 1)),
+                                 OF(x.clamp(0, 1)), OF(logit(x, 0.1)), OF(maximum(x.nan_to_num(), x)),
+                                 OF(minimum(x, x.nan_to_num())), OF(logaddexp(x.nan_to_num(), x)), OF(xlogy(0, x))})
     for (const ScalarType dtype : {kFloat, kDouble}) CHECK(holds(op(constant({NAN}).to(dtype)), {NAN}));
   CHECK(holds(fmax(constant({NAN, 1, NAN}), constant({2, NAN, NAN})), {2, 1, NAN}));
   CHECK(holds(fmin(constant({NAN, 1}), constant({2, NAN})), {2, 1}));
@@ -156,8 +156,8 @@ TEST_CASE("rrelu draws a slope for each element, and its gradient uses the same"
 
 TEST_CASE("nodes have libtorch's names") {
   const Tensor x = leaf({1});
-  const std::pair<Tensor, std::string> cases[] = {{x + 2, "AddBackward1"},    {x + x, "AddBackward0"},
-                                                  {x * 3, "MulBackward1"},    {x.square(), "PowBackward0"},
+  const std::pair<Tensor, std::string> cases[] = {{x + 2, "AddBackward1"},     {x + x, "AddBackward0"},
+                                                  {x * 3, "MulBackward1"},     {x.square(), "PowBackward0"},
                                                   {x.relu(), "ReluBackward0"}, {relu6(x), "HardtanhBackward0"}};
   for (const auto& test : cases) CHECK(test.first.grad_fn()->name() == test.second);
 }

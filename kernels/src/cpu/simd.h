@@ -36,14 +36,26 @@ HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* from, size_t count) {
   }
 }
 
+/// Copies fewer than twice `kPiece` elements, with a move of fixed size for each bit of `count`.
+template <size_t kPiece, class T>
+HWY_INLINE void copy_in_pieces(T* to, const T* from, size_t count) {
+  if (count & kPiece) {
+    const size_t done = count & ~(2 * kPiece - 1);
+    std::memcpy(to + done, from + done, kPiece * sizeof(T));
+  }
+  if constexpr (kPiece > 1) copy_in_pieces<kPiece / 2>(to, from, count);
+}
+
 template <class D>
 HWY_INLINE void store_first(hn::Vec<D> value, D d, hn::TFromD<D>* to, size_t count) {
-  if constexpr (kMasksMemory && sizeof(*to) >= 4) {
+  // AVX2's masked store is slow on many AMD processors.
+  if constexpr (kMasksMemory && HWY_TARGET != HWY_AVX2 && sizeof(*to) >= 4) {
     hn::BlendedStore(value, hn::FirstN(d, count), d, to);
   } else {
-    hn::TFromD<D> lanes[hn::MaxLanes(D())];
+    constexpr size_t kLanes = hn::MaxLanes(D());
+    hn::TFromD<D> lanes[kLanes];
     hn::StoreU(value, d, lanes);
-    std::memcpy(to, lanes, count * sizeof(*to));
+    copy_in_pieces<kLanes>(to, lanes, count < kLanes ? count : kLanes);
   }
 }
 

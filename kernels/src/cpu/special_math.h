@@ -45,7 +45,6 @@ PULLBACK_BY_LANE(std, erfc)
 PULLBACK_BY_LANE(special, erfinv)
 PULLBACK_BY_LANE(special, lgamma)
 PULLBACK_BY_LANE(special, polygamma)
-PULLBACK_BY_LANE(special, normal_cdf)
 #undef PULLBACK_BY_LANE
 
 template <class T>
@@ -168,36 +167,25 @@ HWY_INLINE Floats erf(Floats x) {
   const Floats a = at_most(abs(x), 4);
   const Floats near = polynomial(a * a, 0.128379166, -0.37612626, 0.112835944, -0.0268542115, 0.00518908724,
                                  -0.00080168643, 7.87587487e-05);
-  const Floats log_erfc = polynomial(a - 1, -1.84960556, -2.63896775, -0.84310472, -0.041575741, 0.0100778081,
-                                     -0.00205430086, 0.000320239575, -3.29608301e-05, 1.6371514e-06);
-  return copy_sign(select(a < 1, mul_add(a, near, a), 1 - exp(log_erfc)), x);
-}
-
-/// Where erfc has long underflowed.
-inline constexpr double kLargestErfcArgument = 10.5;
-
-/// erfc(a) e^(a^2) (1 + 2a) - 1, of t = (a - 2) / (a + 2).
-HWY_INLINE Floats erfc_series(Floats t) {
-  return polynomial(t, 0.276978403, -0.0927639082, -0.166031405, 0.164053425, -0.0542045385, -0.00804556534,
-                    0.00863576028, 0.00127345521, -0.00124995841, -0.000362295483, 2.68610929e-05);
+  // From 1, a power of a polynomial stands for erfc, and spares an exponential.
+  const Floats eighth_root =
+      polynomial(a - 1, 0.793580174, -0.261778533, -0.0404632203, 0.0187428985, 0.00254880358, -0.00122377661,
+                 -7.94568623e-05, 7.6387485e-05, -1.12365015e-05, 5.55731276e-07);
+  const Floats fourth_root = eighth_root * eighth_root, root = fourth_root * fourth_root;
+  return copy_sign(select(a < 1, mul_add(a, near, a), mul_add(-root, root, 1)), x);
 }
 
 HWY_INLINE Floats erfc(Floats x) {
-  const Floats a = at_most(abs(x), kLargestErfcArgument), square = a * a;
-  // The roundings of the square and of the divisor would each cost digits.
-  const Floats divisor = mul_add(a, 2, 1), series = erfc_series((a - 2) / (a + 2));
-  const Floats inverse = 1 / divisor, ratio = mul_add(series, inverse, inverse);
+  const Floats a = at_most(abs(x), 10.5), square = a * a;
+  // erfc(a) e^(a^2) (1 + 2a) - 1
+  const Floats series =
+      polynomial((a - 2) / (a + 2), 0.276978403, -0.0927639082, -0.166031405, 0.164053425, -0.0542045385,
+                 -0.00804556534, 0.00863576028, 0.00127345521, -0.00124995841, -0.000362295483, 2.68610929e-05);
+  // The roundings of the division and of the square would each cost digits, so both are corrected.
+  const Floats inverse = 1 / mul_add(a, 2, 1), ratio = mul_add(series, inverse, inverse);
   const Floats rest = mul_add(ratio * -2, a, 1 - ratio) + series;
   const Floats tail = exp(-square) * (ratio + mul_add(rest, inverse, mul_add(-a, a, square) * ratio));
   return select(x < 0, 2 - tail, tail);
-}
-
-/// Trades the last digits for speed. It shares its exponential with a density that is computed beside it.
-HWY_INLINE Floats normal_cdf(Floats x) {
-  const Floats a = at_most(abs(x) * (std::numbers::sqrt2 / 2), kLargestErfcArgument);
-  const Floats first = a + 2, second = mul_add(a, 4, 2), inverse = 1 / (first * second), scale = first * inverse;
-  const Floats tail = exp(x * x * -0.5) * mul_add(erfc_series((a - 2) * second * inverse), scale, scale);
-  return select(x < 0, tail, 1 - tail);
 }
 
 HWY_INLINE Floats erfinv(Floats x) {
@@ -210,7 +198,27 @@ HWY_INLINE Floats erfinv(Floats x) {
                    polynomial(sqrt(w) - 3, 2.83297682, 1.00167501, 0.00944578927, -0.0076391343, 0.00568227423,
                               -0.00358768622, 0.00149837299, -7.66999365e-05, -0.000320954801, 0.000129998283),
                    ratio);
-  return ratio * x;
+  return select(abs(x) == 1, INFINITY, ratio) * x;
+}
+
+/// Of order 0 or 1, above zero: eight steps of the recurrence, two at a time, and then the asymptotic series.
+HWY_INLINE Doubles plain_polygamma(Doubles order, Doubles x) {
+  Doubles inverses = 0, squares = 0;
+  for (int step = 0; step < 4; ++step, x = x + 2) {
+    const Doubles product = 1 / (x * (x + 1)), sum = mul_add(x, 2, 1) * product;
+    inverses = inverses + sum, squares = squares + mul_add(sum, sum, product * -2);
+  }
+  const Doubles r = 1 / x, z = r * r;
+  if (any(order == 1)) return squares + r + z * mul_add(r, polynomial(z, 1. / 6, -1. / 30, 1. / 42, -1. / 30), 0.5);
+  const Doubles series = polynomial(z, 1. / 12, -1. / 120, 1. / 252, -1. / 240, 1. / 132, -691. / 32760, 1. / 12);
+  return log(x) - mul_add(z, series, mul_add(r, 0.5, inverses));
+}
+
+/// Every lane has the same order.
+HWY_INLINE Floats polygamma(Floats order, Floats x) {
+  const auto plain = order <= 1 && x > 0 && is_finite(x);
+  const Floats value = in_doubles<plain_polygamma>(order, x);
+  return any(!plain) ? select(plain, value, polygamma<float>(order, x)) : value;
 }
 
 }  // namespace pullback::kernels::HWY_NAMESPACE::simd

@@ -57,13 +57,24 @@ HWY_INLINE Pack<T> power_of_two(Bits biased) {
   return from_bits<T>(hn::ShiftLeft<kMantissaBits<T>>(biased));
 }
 
-/// Horner's rule, from the lowest power.
+/// Horner's rule on every other coefficient.
 template <class T, class... Rest>
-HWY_INLINE Pack<T> polynomial(Pack<T> x, double first, Rest... rest) {
+HWY_INLINE Pack<T> alternate_terms(Pack<T> square, double first, double /*skipped*/ = 0, Rest... rest) {
   if constexpr (sizeof...(Rest) == 0)
     return first;
   else
-    return mul_add(polynomial(x, rest...), x, first);
+    return mul_add(alternate_terms(square, rest...), square, first);
+}
+
+/// From the lowest power. A long one is summed as two chains, since one would leave the processor waiting.
+template <class T, class... Rest>
+HWY_INLINE Pack<T> polynomial(Pack<T> x, double first, double second, Rest... rest) {
+  if constexpr (sizeof...(Rest) == 0)
+    return mul_add(x, second, first);
+  else if constexpr (sizeof...(Rest) < 4)
+    return mul_add(polynomial(x, second, rest...), x, first);
+  else
+    return mul_add(mul_add(alternate_terms(x * x, rest...), x, alternate_terms(x * x, second, rest...)), x, first);
 }
 
 /// (e^r - 1 - r) / r^2, for |r| up to ln(2) / 2.
@@ -215,8 +226,8 @@ HWY_INLINE ReducedAngle<T> reduce_angle(Pack<T> x) {
   constexpr double kSecond = static_cast<T>(kHalfPi<T>.low);
   constexpr double kThird = kIsFloat<T> ? kHalfPi<T>.low - kSecond : -1.4973849048591698e-33;
   const Pack<T> turns = mul_add(x, 2 / std::numbers::pi, kRounder<T>), n = turns - kRounder<T>;
-  const Pack<T> exact = mul_add(n, -kHalfPi<T>.high, x), high = mul_add(n, -kSecond, exact);
-  return {high, mul_add(n, -kThird, mul_add(n, -kSecond, exact - high)), turns};
+  const Pack<T> exact = mul_add(n, -kHalfPi<T>.high, x), second = n * kSecond, high = exact - second;
+  return {high, ((exact - high) - second) + mul_add(n, -kThird, mul_add(n, -kSecond, second)), turns};
 }
 
 /// Replaces the lanes of `value` whose angle was too large to reduce.

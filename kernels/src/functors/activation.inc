@@ -41,6 +41,10 @@ PULLBACK_FUNCTOR(EluBackward, V grad, V x, V alpha, V scale, V input_scale) {
   return grad * scale * select(x <= 0, alpha * input_scale * exp(at_most(x, 0) * input_scale), 1);
 }
 
+template <class V>
+PULLBACK_SIMD V normal_cdf(V x) {
+  return mul_add(erf(x * (std::numbers::sqrt2 / 2)), 0.5, 0.5);
+}
 PULLBACK_FUNCTOR(Gelu, V x) { return x * normal_cdf(x); }
 PULLBACK_FUNCTOR(GeluBackward, V grad, V x) {
   constexpr double kPeakDensity = std::numbers::inv_sqrtpi / std::numbers::sqrt2;

@@ -100,7 +100,6 @@ struct Single {
   PULLBACK_FROM(std, erfc)
   PULLBACK_FROM(special, erfinv)
   PULLBACK_FROM(special, lgamma)
-  PULLBACK_FROM(special, normal_cdf)
 #undef PULLBACK_FROM
 };
 

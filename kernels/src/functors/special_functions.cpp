@@ -20,18 +20,21 @@ constexpr double kBernoulli[] = {1. / 6,       -1. / 30, 1. / 42,      -1. / 30,
 double digamma(double x) {
   constexpr double kRoot = 1.4616321449683622, kRootRest = 9.549995429965697e-17;
   constexpr int kSteps = 9;
-  const auto series = [](double y) {
-    const double z = 1 / (y * y);
-    double sum = 0;
-    for (int k = 8; k > 0; --k) sum = (sum + kBernoulli[k - 1] / (2 * k)) * z;
-    return sum;
-  };
-  if (x >= 10) return std::log(x) - (0.5 / x + series(x));
+  const double far = x < 10 ? x + kSteps : x, far_root = kRoot + kSteps;
+  // The series at `far`, and its divided difference between there and `far_root`.
+  const double z = 1 / (far * far), z_root = 1 / (far_root * far_root);
+  double series = 0, difference = 0;
+  for (int k = 8; k > 0; --k) {
+    series += kBernoulli[k - 1] / (2 * k);
+    difference = difference * z_root + series;
+    series *= z;
+  }
+  if (x >= 10) return std::log(x) - (0.5 / x + series);
   // Taken as digamma(x) - digamma(root), every term has the sign of x - root, so none cancels another.
-  const double offset = (x - kRoot) - kRootRest, far = x + kSteps, far_root = kRoot + kSteps;
-  double sum = 0.5 / (far * far_root);
+  const double offset = (x - kRoot) - kRootRest;
+  double sum = 0.5 / (far * far_root) + difference * (far + far_root) * z * z_root;
   for (int k = kSteps - 1; k >= 0; --k) sum += 1 / ((x + k) * (kRoot + k));
-  return offset * sum + (std::log1p(offset / far_root) + (series(far_root) - series(far)));
+  return offset * sum + std::log1p(offset / far_root);
 }
 
 // The sum of (x + k)^-s over k from zero, for x above zero, by Euler and Maclaurin's formula.
@@ -102,7 +105,5 @@ double polygamma(double order, double x) {
   const double left = hurwitz_zeta(s, std::ceil(x) - x) - hurwitz_zeta(s, 1 - x);
   return scale * (odd ? right + left : right - left);
 }
-
-double normal_cdf(double x) { return 0.5 * std::erfc(x * (-std::numbers::sqrt2 / 2)); }
 
 }  // namespace pullback::kernels::special

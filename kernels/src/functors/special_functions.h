@@ -14,7 +14,5 @@ float lgamma(float x);
 double lgamma(double x);
 /// The derivative of `lgamma` whose order is one above the whole number `order`.
 double polygamma(double order, double x);
-/// The standard normal distribution function.
-double normal_cdf(double x);
 
 }  // namespace pullback::kernels::special

@@ -15,7 +15,9 @@ const Rows rows{
     Row("relu/in place", kSmall, OF(x[0].clone().relu_())),
     ACTIVATION(relu6).within(-2, 8).convention("zero at 0 and 6"),
     ACTIVATION(leaky_relu, 0.2).convention("the negative slope at zero"),
-    Row("prelu", {{2, 3, 2}, {3}}, OF(torch::prelu(x[0], x[1]))).convention("the weight at zero").sweep({{16, 64, 1024}, {64}}),
+    Row("prelu", {{2, 3, 2}, {3}}, OF(torch::prelu(x[0], x[1])))
+        .convention("the weight at zero")
+        .sweep({{16, 64, 1024}, {64}}),
     Row("prelu/one slope", {{4}, {1}}, OF(torch::prelu(x[0], x[1]))),
     ACTIVATION(rrelu).convention("the negative slope at zero"),
     ACTIVATION(elu, 1.5, 0.7, 1.2).convention("the slope from below at zero"),

@@ -24,7 +24,10 @@ const Rows rows{
     Row("isinf", kOne, OF(torch::isinf(unruly(x[0])))).not_differentiable().also({"isposinf", "isneginf"}),
     Row("isfinite", kOne, OF(torch::isfinite(unruly(x[0])))).not_differentiable(),
     Row("signbit", kOne, OF(torch::signbit(x[0]))).not_differentiable(),
-    Row("isclose", kTwo, OF(torch::isclose(x[0], x[1], 0.5, 0.25))).not_differentiable().also({"allclose"}).sweep(kLargeTwo),
+    Row("isclose", kTwo, OF(torch::isclose(x[0], x[1], 0.5, 0.25)))
+        .not_differentiable()
+        .also({"allclose"})
+        .sweep(kLargeTwo),
     Row("logical_not", kOne, OF(torch::logical_not(whole(x[0])))).not_differentiable(),
     Row("logical_and", kTwo, OF(torch::logical_and(x[0] > 0, x[1] > 0))).not_differentiable().sweep(kLargeTwo),
     Row("logical_or", kTwo, OF(torch::logical_or(x[0] > 0, x[1].trunc()))).not_differentiable(),

@@ -13,7 +13,8 @@ const Shapes kLargeOne{{1000, 1000}}, kLargeTwo(2, {1000, 1000});
 #define BINARY(name, low, high) Row(#name, kTwo, OF(torch::name(x[0], x[1]))).within(low, high).sweep(kLargeTwo)
 
 const Rows rows{
-    BINARY(pow, 0.5, 2).convention("zero for the base where the exponent is zero, and for the exponent where the base is"),
+    BINARY(pow, 0.5, 2)
+        .convention("zero for the base where the exponent is zero, and for the exponent where the base is"),
     Row("pow/fraction", kOne, OF(x[0].pow(1.7))).within(0.5, 2).sweep(kLargeOne),
     Row("pow/cube", kOne, OF(x[0].pow(3))).sweep(kLargeOne),
     Row("pow/roots", kOne, OF(x[0].pow(0.5) + x[0].pow(-0.5) + x[0].pow(-1) + x[0].pow(-2))).within(0.5, 2),

@@ -13,7 +13,7 @@ namespace {
 class Tiling {
  public:
   Tiling(ArrayRef<const View*> views, const int* slots) : views_(views), slots_(slots), merged_(views) {
-    // The rows run where a gathered operand is packed, so that a square block reads whole cache lines.
+    // The rows run where a gathered operand is packed, so that a block reads whole cache lines.
     for (int operand = static_cast<int>(views.size()) - 1; operand > 0 && merged_.dim() > 2; --operand) {
       const auto width = static_cast<int64_t>(elementSize(views[operand]->dtype()));
       for (int64_t dim = 1; dim < merged_.dim() && merged_.byte_stride(operand, 0) > width; ++dim)

@@ -42,7 +42,7 @@ void for_each_tile(const View& out, ArrayRef<Input> inputs, const Tile& numbers,
                    FunctionRef<void(const Tile&)> body);
 
 /// The size of the blocks in which operands are gathered or converted, so that they stay in the nearest cache.
-inline constexpr int64_t kBlockElements = 1024;
+inline constexpr int64_t kBlockElements = 2048;
 
 /// A block's memory, for any dtype.
 struct BlockBuffer {
@@ -54,10 +54,11 @@ struct BlockBuffer {
   }
 };
 
-/// Calls `body(row, column, rows, columns)` for each block of a tile. Blocks are square for a transposed operand.
+/// Calls `body(row, column, rows, columns)` for each block of a tile. For a transposed operand, blocks are a cache line
+/// high.
 template <class Body>
 void for_each_block(int64_t rows, int64_t columns, bool transposed, Body body) {
-  const int64_t widest = transposed ? kBlockElements / (rows < 32 ? rows : 32) : kBlockElements;
+  const int64_t widest = transposed ? kBlockElements / (rows < 16 ? rows : 16) : kBlockElements;
   const int64_t width = columns < widest ? columns : widest, height = kBlockElements / width;
   for (int64_t row = 0; row < rows; row += height)
     for (int64_t column = 0; column < columns; column += width)
