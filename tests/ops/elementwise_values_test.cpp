@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "pullback/engine/autograd.h"
+#include "pullback/engine/node.h"
 #include "pullback/ops/activations.h"
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/comparison.h"
