@@ -25,7 +25,10 @@ constexpr int64_t kRowsInTask = 128;
 // Sums for one point and two vectors of others.
 template <Distance kDistance, class T>
 struct Sums {
-  Pack<T> left = 0, right = 0;
+  Pack<T> left, right;
+
+  // An implicit constructor would not be compiled for the target.
+  PULLBACK_SIMD Sums() : left(0), right(0) {}
 
   static PULLBACK_SIMD Pack<T> with(Pack<T> sum, Pack<T> difference) {
     return kDistance == Distance::Euclidean ? mul_add(difference, difference, sum) : sum + abs(difference);
