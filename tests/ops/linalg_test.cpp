@@ -122,6 +122,7 @@ TEST_CASE("distances are the norms of differences, and coincident points do not 
     const Tensor direct = cdist(x, y, p), composed = x.unsqueeze(1).sub(y).norm(p, -1);
     CHECK((close(direct, composed) && close(gradient(direct, x), gradient(composed, x), 1e-9)));
   }
+  CHECK(close(pdist(y), cdist(y, y).masked_select(ones({421, 421}, kBool).triu(1))));
   const Tensor points = leaf({1000, 1000, 1000, 1000, 1003, 1004}, {3, 2});
   CHECK(holds(pdist(points.to(kFloat)), {0, 5, 5}, 0));
   CHECK(holds(gradient(pdist(points), points), {-0.6, -0.8, -0.6, -0.8, 1.2, 1.6}, 1e-10));

@@ -130,6 +130,22 @@ TEST_CASE("the identity grid samples an image unchanged") {
           close(grid_sampler(image, affine_grid_generator(identity, image.sizes(), corners), mode, 1, corners), image));
 }
 
+TEST_CASE("many channels are sampled as each is alone") {
+  const Tensor image = sample({2, 11, 9, 10}).requires_grad_(), grid = sample({2, 9, 9, 2}, 2, -1.2, 1.2);
+  const Tensor together = grid_sampler(image, grid, 2, 0, false), pulled = gradient(together.square(), image);
+  for (int64_t channel = 0; channel < 11; ++channel) {
+    const Tensor plane = image.narrow(1, channel, 1), alone = grid_sampler(plane, grid, 2, 0, false);
+    CHECK(close(together.narrow(1, channel, 1), alone));
+    CHECK(close(pulled.narrow(1, channel, 1), gradient(alone.square(), plane)));
+  }
+}
+
+TEST_CASE("col2im is the transpose of im2col on a large image") {
+  const Tensor x = sample({2, 3, 30, 31}), columns = im2col(x, {3, 2}, {1, 2}, {1, 0}, {2, 1});
+  const Tensor weights = sample(columns.sizes(), 2);
+  CHECK(close(col2im(weights, {30, 31}, {3, 2}, {1, 2}, {1, 0}, {2, 1}).mul(x).sum(), columns.mul(weights).sum()));
+}
+
 TEST_CASE("rearrangements") {
   const Tensor x = constant({1, 2, 3, 4, 5, 6}, {1, 2, 3}), columns = im2col(x, {2, 2}, {1, 1}, {0, 0}, {1, 1});
   CHECK(close(columns, constant({1, 2, 2, 3, 4, 5, 5, 6}, {4, 2})));

@@ -7,6 +7,7 @@
 
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/launch.h"
+#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -102,6 +103,29 @@ class Axis {
   T polynomials_[4][4] = {};
 };
 
+// Up to a vector's worth of channels, side by side in each pixel, so that one load serves them all.
+template <class T>
+struct Bundle {
+  T* pixels;
+  int64_t channels;
+
+  T* at(int64_t position) const { return pixels + position * kWidth<T>; }
+
+  void interleave(T* to, const T* planes, int64_t stride, int64_t count) const {
+    const int64_t used = channels;
+    for (int64_t i = 0; i < count; ++i, to += kWidth<T>) {
+      if (used < kWidth<T>) Pack<T>(0).store(to);
+      for (int64_t channel = 0; channel < used; ++channel) to[channel] = planes[channel * stride + i];
+    }
+  }
+
+  void deinterleave(T* planes, int64_t stride, const T* from, int64_t count) const {
+    for (int64_t start = 0; start < count; start += kBlock)
+      for (int64_t channel = 0, end = std::min(count, start + kBlock); channel < channels; ++channel)
+        for (int64_t i = start; i < end; ++i) planes[channel * stride + i] = from[i * kWidth<T> + channel];
+  }
+};
+
 template <class T>
 class TapTable {
  public:
@@ -155,6 +179,30 @@ class TapTable {
         if (weights_[tap][i] != 0) channel[positions_[tap][i]] += weights_[tap][i] * samples[i];
   }
 
+  // These two work on a bundle. Its channels' samples are `stride` apart.
+  void sample(T* samples, int64_t stride, const Bundle<T>& bundle, int64_t count) const {
+    T tile[kBlock * kWidth<T>];
+    for (int64_t i = 0; i < count; ++i) {
+      P sum = 0;
+      for (int tap = 0; tap < taps_; ++tap)
+        if (const T weight = weights_[tap][i]; weight != 0)
+          sum = mul_add(hn::Set(typename P::Tag(), weight), P::load(bundle.at(positions_[tap][i])), sum);
+      sum.store(tile + i * kWidth<T>);
+    }
+    bundle.deinterleave(samples, stride, tile, count);
+  }
+
+  void splat(const Bundle<T>& bundle, const T* samples, int64_t stride, int64_t count) const {
+    T tile[kBlock * kWidth<T>];
+    bundle.interleave(tile, samples, stride, count);
+    for (int64_t i = 0; i < count; ++i)
+      for (int tap = 0; tap < taps_; ++tap)
+        if (const T weight = weights_[tap][i]; weight != 0) {
+          T* pixel = bundle.at(positions_[tap][i]);
+          mul_add(hn::Set(typename P::Tag(), weight), P::load(tile + i * kWidth<T>), P::load(pixel)).store(pixel);
+        }
+  }
+
  private:
   using P = Pack<T>;
   using Indices = hn::RebindToSigned<typename P::Tag>;
@@ -173,8 +221,41 @@ struct Extents {
         pixels(checked_numel(image.sizes().slice(2))),
         points(checked_numel(samples.sizes().slice(2))) {}
 
+  // Bundling reads the whole image, which a few samples do not repay.
+  bool favours_bundles() const { return channels >= 4 && points >= pixels / 4; }
+
   int64_t channels, rank, pixels, points;
 };
+
+template <class T>
+void through_bundles(const View& samples, const View& image, const View& grid, const GridSampling& sampling,
+                     bool splats) {
+  const Extents size(image, samples);
+  const int64_t bundles = divide_up(size.channels, kWidth<T>);
+  const auto run = [&](int64_t first, int64_t last) HWY_ATTR {
+    TapTable<T> table(image, sampling);
+    const Scratch<T> pixels(size.pixels * kWidth<T>);
+    for (int64_t task = first; task < last; ++task) {
+      const int64_t n = task / bundles, channel = task % bundles * kWidth<T>, plane = n * size.channels + channel;
+      const Bundle<T> bundle{pixels.data(), std::min(kWidth<T>, size.channels - channel)};
+      T *const planes = image.as<T>() + plane * size.pixels, *const values = samples.as<T>() + plane * size.points;
+      if (splats)
+        std::memset(bundle.pixels, 0, size.pixels * kWidth<T> * sizeof(T));
+      else
+        bundle.interleave(bundle.pixels, planes, size.pixels, size.pixels);
+      for (int64_t start = 0; start < size.points; start += kBlock) {
+        const int64_t count = std::min(kBlock, size.points - start);
+        table.fill(grid.as<T>() + (n * size.points + start) * size.rank, count);
+        if (splats)
+          table.splat(bundle, values + start, size.points, count);
+        else
+          table.sample(values + start, size.points, bundle, count);
+      }
+      if (splats) bundle.deinterleave(planes, size.pixels, bundle.pixels, size.pixels);
+    }
+  };
+  parallel_for(0, image.size(0) * bundles, divide_up(kGrainSamples, size.points + 1), run);
+}
 
 // Blocks are counted through the whole batch.
 template <class T>
@@ -213,6 +294,9 @@ void splat_channels(const View& image, const View& samples, const View& grid, co
 void sample_simd(const View& samples, const View& image, const View& grid, const GridSampling& sampling) {
   if (samples.numel() == 0) return;
   const Extents size(image, samples);
+  if (size.favours_bundles())
+    return (image.dtype() == kFloat ? through_bundles<float> : through_bundles<double>)(samples, image, grid, sampling,
+                                                                                        false);
   const auto run = image.dtype() == kFloat ? sample_blocks<float> : sample_blocks<double>;
   parallel_for(0, image.size(0) * divide_up(size.points, kBlock), divide_up(kGrainSamples, kBlock * size.channels),
                [&](int64_t first, int64_t last) { run(samples, image, grid, sampling, first, last); });
@@ -220,6 +304,9 @@ void sample_simd(const View& samples, const View& image, const View& grid, const
 
 void splat_simd(const View& image, const View& samples, const View& grid, const GridSampling& sampling) {
   const Extents size(image, samples);
+  if (size.favours_bundles())
+    return (image.dtype() == kFloat ? through_bundles<float> : through_bundles<double>)(samples, image, grid, sampling,
+                                                                                        true);
   const auto run = image.dtype() == kFloat ? splat_channels<float> : splat_channels<double>;
   parallel_for(0, image.size(0) * size.channels, divide_up(kGrainSamples, size.points + 1),
                [&](int64_t first, int64_t last) { run(image, samples, grid, sampling, first, last); });

@@ -19,13 +19,15 @@ using namespace matrices;
 
 constexpr int64_t kMostDifferences = 1 << 18;
 
-// Calls `visit(differences, first, count)` for groups of `x`'s rows that are small enough to stay in the cache.
+// Calls `visit(differences, first, count)` for groups of `x`'s rows that are small enough to stay in the cache. The
+// differences are `[batch, count, d, m]`, so that runs are long where points have few coordinates.
 void for_each_group(const Tensor& x, const Tensor& y, FunctionRef<void(const Tensor&, int64_t, int64_t)> visit) {
   const int64_t rows = x.size(1), group = divide_up(kMostDifferences, y.numel() + 1);
+  const Tensor others = y.mT().contiguous().unsqueeze(1);
   int64_t first = 0;
   do {
     const int64_t count = std::min(group, rows - first);
-    visit(x.narrow(1, first, count).unsqueeze(2).sub(y.unsqueeze(1)), first, count);
+    visit(x.narrow(1, first, count).unsqueeze(3).sub(others), first, count);
   } while ((first += group) < rows);
 }
 
@@ -37,7 +39,7 @@ Tensor measure(const Tensor& x, const Tensor& y, double p) {
                        p == 1 ? kernels::Distance::Manhattan : kernels::Distance::Euclidean);
   else
     for_each_group(x, y, [&](const Tensor& differences, int64_t first, int64_t count) {
-      out.narrow(1, first, count).copy_(differences.norm(p, -1));
+      out.narrow(1, first, count).copy_(differences.norm(p, 2));
     });
   return out;
 }
@@ -63,10 +65,10 @@ void distances_backward(const JointBackward& backward, double p) {
   Tensor y_grad = zeros_like(y);
   if (p != 0)
     for_each_group(x, y, [&](const Tensor& differences, int64_t first, int64_t count) {
-      const auto rows_of = [&](const Tensor& whole) { return whole.narrow(1, first, count).unsqueeze(3); };
+      const auto rows_of = [&](const Tensor& whole) { return whole.narrow(1, first, count).unsqueeze(2); };
       const Tensor pulls = slopes(differences, rows_of(distances), p).mul(rows_of(grad));
-      if (backward.wants(0)) x_grads.push_back(pulls.sum(2));
-      if (backward.wants(1)) y_grad = y_grad.sub(pulls.sum(1));
+      if (backward.wants(0)) x_grads.push_back(pulls.sum(3));
+      if (backward.wants(1)) y_grad = y_grad.sub(pulls.sum(1).mT());
     });
   if (backward.wants(0)) backward.set(0, p == 0 ? zeros_like(x) : cat(x_grads, 1));
   if (backward.wants(1)) backward.set(1, y_grad);
@@ -101,8 +103,16 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, double p, std::optional<int64_t
 Tensor pdist(const Tensor& self, double p) {
   PULLBACK_OP("pdist", self);
   PULLBACK_CHECK(self.dim() == 2, ShapeError, "the input is {}, but must be a matrix with a point in each row.", self);
-  const Tensor all = cdist(self, self, p);
-  return all.masked_select(ones(all.sizes(), self.options().dtype(kBool)).triu(1));
+  // Each band of rows meets only the rows from its own first one on.
+  constexpr int64_t kBand = 128;
+  const int64_t rows = self.size(0);
+  const Tensor later = ones({std::min(rows, kBand), rows}, self.options().dtype(kBool)).triu(1);
+  std::vector<Tensor> bands;
+  for (int64_t first = 0; first < rows || bands.empty(); first += kBand) {
+    const Tensor band = cdist(self.slice(0, first, first + kBand), self.slice(0, first), p);
+    bands.push_back(band.masked_select(later.narrow(0, 0, band.size(0)).narrow(1, 0, band.size(1))));
+  }
+  return cat(bands);
 }
 
 }  // namespace pullback

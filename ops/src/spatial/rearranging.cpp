@@ -51,7 +51,7 @@ class Patches {
     const Tensor source = dense(columns, compute_dtype(columns.scalar_type()));
     const Tensor padded = allocate_zeros(sizes, source.scalar_type(), source.device());
     const StridedView windows = windows_of(padded);
-    kernels::add_serially(windows, split_like(source, windows));
+    add_to_windows(windows, split_like(source, windows));
     return record("Col2ImBackward0", repadded(padded, -1).to(columns.scalar_type()),
                   wrt(columns, [patches = *this](const Tensor& grad) { return patches.to_columns(grad); }));
   }
@@ -71,6 +71,23 @@ class Patches {
     strides.append({padded.stride(-2) * stride_[0], padded.stride(-1) * stride_[1]});
     for (int i = 0; i < 2; ++i) strides[padded.dim() - 2 + i] *= dilation_[i];
     return raw(padded).restrided(sizes, strides);
+  }
+
+  // Windows may overlap, but one element of each never does. So small windows are added an element at a time, by a
+  // kernel that may use vectors and threads.
+  void add_to_windows(const StridedView& windows, const StridedView& columns) const {
+    constexpr int64_t kFewestElementsInCall = 1024;
+    if (windows.numel() / taps() < kFewestElementsInCall) return kernels::add_serially(windows, columns);
+    const int64_t down = windows.dim() - 4, across = down + 1;
+    Dims sizes(windows.sizes());
+    sizes[down] = sizes[across] = 1;
+    for (int64_t tap = 0; tap < taps(); ++tap) {
+      const auto part_of = [&](const StridedView& whole) {
+        return whole.restrided(sizes, whole.strides(),
+                               tap / kernel_[1] * whole.stride(down) + tap % kernel_[1] * whole.stride(across));
+      };
+      kernels::add_gradients(part_of(windows), part_of(windows), part_of(columns));
+    }
   }
 
   static StridedView split_like(const Tensor& columns, const StridedView& windows) {

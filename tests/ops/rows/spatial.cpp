@@ -53,6 +53,8 @@ const Rows rows{
         .also({"grid_sampler_2d"})
         .convention(kGridKinks)
         .sweep(kLargeImageAndGrid),
+    Row("grid_sampler/channels", {{2, 9, 3, 3}, {2, 2, 3, 2}}, OF(torch::grid_sampler(x[0], x[1], 0, 0, true)))
+        .within(-1.3, 1.3),
     Row("grid_sampler/border", kImageAndGrid, OF(torch::grid_sampler(x[0], x[1], 0, 1, true))).within(-1.3, 1.3),
     Row("grid_sampler/reflection", kImageAndGrid, OF(torch::grid_sampler(x[0], x[1], 0, 2, false))).within(-4, 4),
     Row("grid_sampler/nearest", kImageAndGrid, OF(torch::grid_sampler(x[0], x[1], 1, 2, true))).within(-2, 2),
