@@ -13,8 +13,24 @@
 
 #ifdef PULLBACK_HAS_LIBDW
 #include <elfutils/libdwfl.h>
-// The standard search may ask a debuginfod server, and reading an error must not wait for the network.
+
+namespace {
+
+// libdw looks only in .debug_aranges, which Clang does not write.
+Dwarf_Die* find_compilation_unit(Dwfl_Module* binary, Dwarf_Addr address, Dwarf_Addr* bias) {
+  Dwarf_Die* unit = dwfl_module_addrdie(binary, address, bias);
+  if (unit && dwarf_haspc(unit, address - *bias) > 0) return unit;
+  for (unit = nullptr; (unit = dwfl_module_nextcu(binary, unit, bias));)
+    if (dwarf_haspc(unit, address - *bias) > 0) break;
+  return unit;
+}
+
+}  // namespace
+
+// backward-cpp has no hooks for these two. The standard search may ask a debuginfod server, and reading an error must
+// not wait for the network.
 #define dwfl_standard_find_debuginfo dwfl_build_id_find_debuginfo
+#define dwfl_module_addrdie find_compilation_unit
 #define BACKWARD_HAS_DW 1
 #include <backward.hpp>
 #endif
@@ -25,7 +41,7 @@ namespace {
 std::string without_folders(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 bool is_library_header(const SourceLine& line) {
-  for (const char* folder : {"include/pullback/", "include/torch/", "include/c++/"})
+  for (const char* folder : {"include/pullback/", "include/torch/", "include/c++/", "include/catch2/"})
     if (line.file.find(folder) != std::string::npos) return true;
   return false;
 }

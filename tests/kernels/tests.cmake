@@ -2,3 +2,4 @@ target_link_libraries(kernels_products_test PRIVATE pullback_simd)
 # These choose the SIMD target themselves.
 target_link_libraries(kernels_vector_math_test PRIVATE pullback_simd)
 target_link_libraries(kernels_copy_test PRIVATE pullback_simd)
+target_link_libraries(kernels_non_finite_test PRIVATE pullback_simd)

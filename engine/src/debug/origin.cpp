@@ -65,7 +65,7 @@ class Tracer {
   Origins run(Tally tally) {
     std::vector<const Source*> suspects;
     for (const Source& source : sources_)
-      if (!origins_in(source).empty()) suspects.push_back(&source);
+      if (!origins_in(source).empty() && !is_steps_gradient(source)) suspects.push_back(&source);
     if (suspects.empty()) return {made_here(tally)};
 
     const auto lined_up = [&](const Source* source) { return lines_up(*source); };
@@ -81,6 +81,9 @@ class Tracer {
   const Origins& origins_in(const Source& source) const {
     return nan_ ? source.findings.nans : source.findings.infinities;
   }
+
+  // A step is named for what it writes into the weights, even if that came with the gradient.
+  bool is_steps_gradient(const Source& source) const { return source.is_gradient && kind_ == OriginKind::Forward; }
 
   bool lines_up(const Source& source) const {
     if (!source.values || !broadcasts_to(source.values.sizes(), result_.sizes())) return false;
@@ -116,14 +119,21 @@ class Tracer {
 
   Ref<const Origin> made_here(Tally tally) const {
     const bool given = kind_ == OriginKind::Forward && OpName(site_.op).takes_values();
+    // A mask writes a value that it was given, whatever its operands hold.
+    const bool is_mask = kind_ == OriginKind::Forward && OpName(site_.op).is_among({"masked_fill", "where"});
     Ref<Origin> origin = new_origin(given ? OriginKind::Data : kind_, site_, result_, nan_, tally);
     for (const Source& source : sources_) {
       bool may_be_infinite = true;
-      if (lines_up(source) && origin->operands.size() < kMostOperands) {
+      if (!is_mask && lines_up(source) && origin->operands.size() < kMostOperands) {
         origin->operands.push_back({read_element(source.values, origin->index), source.is_gradient});
         may_be_infinite = !OpName(site_.op).is_elementwise() || std::isinf(origin->operands.back().value);
       }
-      if (nan_ && may_be_infinite) add_origins(origin->infinities, source.findings.infinities);
+      if (is_steps_gradient(source)) {
+        add_origins(origin->causes, source.findings.nans.empty() ? source.findings.infinities : source.findings.nans);
+        std::erase_if(origin->causes, [](const Ref<const Origin>& cause) { return !cause->causes.empty(); });
+      } else if (nan_ && may_be_infinite) {
+        add_origins(origin->causes, source.findings.infinities);
+      }
     }
     return origin;
   }

@@ -32,8 +32,9 @@ struct Origin : Counted {
   std::vector<OperandValue> operands;
   /// For data that an op found in an operand: that buffer's last known write.
   CallSite last_write;
-  /// What a NaN was made of. An infinity's origin points to none, so there are no chains.
-  Origins infinities;
+  /// The infinities that a NaN was made of, or what was bad in the gradient of a weight that a step spoiled. A step's
+  /// causes have none of their own, so chains are short.
+  Origins causes;
 
   static void destroy(const Origin* origin) noexcept { delete origin; }
 };

@@ -14,8 +14,9 @@ constexpr const char* kSafeLogarithm =
     "Write `log(x.clamp_min(1e-12))`; for probabilities, use log_softmax, log_sigmoid or a loss that takes logits.";
 
 std::string for_nan_in_forward(OpName op, bool of_infinities) {
-  if (is_logarithm(op)) return std::string("The logarithm of a negative number is NaN. ") + kSafeLogarithm;
-  if (op.is_among({"sqrt", "rsqrt"}))
+  if (is_logarithm(op) && !of_infinities)
+    return std::string("The logarithm of a negative number is NaN. ") + kSafeLogarithm;
+  if (op.is_among({"sqrt", "rsqrt"}) && !of_infinities)
     return "The root of a negative number is NaN, and rounding can make a variance or a squared distance negative. "
            "Write `sqrt(x.clamp_min(1e-12))`.";
   if (op.is_among({"pow"}) && !of_infinities)
@@ -73,14 +74,14 @@ std::string remedy_for(const Origin& origin) {
     case OriginKind::Data:
       return origin.is_nan ? "Check the data with isnan, or clean it with nan_to_num." : "";
     case OriginKind::Backward:
-      return origin.infinities.empty() ? for_backward(op) : "";
+      return origin.causes.empty() ? for_backward(op) : "";
     case OriginKind::Forward:
       break;
   }
   if (op.is_optimizer_step())
     return "The optimizer's step spoiled these weights. Lower the learning rate or clip the gradients; the option "
            "stop_on_infinity finds where a gradient overflows.";
-  return origin.is_nan ? for_nan_in_forward(op, !origin.infinities.empty())
+  return origin.is_nan ? for_nan_in_forward(op, !origin.causes.empty())
                        : for_infinity_in_forward(op, origin.geometry->dtype());
 }
 

@@ -66,11 +66,13 @@ std::string story_of(const Origin& origin) {
   return message("came with the data, and entered at {}: {}.{}", title, extent_of(origin, "input"), source);
 }
 
-std::string paragraph(const char* subject, const Origin& origin, CallSite shown) {
-  const std::string remedy = remedy_for(origin);
-  return message("\n{} {}{}{}{}", subject, story_of(origin),
-                 origin.site.address == shown.address ? "" : callers_of(origin.site), remedy.empty() ? "" : "\n  ",
-                 remedy);
+std::string paragraphs(const char* subject, const Origin& origin, CallSite shown) {
+  std::string text = message("\n{} {}", subject, story_of(origin));
+  if (origin.site.address != shown.address) text += callers_of(origin.site);
+  if (const std::string remedy = remedy_for(origin); !remedy.empty()) text += "\n  " + remedy;
+  for (const Ref<const Origin>& cause : origin.causes)
+    text += paragraphs(cause->is_nan ? "A NaN that went into it" : "An infinity that went into it", *cause, shown);
+  return text;
 }
 
 autograd::OriginReport report_of(const Origin& origin) {
@@ -94,7 +96,9 @@ std::string title_of(CallSite site, const ModuleLabel* module) {
 }
 
 std::string callers_of(CallSite site) {
-  const std::vector<SourceLine> lines = source_lines(site.address);
+  std::vector<SourceLine> lines = source_lines(site.address);
+  // Where the user's code has lines, the frames without are other people's.
+  if (!lines.empty() && lines[0].line) std::erase_if(lines, [](const SourceLine& line) { return line.line == 0; });
   std::string text;
   for (size_t i = 1; i < std::min(lines.size(), kMostCallers + 1); ++i)
     text += message("\n    called from {}{}{}", lines[i].location(), lines[i].function.empty() ? "" : " in ",
@@ -105,12 +109,8 @@ std::string callers_of(CallSite site) {
 std::string explain(const Origins& origins, CallSite shown) {
   std::string text;
   for (const Ref<const Origin>& origin : origins) {
-    const bool first = text.empty();
-    text +=
-        paragraph(origin->is_nan ? (first ? "The NaN" : "Another NaN") : (first ? "The infinity" : "Another infinity"),
-                  *origin, shown);
-    for (const Ref<const Origin>& infinity : origin->infinities)
-      text += paragraph("An infinity that went into it", *infinity, shown);
+    const std::string subject = message("{} {}", text.empty() ? "The" : "Another", origin->is_nan ? "NaN" : "infinity");
+    text += paragraphs(subject.c_str(), *origin, shown);
   }
   return text;
 }
@@ -123,7 +123,7 @@ std::vector<autograd::OriginReport> report_of(const Origins& origins) {
   std::vector<autograd::OriginReport> reports;
   for (const Ref<const Origin>& origin : origins) {
     reports.push_back(report_of(*origin));
-    for (const Ref<const Origin>& infinity : origin->infinities) reports.push_back(report_of(*infinity));
+    for (autograd::OriginReport& cause : report_of(origin->causes)) reports.push_back(std::move(cause));
   }
   return reports;
 }

@@ -149,9 +149,8 @@ void OpWatch::note_write(const Tensor& tensor) {
 std::vector<Source> OpWatch::sources_for(const Write* write) const {
   std::vector<Source> sources;
   if (write) sources.push_back(write->before);
-  // A step is named for the NaNs that it writes, even if they were in the gradient.
   if (write && write->gradient.defined())
-    sources.push_back({raw(write->gradient), {{}, examine(write->gradient, site()).infinities}, true});
+    sources.push_back({raw(write->gradient), examine(write->gradient, site()), true});
   for (const Tensor& operand : operands_) {
     const Write* change = write_to(operand.storage());
     if (!change)

@@ -1,0 +1,121 @@
+#include "debug/lines.h"
+#include "pullback/engine/autograd.h"
+#include "pullback/engine/function.h"
+#include "pullback/ops/ops.h"
+#include "support/testing.h"
+
+using namespace pullback;
+using namespace testing;
+using autograd::DetectAnomalyGuard;
+using Cause = GradExplanation::Cause;
+
+namespace {
+
+void expect(const GradExplanation& explanation, Cause cause, const std::string& line) {
+  INFO(explanation.text);
+  CHECK(explanation.cause == cause);
+  CHECK(explanation.site.location() == line);
+  CHECK(mentions(explanation.text, {line}));
+}
+
+struct Mute : autograd::Function<Mute> {
+  static Tensor forward(autograd::AutogradContext*, const Tensor& x) { return x * 2; }
+  static autograd::variable_list backward(autograd::AutogradContext*, const autograd::variable_list&) {
+    return {Tensor()};
+  }
+};
+
+Tensor without_grad(FunctionRef<Tensor()> compute) {
+  const NoGradGuard no_grad;
+  return compute();
+}
+
+}  // namespace
+
+TEST_CASE("the tensor's own state is explained without anomaly mode") {
+  AT(made, const Tensor plain = ones({2}));
+  AT(unused_at, const Tensor unused = ones({2}).requires_grad_());
+  const Tensor weight = ones({2}).requires_grad_();
+  AT(computed, const Tensor inner = weight * plain);
+  const Tensor loss = inner.sum();
+  expect(explain_grad(loss, plain), Cause::RequiresGradOff, made);
+  expect(explain_grad(loss, inner), Cause::NotALeaf, computed);
+  expect(explain_grad(loss, unused), Cause::Unused, unused_at);
+  CHECK(explain_grad(loss, weight).cause == Cause::BackwardNotRun);
+  CHECK(explain_grad(weight).cause == Cause::BackwardNotRun);
+
+  loss.backward();
+  CHECK(explain_grad(loss, weight).cause == Cause::None);
+  AT(cleared, weight.mutable_grad().reset());
+  expect(explain_grad(loss, weight), Cause::Cleared, cleared);
+  expect(explain_grad(weight), Cause::Cleared, cleared);
+  CHECK_REFUSED(explain_grad(loss, Tensor()), TypeError, "undefined");
+}
+
+TEST_CASE("a Function that returns nothing is named") {
+  const Tensor weight = leaf({1});
+  AT(applied, const Tensor loss = Mute::apply(weight.sin()).cos());
+  loss.backward();
+  expect(explain_grad(loss, weight), Cause::FunctionReturnedNothing, applied);
+  CHECK(explain_grad(weight).cause == Cause::FunctionReturnedNothing);
+}
+
+TEST_CASE("each tensor is given the cut that hid it, among several") {
+  const DetectAnomalyGuard anomalies;
+  const Tensor a = leaf({1}), b = leaf({2}), c = leaf({3}), d = leaf({4}), e = leaf({5}), f = leaf({6});
+  const Tensor live = leaf({7}), unused = leaf({8}), inner = a.sin();
+  AT(detached, const Tensor from_a = inner.detach());
+  AT(data, const Tensor from_b = (b * 2).data());
+  AT(no_grad, const Tensor from_c = without_grad([&] { return c * 2; }));
+  AT(integer, const Tensor from_d = d.to(kLong));
+  AT(derived, const Tensor from_e = autograd::grad({e * e}, {e})[0]);
+  AT(in_place, const Tensor from_f = (f * 2).detach_());
+  const Tensor buffer = zeros({2}, kDouble);
+  buffer[0].add_((live * from_a)[0]);
+  const Tensor loss = (cat({from_b, from_c, from_e, from_f}) * from_d).sum() + buffer.sum() + ones_like(unused);
+
+  expect(explain_grad(loss, a), Cause::Detached, detached);
+  expect(explain_grad(loss, b), Cause::Data, data);
+  expect(explain_grad(loss, c), Cause::NoGrad, no_grad);
+  expect(explain_grad(loss, d), Cause::IntegerResult, integer);
+  expect(explain_grad(loss, e), Cause::NoCreateGraph, derived);
+  expect(explain_grad(loss, f), Cause::Detached, in_place);
+  expect(explain_grad(from_a), Cause::Detached, detached);
+  CHECK(explain_grad(loss, unused).cause == Cause::Unused);
+  CHECK(explain_grad(loss, live).cause == Cause::BackwardNotRun);
+
+  CHECK_REFUSED(autograd::grad({loss}, {inner}), AutogradError, "detach (" + detached);
+  CHECK_REFUSED(autograd::grad({loss}, {c}), AutogradError, no_grad, "NoGradGuard");
+  CHECK_REFUSED(from_e.exp().backward(), AutogradError, derived, "create_graph");
+}
+
+TEST_CASE("a penalty on grad() is traced to its backward") {
+  const DetectAnomalyGuard anomalies;
+  const Tensor x = leaf({2});
+  AT(first, (x * x).backward());
+  CHECK_REFUSED(x.grad().pow(2).backward(), AutogradError, first, "create_graph");
+}
+
+TEST_CASE("a Function's forward is no cut") {
+  const DetectAnomalyGuard anomalies;
+  AT(cut, const Tensor loss = Mute::apply(leaf({1})).detach());
+  const std::string text = error_of([&] { loss.backward(); });
+  CHECK(mentions(text, {cut}));
+  CHECK_FALSE(mentions(text, {"NoGradGuard", "too"}));
+}
+
+TEST_CASE("without anomaly mode, errors say how to find the cut") {
+  CHECK_REFUSED(leaf({1}).detach().backward(), AutogradError, "PULLBACK_ANOMALY=1");
+  const NoGradGuard no_grad;
+  CHECK_REFUSED((leaf({1}) * 2).backward(), AutogradError, "NoGradGuard");
+}
+
+TEST_CASE("records keep no graph alive, through any number of cuts and leaves") {
+  const DetectAnomalyGuard anomalies;
+  const Tensor first = leaf({1});
+  Tensor state = first.tanh();
+  const int64_t before = memory_stats().in_use;
+  for (int step = 0; step < 3000; ++step) state = (state.detach() * leaf({1})).tanh();
+  CHECK(memory_stats().in_use - before <= 64);
+  CHECK(explain_grad(state, first).cause == Cause::Detached);
+}

@@ -1,0 +1,60 @@
+set(here ${CMAKE_CURRENT_LIST_DIR})
+
+function(add_debug_test name)
+  cmake_parse_arguments(ARG "" "EXPECT;ENVIRONMENT" "" ${ARGN})
+  add_test(NAME debug_${name} COMMAND ${ARG_UNPARSED_ARGUMENTS})
+  set_tests_properties(debug_${name} PROPERTIES LABELS debug TIMEOUT 300 ENVIRONMENT "${ARG_ENVIRONMENT}")
+  if(ARG_EXPECT)
+    set_tests_properties(debug_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${ARG_EXPECT}")
+  endif()
+endfunction()
+
+# Messages name the user's line with and without optimisation, and fall back to addresses in a stripped binary.
+foreach(level O0 O2)
+  add_library(lines_${level}_code OBJECT ${here}/lines/user_program.cpp)
+  target_compile_options(lines_${level}_code PRIVATE -${level})
+  target_include_directories(lines_${level}_code PRIVATE .)
+  target_link_libraries(lines_${level}_code PUBLIC pullback)
+  add_executable(lines_${level})
+  target_link_libraries(lines_${level} PRIVATE lines_${level}_code)
+  add_debug_test(lines_${level} $<TARGET_FILE:lines_${level}>)
+endforeach()
+add_executable(lines_stripped)
+target_link_libraries(lines_stripped PRIVATE lines_O2_code)
+target_link_options(lines_stripped PRIVATE -s)
+add_debug_test(lines_stripped $<TARGET_FILE:lines_stripped> stripped)
+
+# A program that Clang builds against GCC's library.
+find_program(PULLBACK_CLANG clang++)
+if(PULLBACK_CLANG AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT PULLBACK_SANITIZE)
+  foreach(level O0 O2)
+    set(program ${CMAKE_CURRENT_BINARY_DIR}/lines_clang_${level})
+    add_debug_test(lines_clang_${level} sh -c "\"$@\" && \"$0\"" ${program}
+      ${PULLBACK_CLANG} -std=c++20 -${level} --config ${PROJECT_SOURCE_DIR}/cmake/lines/clang.cfg
+      -fno-optimize-sibling-calls -I${CMAKE_CURRENT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/core/include
+      -I${PROJECT_SOURCE_DIR}/allocator/include -I${PROJECT_SOURCE_DIR}/kernels/include
+      -I${PROJECT_SOURCE_DIR}/engine/include -I${PROJECT_SOURCE_DIR}/ops/include ${here}/lines/user_program.cpp
+      $<TARGET_FILE:pullback> -Wl,-rpath,$<TARGET_FILE_DIR:pullback> -o ${program})
+  endforeach()
+endif()
+
+add_executable(small_program ${here}/lines/small_program.cpp)
+target_link_libraries(small_program PRIVATE pullback)
+set_source_files_properties(${here}/lines/small_program.cpp PROPERTIES COMPILE_OPTIONS
+                            "-g2;$<$<CXX_COMPILER_ID:Clang>:-fstandalone-debug>")
+set(small $<TARGET_FILE:small_program>)
+add_debug_test(anomaly_variable ${small} ENVIRONMENT PULLBACK_ANOMALY=1 EXPECT "made by log .small_program.cpp:9")
+add_debug_test(profile_variable ${small} ENVIRONMENT PULLBACK_PROFILE=/dev/stdout
+               EXPECT "small_program.cpp:9 .*traceEvents.*LogBackward0")
+
+find_program(PULLBACK_GDB gdb)
+if(PULLBACK_GDB AND NOT PULLBACK_SANITIZE)
+  add_debug_test(gdb_printer ${PULLBACK_GDB} -nx -batch -x ${PROJECT_SOURCE_DIR}/tools/gdb/pullback_printers.py
+                 -ex "break small_program.cpp:9" -ex run -ex "info locals" ${small}
+                 EXPECT "table = Tensor float32 .3, 2. = .-1, 2, 0, 3, 1, 4.*none = undefined Tensor")
+endif()
+
+if(PULLBACK_BUILD_EXAMPLES)
+  add_debug_test(manual ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:example_find_the_nan>
+                 -DPAGE=${PROJECT_SOURCE_DIR}/docs/debugging.md -P ${here}/output_is_documented.cmake)
+endif()
