@@ -13,6 +13,9 @@
 namespace pullback::serialize::detail {
 namespace {
 
+constexpr uint64_t kEndRecordSize = 22;
+constexpr std::string_view kEndSignature = "PK\x05\x06";
+
 // A file's one decompressor, which follows the member that was read last.
 class Inflater {
  public:
@@ -87,7 +90,7 @@ class Directory {
 
   std::vector<Listed> list() {
     // minizip refuses an archive without members, which is its end record alone.
-    if (!zip_ && file_.size() == 22 && file_.read_text(0, 4) == "PK\x05\x06") return {};
+    if (!zip_ && file_.size() == kEndRecordSize && file_.read_text(0, 4) == kEndSignature) return {};
     unz_global_info64 whole{};
     check(zip_ && unzGetGlobalInfo64(zip_, &whole) == UNZ_OK, "is truncated: a zip file's directory is at its end");
     if (whole.number_entry > kMostEntries) file_.refuse("is over the limit of {} entries.", kMostEntries);
@@ -108,6 +111,7 @@ class Directory {
       member.data_start = unzGetCurrentFileZStreamPos64(zip_);
       unzCloseCurrentFile(zip_);
     }
+    check_ending(members.empty() ? 0 : unzGetOffset64(zip_) + record_size(members.back().info));
     return members;
   }
 
@@ -117,6 +121,18 @@ class Directory {
   void check(bool succeeded, const char* problem) const {
     if (error_) std::rethrow_exception(error_);
     if (!succeeded) file_.refuse("{}.", problem);
+  }
+
+  static uint64_t record_size(const unz_file_info64& info) {
+    return 46 + info.size_filename + info.size_file_extra + info.size_file_comment;
+  }
+
+  // minizip takes the count of members on trust, and reads zeros for what a truncated end record lacks.
+  void check_ending(uint64_t offset) const {
+    constexpr uint64_t kZip64RecordsSize = 56 + 20;
+    if (file_.read_text(offset, 4) == "PK\x06\x06") offset += kZip64RecordsSize;
+    check(file_.read_text(offset, kEndRecordSize).starts_with(kEndSignature),
+          "is damaged: its zip directory does not end after its last member");
   }
 
   long seek(uint64_t offset, int origin) {
