@@ -1,13 +1,12 @@
 #include "pullback/engine/function.h"
 
-#include <cxxabi.h>
-
 #include <cstdlib>
 #include <typeindex>
 
 #include "gradients.h"
 #include "node_builder.h"
 #include "pullback/core/internal/global_mutex.h"
+#include "pullback/core/internal/type_name.h"
 #include "pullback/engine/internal/record.h"
 #include "rewrite.h"
 #include "saved_tensor.h"
@@ -26,9 +25,7 @@ const Names& names_of(const std::type_info& type) {
   const std::lock_guard lock(mutex);
   Names& names = known[type];
   if (names.op.empty()) {
-    const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
-                                                       std::free);
-    names.op = plain ? plain.get() : type.name();
+    names.op = type_name(type);
     names.node = "torch::autograd::CppNode<" + names.op + ">";
     constexpr std::string_view kAnonymous = "(anonymous namespace)::";
     if (names.op.starts_with(kAnonymous)) names.op.erase(0, kAnonymous.size());

@@ -144,6 +144,7 @@ TEST_CASE("a damaged foreign file is refused, or reads as before") {
       } catch (const FileError&) {
         continue;
       }
+      CHECK(loaded.size() == expected.size());
       // A zip file has no checksum of its names.
       for (const auto& [key, tensor] : expected) CHECK((!loaded.contains(key) || loaded[key].equal(tensor)));
     }

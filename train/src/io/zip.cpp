@@ -132,7 +132,7 @@ class Directory {
     constexpr uint64_t kZip64RecordsSize = 56 + 20;
     if (file_.read_text(offset, 4) == "PK\x06\x06") offset += kZip64RecordsSize;
     check(file_.read_text(offset, kEndRecordSize).starts_with(kEndSignature),
-          "is damaged: its zip directory does not end after its last member");
+          "is truncated or damaged: its zip directory does not end after its last member");
   }
 
   long seek(uint64_t offset, int origin) {

@@ -1,7 +1,5 @@
 #include "pullback/train/nn/module.h"
 
-#include <cxxabi.h>
-
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -9,6 +7,7 @@
 
 #include "nn/type_names.h"
 #include "pullback/core/internal/global_mutex.h"
+#include "pullback/core/internal/type_name.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/train/io/archive.h"
 #include "pullback/train/nn/any_value.h"
@@ -78,9 +77,7 @@ const std::string& name_of(const std::type_info& type) {
   const std::lock_guard lock(mutex);
   std::string& name = names[type.name()];
   if (!name.empty()) return name;
-  char* demangled = abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr);
-  name = demangled ? demangled : type.name();
-  std::free(demangled);
+  name = type_name(type);
   const auto replace = [&](std::string_view from, std::string_view to) {
     for (size_t at; (at = name.find(from)) != std::string::npos;) name.replace(at, from.size(), to);
   };
