@@ -18,7 +18,8 @@ namespace pullback::kernels {
 namespace gemm {
 namespace {
 
-constexpr double kWorkPerTask = 200'000;  // Multiply-adds that repay handing a task to another thread.
+using tiles::kWorkPerTask;
+
 constexpr int64_t kColumnUnit = 16;
 constexpr int64_t kRowUnit = 12;
 

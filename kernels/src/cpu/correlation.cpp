@@ -17,9 +17,9 @@
 namespace pullback::kernels::conv {
 namespace {
 
+using tiles::kWorkPerTask;
 using winograd::Transform;
 
-constexpr int64_t kWorkPerTask = 200'000;  // Multiply-adds that repay handing a task to another thread.
 constexpr int64_t kOrigin = 0;
 
 /// Multiply-adds for one cell of one slice, with copying a channel counted as a few.
@@ -33,11 +33,11 @@ template <class T>
 class Workspace {
  public:
   explicit Workspace(const Plan& plan)
-      : plan_(plan),
-        input(plan.input.size()),
+      : input(plan.input.size()),
         output(plan.output.size()),
         projected(plan.planes * plan.input_plane),
-        products(plan.planes * plan.output_plane) {
+        products(plan.planes * plan.output_plane),
+        plan_(plan) {
     // Lanes beyond the last channel are computed and dropped. Leftover denormals would make that slow.
     const Plan::Slice last = plan.slice(plan.slices - 1);
     if (plan.method != Plan::kDirect && last.ins % plan.lanes != 0) std::fill_n(input.data(), plan.input.size(), T(0));
@@ -73,6 +73,11 @@ class Workspace {
     plan_.output.store(image + slice.first_out * plan_.shape.out.image_step, output.data(), box.origin, slice.outs);
   }
 
+  const Scratch<T> input;
+  const Scratch<T> output;
+  const Scratch<T> projected;
+  const Scratch<T> products;
+
  private:
   template <class Element>
   winograd::Squares<Element> output_squares() const {
@@ -85,12 +90,6 @@ class Workspace {
   }
 
   const Plan& plan_;
-
- public:
-  const Scratch<T> input;
-  const Scratch<T> output;
-  const Scratch<T> projected;
-  const Scratch<T> products;
 };
 
 /// Spreads filters of `[taps][plane]` into `[products][plane]`, or gathers them back.

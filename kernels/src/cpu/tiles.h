@@ -83,6 +83,9 @@ struct Kernels {
 template <class T>
 const Kernels<T>& for_this_processor();
 
+/// The multiply-adds that repay handing a task to another thread.
+inline constexpr int64_t kWorkPerTask = 200'000;
+
 /// Sums are cut into even pieces of at most this many terms, which keeps `b` in cache and rounding errors small.
 inline constexpr int64_t kMostDepth = 384;
 
