@@ -50,7 +50,8 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
   for (int i = 0; i < kRows; ++i) a[i] = block.a + block.a_rows[row + std::min<int64_t>(i, rows - 1)];
   int64_t starts[kVectors];
 #pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) starts[v] = v > 0 && v == kVectors - 1 ? run.width - kLanes<T> : v * kLanes<T>;
+  for (int v = 0; v < kVectors; ++v) starts[v] = v * kLanes<T>;
+  if constexpr (kVectors > 1) starts[kVectors - 1] = run.width - kLanes<T>;
 
   for (int64_t panel = 0; panel < run.count; ++panel) {
     const int64_t column = run.first_column + panel * run.width;
