@@ -42,7 +42,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
 
-using enum Functor::Traits;
+// `using enum` would crash Clang 14.
+inline constexpr unsigned kReals = Functor::kReals, kIntegers = Functor::kIntegers, kNumbers = Functor::kNumbers,
+                          kPredicate = Functor::kPredicate, kCostly = Functor::kCostly;
 
 template <class V>
 inline constexpr bool kIsInteger = std::is_integral_v<typename V::Lane>;
