@@ -8,6 +8,7 @@
 
 #include "heading.h"
 #include "pullback/core/internal/global_mutex.h"
+#include "pullback/core/internal/stack.h"
 
 namespace pullback::logging {
 namespace {
@@ -62,7 +63,9 @@ void write(Level level, const std::string& text) {
 }
 
 bool first_time_here(const char* topic) {
-  const void* address = Heading::here().site.address;
+  // In anomaly mode the address names a whole stack.
+  const std::vector<const void*> frames = frames_of(Heading::here().site.address);
+  const void* address = frames.empty() ? nullptr : frames.front();
   const std::lock_guard lock(the_log().mutex);
   return the_log().warned.emplace(topic, address).second;
 }
