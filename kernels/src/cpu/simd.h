@@ -22,7 +22,7 @@ namespace pullback::kernels::HWY_NAMESPACE::simd {
 namespace hn = hwy::HWY_NAMESPACE;
 
 /// Masked loads and stores leave the memory of the other lanes alone, although a sanitizer cannot tell.
-inline constexpr bool kMasksMemory = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_IS_ASAN && !HWY_IS_MSAN;
+inline constexpr bool kMasksMemory = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && HWY_IS_ASAN + HWY_IS_MSAN == 0;
 
 /// Loads `count` lanes, at most a vector's, and zeros the rest. No other memory is touched.
 template <class D>
