@@ -121,6 +121,7 @@ const Rows order{
     Row("quantile", {{2, 5}}, OF(torch::quantile(x[0], 0.3, 1))).also({"nanquantile"}).sweep(kMatrix),
     Row("unique_dim", {{4, 2}}, OF(std::get<0>(torch::unique_dim(x[0], 0))))
         .convention("The first of equal slices gets the gradient."),
+    Row("_unique2", {{5}}, OF(std::get<0>(torch::_unique2(x[0])))).also({"_unique"}),
     Row("unique_consecutive", {{5}}, OF(std::get<0>(torch::unique_consecutive(x[0])))),
     Row("searchsorted", {{6}, {2, 3}}, OF(torch::searchsorted(first(torch::sort(x[0])), x[1])))
         .not_differentiable()

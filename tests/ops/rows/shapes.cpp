@@ -23,6 +23,8 @@ const Rows views{
     Row("unflatten", {{2, 6}}, OF(torch::unflatten(x[0], 1, {-1, 2}))),
     Row("alias", {{3}}, OF(torch::alias(x[0]))),
     Row("clone", {{2, 3}}, OF(torch::clone(x[0]))).sweep(kMatrix),
+    Row("fill_", {{2, 3}, {}}, OF(torch::fill_(x[0].clone(), x[1]))),
+    Row("zero_", {{2, 3}}, OF(torch::zero_(x[0].clone()))),
     Row("detach", {{3}}, OF(torch::detach(x[0]))).not_differentiable(),
     Row("squeeze", {{1, 3, 1, 1}}, OF(torch::squeeze(torch::squeeze(x[0], -1).squeeze(Sizes{0, 1})))),
     Row("unsqueeze", {{2, 3}}, OF(torch::unsqueeze(x[0], 1))),

@@ -24,7 +24,8 @@ const std::string kMarker = "<!-- The rest of this page is generated from the op
 
 // These make tensors out of nothing or of random numbers, so they need no row.
 const std::set<std::string> kExemptHeaders = {"factories", "random"};
-const std::set<std::string> kExemptFunctions = {};
+// This one writes into a weight, outside the graph.
+const std::set<std::string> kExemptFunctions = {"embedding_renorm_"};
 
 struct Header {
   std::string name;
@@ -108,13 +109,20 @@ std::vector<const Row*> rows_for(const std::string& function) {
   return rows;
 }
 
+std::string as_sentence(std::string text) {
+  text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
+  return text.ends_with('.') ? text : text + '.';
+}
+
 std::string gradient_of(const std::string& function) {
   const std::vector<const Row*> rows = rows_for(function);
-  std::set<std::string> conventions;
+  // Where an op's overloads differ, each convention is labelled with its first row.
+  std::map<std::string, std::string> conventions;
   for (const Row* row : rows)
-    if (!row->at_kinks.empty()) conventions.insert(row->at_kinks);
+    if (!row->at_kinks.empty()) conventions.emplace(as_sentence(row->at_kinks), row->name);
   std::string text;
-  for (const std::string& convention : conventions) text += (text.empty() ? "" : " ") + convention;
+  for (const auto& [convention, row] : conventions)
+    text += (text.empty() ? "" : " ") + (conventions.size() > 1 ? "*" + row + ":* " : "") + convention;
   if (std::none_of(rows.begin(), rows.end(), [](const Row* row) { return row->differentiable; }))
     return text.empty() ? "No gradient." : "No gradient. " + text;
   return text;
