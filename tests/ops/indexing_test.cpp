@@ -88,6 +88,13 @@ TEST_CASE("an operand that overlaps the destination is read first") {
   CHECK(holds(x.scatter_(0, x, x), {0, 1, 2}));
 }
 
+TEST_CASE("an index in the user's buffer may be overwritten before backward") {
+  int64_t buffer[] = {2, 2};
+  const Tensor x = leaf({1, 2, 3}), y = x.index_select(0, from_blob(buffer, 2, kLong));
+  buffer[0] = 1 << 30;
+  CHECK(holds(slope(y, x), {0, 0, 2}));
+}
+
 TEST_CASE("large scatters add in order at any thread count") {
   const Tensor values = sample({700, 300}).to(kFloat), rows = randint(9, 700), expected = zeros({9, 300});
   for (int64_t i = 0; i < 700; ++i) expected[rows[i]].add_(values[i]);

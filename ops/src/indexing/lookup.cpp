@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "factories/creation.h"
+#include "pullback/allocator/storage.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
@@ -116,6 +117,8 @@ Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, 
   PULLBACK_CHECK(index.scalar_type() == kLong || index.scalar_type() == kInt, TypeError,
                  "the index must be int64 or int32, not {}. Convert it with to(kLong).", index);
   Tensor positions = converted(index, kLong);
+  // Backward trusts these positions, and no version counter would notice the user refilling or freeing their buffer.
+  if (positions.storage().is_borrowed() && GradMode::is_enabled()) positions = positions.clone();
   std::optional<int64_t> bad = kernels::index_outside(raw(positions), 0, size - 1);
   const bool wraps = bad && negative == Negative::FromTheEnd;
   if (wraps) bad = kernels::index_outside(raw(positions), -size, size - 1);
