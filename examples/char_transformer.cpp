@@ -94,7 +94,8 @@ int main(int argc, char** argv) try {
   torch::logging::ProgressBar progress(torch::logging::ProgressBarOptions(steps).unit("steps"));
   for (int64_t step = 0; step < steps; ++step) {
     const Tensor batch = windows.index_select(0, torch::randint(windows.size(0), {batch_size})).to(torch::kLong);
-    const Tensor loss = nn::functional::cross_entropy(model(batch.slice(1, 0, -1)).flatten(0, 1), batch.slice(1, 1).flatten());
+    const Tensor loss =
+        nn::functional::cross_entropy(model(batch.slice(1, 0, -1)).flatten(0, 1), batch.slice(1, 1).flatten());
     optimizer.zero_grad();
     loss.backward();
     nn::utils::clip_grad_norm_(model->parameters(), 1);

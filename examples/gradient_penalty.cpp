@@ -53,8 +53,8 @@ int main(int argc, char** argv) try {
   CLI11_PARSE(app, argc, argv);
 
   torch::manual_seed(seed);
-  nn::Sequential net(unit(1, 8, 3), Inception(8, 4), nn::AvgPool2d(2), Inception(16, 8), nn::AvgPool2d(2), nn::Flatten(),
-                     nn::Linear(32 * (kSide / 4) * (kSide / 4), kClasses));
+  nn::Sequential net(unit(1, 8, 3), Inception(8, 4), nn::AvgPool2d(2), Inception(16, 8), nn::AvgPool2d(2),
+                     nn::Flatten(), nn::Linear(32 * (kSide / 4) * (kSide / 4), kClasses));
   torch::optim::Adam optimizer(net->parameters(), 3e-3);
 
   for (int64_t step = 1; step <= steps; ++step) {
@@ -67,8 +67,9 @@ int main(int argc, char** argv) try {
     (loss + strength * penalty).backward();
     optimizer.step();
     if (step % 50 == 0 || step == steps)
-      std::printf("step %4d  loss %.4f  input gradient %.4f  accuracy %.0f%%\n", static_cast<int>(step), loss.item<double>(),
-                  penalty.item<double>(), 100 * scores.argmax(1).eq(labels).to(torch::kFloat).mean().item<double>());
+      std::printf("step %4d  loss %.4f  input gradient %.4f  accuracy %.0f%%\n", static_cast<int>(step),
+                  loss.item<double>(), penalty.item<double>(),
+                  100 * scores.argmax(1).eq(labels).to(torch::kFloat).mean().item<double>());
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -40,7 +40,8 @@ int main(int argc, char** argv) try {
   const Tensor edge_x = torch::cat({side, zero, zero + 1}), edge_t = torch::cat({zero, side, side});
   const std::vector<Tensor> grid = torch::meshgrid({side, side});
 
-  torch::optim::LBFGS optimizer(net->parameters(), torch::optim::LBFGSOptions().line_search_fn("strong_wolfe").tolerance_change(1e-14));
+  torch::optim::LBFGS optimizer(net->parameters(),
+                                torch::optim::LBFGSOptions().line_search_fn("strong_wolfe").tolerance_change(1e-14));
   const auto closure = [&] {
     optimizer.zero_grad();
     const Tensor inside = u(x, t);

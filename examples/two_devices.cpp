@@ -1,5 +1,5 @@
-// Trains a model whose halves live on two devices. Moving a tensor is differentiable, so backward crosses back by itself,
-// and each device's part of it runs on that device's own worker.
+// Trains a model whose halves live on two devices. Moving a tensor is differentiable, so backward crosses back by
+// itself, and each device's part of it runs on that device's own worker.
 #include <torch/torch.h>
 
 #include <CLI/CLI.hpp>
@@ -47,7 +47,8 @@ int main(int argc, char** argv) try {
     optimizer.zero_grad();
     loss.backward();
     optimizer.step();
-    if (step % 100 == 0 || step == steps) std::printf("step %4d  loss %.5f\n", static_cast<int>(step), loss.item<double>());
+    if (step % 100 == 0 || step == steps)
+      std::printf("step %4d  loss %.5f\n", static_cast<int>(step), loss.item<double>());
   }
   std::cout << '\n' << torch::gradient_report(model);
 } catch (const std::exception& error) {

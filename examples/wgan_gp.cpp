@@ -30,7 +30,8 @@ nn::Sequential make_critic(int64_t width) {
 /// How far the critic's slope is from 1, at random points between real and fake images.
 Tensor gradient_penalty(nn::Sequential& critic, const Tensor& real, const Tensor& fake) {
   const Tensor between = real.lerp(fake, torch::rand({real.size(0), 1, 1, 1})).requires_grad_();
-  const Tensor slope = torch::autograd::grad({critic(between).sum()}, {between}, {}, /*retain_graph=*/true, /*create_graph=*/true)[0];
+  const Tensor slope =
+      torch::autograd::grad({critic(between).sum()}, {between}, {}, /*retain_graph=*/true, /*create_graph=*/true)[0];
   return (slope.flatten(1).norm(2, 1) - 1).square().mean();
 }
 

@@ -17,13 +17,15 @@ Holder with_sample_weights(Holder module) {
   return module;
 }
 
-/// What is wrong with the first and second derivatives of `function`, in `inputs` and in the module's parameters.
-inline std::string derivative_faults(const pullback::nn::Module& module, std::vector<Tensor> inputs,
-                                     const pullback::autograd::TensorFunction& function) {
+/// Checks the first and second derivatives of `function`, in `inputs` and in the module's parameters.
+inline void check_derivatives(const pullback::nn::Module& module, std::vector<Tensor> inputs,
+                              const pullback::autograd::TensorFunction& function) {
   for (const Tensor& input : inputs) input.requires_grad_();
   for (const Tensor& parameter : module.parameters()) inputs.push_back(parameter);
   const auto options = pullback::autograd::GradcheckOptions().order(2).fast_mode(true).check_subsets(false);
-  return check_gradients(function, inputs, options).message;
+  const pullback::autograd::GradcheckReport report = check_gradients(function, inputs, options);
+  INFO(report.message);
+  CHECK(static_cast<bool>(report));
 }
 
 }  // namespace testing

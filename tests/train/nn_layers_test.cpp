@@ -99,7 +99,7 @@ TEST_CASE("Linear maps and convolutions use their weights and options") {
        {"output_size", up->forward(image, IntArrayRef({12, 13})),
         conv_transpose2d(image, up->weight, up->bias, 2, 0, {1, 0}, 2, 2)},
        {"Unflatten", nn::Unflatten(1, Sizes{4, 5})(nn::Flatten()(x)), x}});
-  CHECK(derivative_faults(*wrapped, {x.clone()}, [&](const Tensors& in) { return wrapped(in[0]).tanh(); }) == "");
+  check_derivatives(*wrapped, {x.clone()}, [&](const Tensors& in) { return wrapped(in[0]).tanh(); });
 
   CHECK_REFUSED(up->forward(image, IntArrayRef({13, 13})), ShapeError, "13", "11 to 12");
   CHECK_REFUSED(nn::Conv2d(nn::Conv2dOptions(6, 4, 1).groups(3)), ValueError, "groups, 3");
@@ -150,8 +150,7 @@ TEST_CASE("Fractional pools place their windows by each channel's samples") {
 
   nn::FractionalMaxPool3d volume(nn::FractionalMaxPool3dOptions(2).output_ratio(0.5));
   CHECK(volume(sample({2, 4, 5, 6})).sizes() == IntArrayRef({2, 2, 2, 3}));
-  CHECK(derivative_faults(*volume, {sample({1, 4, 5, 4})}, [&](const Tensors& in) { return volume(in[0]).sin(); }) ==
-        "");
+  check_derivatives(*volume, {sample({1, 4, 5, 4})}, [&](const Tensors& in) { return volume(in[0]).sin(); });
   CHECK_REFUSED(nn::FractionalMaxPool2d(2)(x), ValueError, "exactly one");
   CHECK_REFUSED(F::fractional_max_pool2d(x, nn::FractionalMaxPool2dOptions(2).output_size(8)), ShapeError, "[8, 8]");
 }
@@ -201,7 +200,7 @@ TEST_CASE("Normalisations standardise their own groups of elements") {
             standard(x.view({3, 2, 10}), 2).view_as(x)},
            {"LocalResponseNorm", response(x), x / (2 + 1.5 * neighbours).sqrt()},
            {"normalize", F::normalize(x, F::NormalizeFuncOptions().p(1).dim(2)), x / x.abs().sum(2, true)}});
-  CHECK(derivative_faults(*response, {x.clone()}, [&](const Tensors& in) { return response(in[0]); }) == "");
+  check_derivatives(*response, {x.clone()}, [&](const Tensors& in) { return response(in[0]); });
   CHECK_REFUSED(nn::BatchNorm2d(4)(x), ShapeError, "BatchNorm2d", "4 dimensions");
   CHECK_REFUSED(nn::GroupNorm(3, 4), ValueError, "num_groups, 3");
 }
@@ -289,8 +288,7 @@ TEST_CASE("The adaptive softmax is a distribution, whose targets' entries forwar
            {"output", result.output, all.gather(1, targets.unsqueeze(1)).squeeze(1)},
            {"predict", softmax->predict(x), all.argmax(1)}});
   CHECK(holds(-result.output.mean(), {result.loss}));
-  CHECK(derivative_faults(*softmax, {x.clone()}, [&](const Tensors& in) { return softmax(in[0], targets).output; }) ==
-        "");
+  check_derivatives(*softmax, {x.clone()}, [&](const Tensors& in) { return softmax(in[0], targets).output; });
   CHECK_REFUSED(softmax(x, targets + 1), IndexError, "target 9");
   CHECK_REFUSED(nn::AdaptiveLogSoftmaxWithLoss(8, 9, Sizes{5, 2}), ValueError, "[5, 2]");
 }

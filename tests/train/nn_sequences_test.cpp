@@ -94,15 +94,15 @@ TEST_CASE("A packed batch gives what each sequence gives alone") {
     CHECK(close(together[0][i].narrow(0, 0, output.size(0)), output));
     CHECK((close(together[1].select(1, i), std::get<0>(state)) && close(together[2].select(1, i), std::get<1>(state))));
   }
-  CHECK(derivative_faults(*lstm, inputs, run) == "");
+  check_derivatives(*lstm, inputs, run);
 }
 
 TEST_CASE("Recurrent layers are twice differentiable, and drop out between layers in training alone") {
   auto gru = with_sample_weights(nn::GRU(nn::GRUOptions(2, 3).num_layers(2).dropout(0.5)));
   auto plain = with_sample_weights(nn::RNN(nn::RNNOptions(2, 3).bias(false)));
   const Tensor x = sample({3, 2, 2});
-  CHECK(derivative_faults(*gru, {x}, [&](const Tensors& in) { return gru(in[0]); }) == "");
-  CHECK(derivative_faults(*plain, {x}, [&](const Tensors& in) { return plain(in[0]); }) == "");
+  check_derivatives(*gru, {x}, [&](const Tensors& in) { return gru(in[0]); });
+  check_derivatives(*plain, {x}, [&](const Tensors& in) { return plain(in[0]); });
   CHECK_FALSE(close(std::get<0>(gru(x)), std::get<0>(gru(x))));
   gru->eval();
   CHECK(same_bits(std::get<0>(gru(x)), std::get<0>(gru(x))));
@@ -161,7 +161,7 @@ TEST_CASE("Attention follows its formula, with masks and extra keys") {
   CHECK(close(fused({q, k, v}), output));
   CHECK(close(std::get<0>(attention(q.select(1, 1), k.select(1, 1), v.select(1, 1), padding[1], true, bias)),
               output.select(1, 1)));
-  CHECK(derivative_faults(*attention, {q, k, v}, fused) == "");
+  check_derivatives(*attention, {q, k, v}, fused);
 
   CHECK_REFUSED(attention(q, k, v.slice(0, 1)), ShapeError, "one length");
   CHECK_REFUSED(attention(q, k, v, padding.t()), ShapeError, "key_padding_mask must be [2, 3]");
@@ -199,7 +199,7 @@ TEST_CASE("A transformer's masks hide the future and the padding") {
   };
   const Tensor shorter = net->forward(source.slice(0, 0, 2), target.slice(0, 0, 2), {}, ones({2, 2}, kBool).triu(1));
   CHECK(close(run({source, target}).slice(0, 0, 2), shorter));
-  CHECK(derivative_faults(*net, {source, target}, run) == "");
+  check_derivatives(*net, {source, target}, run);
   CHECK(same_bits(net->clone()->as<nn::Transformer>()->forward(source, target), net(source, target)));
   CHECK(net->named_parameters().contains("decoder.layers.0.multihead_attn.out_proj.bias"));
   CHECK_REFUSED(net(source, ones({4, 1, 5}, kDouble)), ShapeError, "in decoder.layers.0.self_attn");
