@@ -3,6 +3,7 @@
 #include "pullback/kernels/internal/max_pool.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <vector>
@@ -90,7 +91,7 @@ void pool_plainly(T* pooled, int64_t* winners, const T* in, const Windows& windo
                                               high.first + j * windows.axes[1].dilation, wide.first);
               for (int64_t k = 0; k < wide.count; ++k, position += step) {
                 const T value = source[position * channels];
-                if (value > best || value != value) best = value, winner = position;
+                if (value > best || std::isnan(value)) best = value, winner = position;
               }
             }
           pooled[next] = best;

@@ -40,7 +40,7 @@ class HasCorrectGradients : public PULLBACK_MATCHER_BASE<TensorFunction> {
 
   bool match(const TensorFunction& function) const override {
     report_ = check_gradients(function, inputs_, options_);
-    this->m_cachedToString.clear();
+    forget_description(*this);
     return static_cast<bool>(report_);
   }
 
@@ -50,6 +50,12 @@ class HasCorrectGradients : public PULLBACK_MATCHER_BASE<TensorFunction> {
   }
 
  private:
+  // Some versions of Catch2 keep the first description, which would show a reused matcher's old report.
+  template <class Self>
+  static void forget_description([[maybe_unused]] const Self& self) {
+    if constexpr (requires { self.m_cachedToString; }) self.m_cachedToString.clear();
+  }
+
   GradcheckOptions options() const { return options_; }
   HasCorrectGradients with(const GradcheckOptions& options) const { return HasCorrectGradients(inputs_, options); }
 
