@@ -106,7 +106,7 @@ TEST_CASE("well-known causes come with what to write instead") {
       {(zero * zero).sqrt(), {"backward of sqrt", "sqrt(x + 1e-12)"}},
       {(zero - 1).log(), {"log", "operand is -1", "clamp_min"}},
       {zero.log() * zero, {"Zero times infinity", "logarithm of zero"}},
-      {zero / zero, {"operands are 0 and 0", "b + 1e-8"}},
+      {zero / leaf({0}), {"operands are 0 and 0", "b + 1e-8"}},
       {big.exp() / big.exp(), {"overflowed", "operand is 1000", "logsumexp"}},
       {where(mixed > 0, mixed.sqrt(), zero), {"made by sqrt", "mask the operand too"}},
       {mixed.masked_fill(mixed < 9, -INFINITY).softmax(0), {"all -inf", "masked_fill"}},
