@@ -26,7 +26,13 @@
 #include <tuple>
 #include <vector>
 
+#include "pullback/core/irange.h"
 #include "pullback/ops/ops.h"
+
+namespace pullback::detail {
+inline Generator createCPUGenerator(uint64_t seed = Generator::kDefaultSeed) { return Generator(seed); }
+inline Generator& getDefaultCPUGenerator() { return default_generator(); }
+}  // namespace pullback::detail
 
 namespace c10 {
 using namespace ::pullback;
@@ -39,10 +45,21 @@ using std::string_view;
 
 namespace at {
 using namespace ::c10;
+
+// Kernels and backward share one pool, which starts by itself.
+inline void init_num_threads() {}
+inline void set_num_interop_threads(int) {}
+inline int get_num_interop_threads() { return get_num_threads(); }
+
+using CPUGeneratorImpl = Generator;
+template <class Impl>
+Generator make_generator(uint64_t seed = Generator::kDefaultSeed) {
+  return Generator(seed);
 }
+}  // namespace at
 
 namespace torch {
-using namespace ::c10;
+using namespace ::at;
 }
 
 namespace caffe2 {
