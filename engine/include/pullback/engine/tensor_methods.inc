@@ -221,6 +221,8 @@ Tensor diff(int64_t n = 1, int64_t dim = -1, const std::optional<Tensor>& prepen
 
 // Shapes and views
 Tensor view(IntArrayRef sizes) const;
+// Without this, `view({})` would mean a dtype.
+[[gnu::always_inline]] Tensor view(std::initializer_list<int64_t> sizes) const { return view(IntArrayRef(sizes)); }
 Tensor view(ScalarType dtype) const;
 Tensor view_as(const Tensor& other) const;
 Tensor reshape(IntArrayRef sizes) const;
