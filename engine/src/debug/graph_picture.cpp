@@ -33,7 +33,7 @@ std::string label_of(const std::vector<std::string>& lines) {
   for (const std::string& line : lines) {
     if (line.empty()) continue;
     if (!label.empty()) label += "\\n";
-    for (const char c : valid_utf8(line.size() > kLongestName ? line.substr(0, kLongestName) + "..." : line))
+    for (const char c : valid_utf8(line.size() > kLongestName ? message("{}...", line.substr(0, kLongestName)) : line))
       if (c == '"' || c == '\\')
         label += {'\\', c};
       else if (c == '&' || c == '\n')

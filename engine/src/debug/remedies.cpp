@@ -15,7 +15,7 @@ constexpr const char* kSafeLogarithm =
 
 std::string for_nan_in_forward(OpName op, bool of_infinities) {
   if (is_logarithm(op) && !of_infinities)
-    return std::string("The logarithm of a negative number is NaN. ") + kSafeLogarithm;
+    return message("The logarithm of a negative number is NaN. {}", kSafeLogarithm);
   if (op.is_among({"sqrt", "rsqrt"}) && !of_infinities)
     return "The root of a negative number is NaN, and rounding can make a variance or a squared distance negative. "
            "Write `sqrt(x.clamp_min(1e-12))`.";
@@ -39,7 +39,7 @@ std::string for_nan_in_forward(OpName op, bool of_infinities) {
 std::string for_infinity_in_forward(OpName op, ScalarType dtype) {
   if (op.is_among({"exp", "exp2", "expm1", "sinh", "cosh"}))
     return "The exponential overflowed. Subtract the maximum first, or use softmax, logsumexp or softplus, which do.";
-  if (is_logarithm(op)) return std::string("The logarithm of zero is -inf. ") + kSafeLogarithm;
+  if (is_logarithm(op)) return message("The logarithm of zero is -inf. {}", kSafeLogarithm);
   if (is_division(op) || op.is_among({"rsqrt"}))
     return "This is a division by zero. Add a small number to the denominator, as in `a / (b + 1e-8)`.";
   if (dtype == kHalf && !op.is_among({"masked_fill", "where"}))
@@ -53,7 +53,7 @@ std::string for_backward(OpName op) {
            "`sqrt((x * x).sum() + 1e-12)`.";
   if (op.is_among({"pow"}))
     return "A fractional or negative power has derivatives that are infinite at zero. Write `pow(x + 1e-12, p)`.";
-  if (is_logarithm(op)) return std::string("The slope of the logarithm is infinite at zero. ") + kSafeLogarithm;
+  if (is_logarithm(op)) return message("The slope of the logarithm is infinite at zero. {}", kSafeLogarithm);
   if (is_division(op)) return "The denominator is zero or nearly so. Add a small number to it, as in `a / (b + 1e-8)`.";
   if (is_inverse_trigonometric(op))
     return "The slope is infinite at the ends of the domain. Clamp to just inside them.";

@@ -86,7 +86,8 @@ class Subscript {
       for (int64_t i = 0; i < chooser.count(); ++i) chosen.push_back(chooser.dim + i);
     }
     const auto count = static_cast<int64_t>(chosen.size());
-    if (chosen.back() - chosen[0] + 1 == count) return {positions, Axes::slices(chosen[0], count)};
+    const int64_t first = choosers_.front().dim, end = choosers_.back().dim + choosers_.back().count();
+    if (end - first == count) return {positions, Axes::slices(first, count)};
     Dims front;
     while (front.size() < chosen.size()) front.push_back(static_cast<int64_t>(front.size()));
     view = view.movedim(chosen, front);
