@@ -3,6 +3,8 @@
 #include "debug/op_kinds.h"
 #include "debug/origin.h"
 
+#include "pullback/core/internal/check.h"
+
 namespace pullback::debug {
 namespace {
 
