@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "pullback/core/internal/check.h"
+#include "pullback/core/internal/global_mutex.h"
+#include "pullback/core/internal/pool_depot.h"
 
 namespace pullback::pool {
 namespace {
@@ -17,9 +19,52 @@ constexpr size_t kCacheBytes = size_t{64} << 20;
 
 constinit std::atomic<int64_t> fresh_blocks{0};
 
+using detail::FreeBlock;
+constexpr size_t kClasses = detail::class_of(kLargestBlock) + 1;
+
+// What threads have shared, up to the size of one thread's cache.
+struct Depot {
+  FreeBlock* lists[kClasses] = {};
+  std::atomic<size_t> bytes{0};
+};
+constinit Depot depot;
+
+std::mutex& depot_mutex() {
+  static std::mutex& mutex = new_global_mutex();
+  return mutex;
+}
+
+void move_block(FreeBlock*& from, FreeBlock*& to) {
+  FreeBlock* block = std::exchange(from, from->next);
+  block->next = std::exchange(to, block);
+}
+
+// Small blocks come several at a time, to spare the lock.
+bool refill_from_depot(size_t size_class) {
+  if (depot.bytes.load(std::memory_order_relaxed) == 0) return false;
+  const size_t bytes = detail::size_of(size_class);
+  FreeBlock*& own = detail::cache.lists[size_class];
+  const std::lock_guard lock(depot_mutex());
+  size_t taken = 0;
+  for (; taken < 4096 && depot.lists[size_class] && taken + bytes <= detail::cache.room; taken += bytes)
+    move_block(depot.lists[size_class], own);
+  detail::cache.room -= taken;
+  depot.bytes.fetch_sub(taken, std::memory_order_relaxed);
+  return own != nullptr;
+}
+
+// Returns the bytes that were freed.
+size_t free_all(FreeBlock** lists) {
+  size_t bytes = 0;
+  for (size_t size_class = 0; size_class < kClasses; ++size_class)
+    for (FreeBlock*& list = lists[size_class]; list; bytes += detail::size_of(size_class))
+      std::free(std::exchange(list, list->next));
+  return bytes;
+}
+
 struct CacheCloser {
   ~CacheCloser() {
-    trim();
+    free_all(detail::cache.lists);
     detail::cache.room = 0;
   }
 };
@@ -36,6 +81,7 @@ PULLBACK_THREAD_LOCAL detail::Cache detail::cache{};
 
 void* detail::allocate_fresh(size_t bytes) {
   if (!cache.opened) open_cache();
+  if (bytes <= kLargestBlock && refill_from_depot(class_of(bytes))) return allocate(bytes);
   fresh_blocks.fetch_add(1, std::memory_order_relaxed);
   if (void* memory = std::malloc(bytes)) return memory;
   trim();
@@ -45,11 +91,23 @@ void* detail::allocate_fresh(size_t bytes) {
 }
 
 void trim() noexcept {
-  for (size_t size_class = 0; size_class <= detail::class_of(kLargestBlock); ++size_class)
-    for (detail::FreeBlock*& list = detail::cache.lists[size_class]; list;) {
-      std::free(std::exchange(list, list->next));
-      detail::cache.room += detail::size_of(size_class);
-    }
+  detail::cache.room += free_all(detail::cache.lists);
+  const std::lock_guard lock(depot_mutex());
+  depot.bytes -= free_all(depot.lists);
+}
+
+void share_cached_blocks() noexcept {
+  if (!detail::cache.opened || detail::cache.room == kCacheBytes) return;
+  const std::lock_guard lock(depot_mutex());
+  const size_t space = kCacheBytes - depot.bytes.load(std::memory_order_relaxed);
+  size_t moved = 0;
+  for (size_t size_class = 0; size_class < kClasses; ++size_class) {
+    const size_t bytes = detail::size_of(size_class);
+    for (FreeBlock*& own = detail::cache.lists[size_class]; own && moved + bytes <= space; moved += bytes)
+      move_block(own, depot.lists[size_class]);
+  }
+  detail::cache.room += moved;
+  depot.bytes.fetch_add(moved, std::memory_order_relaxed);
 }
 
 int64_t system_allocations() { return fresh_blocks.load(std::memory_order_relaxed); }

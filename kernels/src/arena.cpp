@@ -6,7 +6,9 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
+#include <utility>
 
+#include "pullback/core/internal/pool_depot.h"
 #include "pullback/core/internal/spin_lock.h"
 #include "pullback/kernels/parallel.h"
 #include "tbb_tasks.h"
@@ -60,9 +62,13 @@ bool enlist(int limit) {
 
 void help_until_idle() {
   Clock::time_point deadline;
+  bool holds_others_blocks = false;
   for (int idle = 0; board.helpers.load(std::memory_order_relaxed) < get_num_threads(); ++idle) {
-    if (visit_all(Grain::Nodes) || visit_all(Grain::Loop)) idle = 0;
+    const bool took_nodes = visit_all(Grain::Nodes);
+    holds_others_blocks |= took_nodes;
+    if (took_nodes || visit_all(Grain::Loop)) idle = 0;
     if (idle == 64) deadline = Clock::now() + kPatience;
+    if (idle == 64 && std::exchange(holds_others_blocks, false)) pool::share_cached_blocks();
     if (idle > 64 && idle % 64 == 0 && Clock::now() > deadline) return;
     relax(idle % 256 == 255 ? idle : 0);
   }

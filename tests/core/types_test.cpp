@@ -1,8 +1,10 @@
 #include <cmath>
 #include <limits>
+#include <thread>
 
 #include "pullback/core/assertions.h"
 #include "pullback/core/internal/entry.h"
+#include "pullback/core/internal/pool_depot.h"
 #include "pullback/core/internal/shape.h"
 #include "support/testing.h"
 
@@ -102,6 +104,23 @@ TEST_CASE("every size has a pool class that holds it with little waste") {
   }
   CHECK(mistakes == 0);
 }
+
+#ifndef PULLBACK_ADDRESS_SANITIZER
+TEST_CASE("blocks that another thread frees and shares come back without asking the system") {
+  const auto round_trip = [] {
+    void* block = pool::allocate(40'000);
+    std::thread([block] {
+      pool::deallocate(pool::allocate(16), 16);  // A thread caches nothing until it has allocated.
+      pool::deallocate(block, 40'000);
+      pool::share_cached_blocks();
+    }).join();
+  };
+  round_trip();
+  const int64_t before = pool::system_allocations();
+  for (int i = 0; i < 10; ++i) round_trip();
+  CHECK(pool::system_allocations() == before);
+}
+#endif
 
 TEST_CASE("an error gives the op, the line and the module, and takes notes") {
   const auto outer = ModuleLabel::make(), middle = ModuleLabel::make(), inner = ModuleLabel::make();

@@ -8,6 +8,7 @@
 #include <queue>
 
 #include "backward/device_worker.h"
+#include "pullback/core/internal/pool_depot.h"
 #include "pullback/kernels/internal/arena.h"
 
 namespace pullback::autograd {
@@ -61,6 +62,7 @@ class ConcurrentRun final : public arena::SharedWork {
       else
         idle = kSpins, sleep_until_needed();
     }
+    pool::share_cached_blocks();
     const std::lock_guard last_worker_has_left(mutex_);
     if (error_) std::rethrow_exception(error_);
   }
@@ -188,6 +190,7 @@ class ConcurrentRun final : public arena::SharedWork {
   void serve(int index) noexcept {
     for (;;) {
       if (take_and_drive(index)) continue;
+      pool::share_cached_blocks();
       const std::lock_guard lock(mutex_);
       if (!lanes_[index].ready.empty()) continue;
       lanes_[index].worker_called = false;
