@@ -1,0 +1,22 @@
+# Each example runs for a moment. finetune_resnet is left out, since it needs published weights.
+if(NOT PULLBACK_BUILD_EXAMPLES)
+  return()
+endif()
+
+function(add_example_test name)
+  add_test(NAME example_${name} COMMAND ${ARGN})
+  set_tests_properties(example_${name} PROPERTIES LABELS examples TIMEOUT 900)
+endfunction()
+
+add_example_test(custom_function $<TARGET_FILE:example_custom_function>)
+add_example_test(gradient_penalty $<TARGET_FILE:example_gradient_penalty> --steps 3)
+add_example_test(two_devices $<TARGET_FILE:example_two_devices> --steps 20)
+add_example_test(pinn $<TARGET_FILE:example_pinn> --steps 2 --points 64)
+add_example_test(char_transformer $<TARGET_FILE:example_char_transformer> ${PROJECT_SOURCE_DIR}/docs/engine.md --steps 5
+                 --width 48 --layers 1 --context 16 --batch-size 4 --sample 20)
+
+set(images /usr/share/datasets/fashion-mnist)
+if(EXISTS ${images})
+  add_example_test(fashion_mnist ${CMAKE_CURRENT_LIST_DIR}/fashion_mnist.sh $<TARGET_FILE:example_fashion_mnist> ${images})
+  add_example_test(wgan_gp $<TARGET_FILE:example_wgan_gp> --steps 1 --width 8 --batch-size 4 --output samples.pgm)
+endif()
