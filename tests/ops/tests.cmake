@@ -22,7 +22,7 @@ set(preprocessed ${CMAKE_CURRENT_BINARY_DIR}/ops.ii)
 file(GLOB op_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ops/include/pullback/ops/*.h)
 add_custom_command(
   OUTPUT ${preprocessed}
-  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -E -x c++ ${PROJECT_SOURCE_DIR}/ops/include/pullback/ops/ops.h -o
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -w -E -x c++ ${PROJECT_SOURCE_DIR}/ops/include/pullback/ops/ops.h -o
           ${preprocessed} "-I$<JOIN:$<TARGET_PROPERTY:pullback,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
   DEPENDS ${op_headers}
   COMMAND_EXPAND_LISTS VERBATIM)

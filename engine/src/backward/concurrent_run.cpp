@@ -160,9 +160,11 @@ class ConcurrentRun final : public arena::SharedWork {
     const Plan::Step& step = plan_.steps[plan_.order[rank]];
     const int index = waits_[plan_.order[rank]].lane;
     Lane& lane = lanes_[index];
+    int waiting = 0;
     {
       const std::lock_guard lock(mutex_);
       lane.ready.push(rank);
+      waiting = static_cast<int>(lane.ready.size());
       lane.has_work.store(true, std::memory_order_relaxed);
       ++busy_;
       if (index < kFirstDevice) {
@@ -171,7 +173,7 @@ class ConcurrentRun final : public arena::SharedWork {
         call_worker(index, step.node->stream().device());
       }
     }
-    if (index == kAnyThread && step.costly) arena::summon(1);
+    if (index == kAnyThread && step.costly) arena::summon(waiting);
   }
 
   void call_worker(int index, Device device) {

@@ -38,7 +38,7 @@ const Rows rows{
         .not_differentiable()
         .sweep(kMatrix),
     Row("poisson", {{2, 3}}, SEEDED(torch::poisson(x[0]))).within(0, 20).not_differentiable().sweep(kMatrix),
-    Row("multinomial", {{2, 5}}, SEEDED(torch::multinomial(x[0], 3)))
+    Row("multinomial", {{2, 5}}, SEEDED(torch::multinomial(as_float(x[0]), 3)))
         .within(0.1, 1)
         .not_differentiable()
         .sweep(kMatrix),
