@@ -33,7 +33,7 @@ TEST_CASE("dimensions outrank none, which outranks a number, within a category")
       {bytes * 0.5, kFloat},
       {mask + 1, kLong},
       {mask * true, kBool},
-      {bytes / bytes, kFloat},
+      {bytes / bytes.clone(), kFloat},
       {mask.exp(), kFloat},
       {bytes.pow(2), kByte},
       {bytes.pow(2.), kFloat},
