@@ -40,7 +40,7 @@ class Gate {
 };
 
 // The exit status of a child that runs `action`, or -1 if it hangs or crashes.
-int status_of_child(FunctionRef<int()> action) {
+[[maybe_unused]] int status_of_child(FunctionRef<int()> action) {
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);
