@@ -78,10 +78,15 @@ TEST_CASE("rule 12: long chains die without recursion, whatever links them") {
         next.register_hook([y](const Tensor&) {});
         return next;
       }};
+#ifdef __SANITIZE_THREAD__
+  constexpr int kLength = 1000;  // One thread has no races to find, and the full length would take minutes.
+#else
+  constexpr int kLength = 60'000;
+#endif
   for (const auto& link : links) {
     Tracker tracker;
     Tensor y = tracker.make(1).requires_grad_() * tracker.make(1);
-    for (int i = 0; i < 60'000; ++i) y = link(y);
+    for (int i = 0; i < kLength; ++i) y = link(y);
     y.backward({}, true);
     y.reset();
     CHECK(tracker.live() == 0);

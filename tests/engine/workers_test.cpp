@@ -104,7 +104,12 @@ TEST_CASE("rule 21: the caller's modes travel with each node, and are restored a
 }
 
 TEST_CASE("rule 22: nesting is not limited by one stack") {
-  CHECK(holds(through_nested_passes(constant({0}), 4000), {4000}));
+#ifdef __SANITIZE_THREAD__
+  constexpr int kDepth = 100;  // It keeps whole stacks, so its memory grows with the square of the depth.
+#else
+  constexpr int kDepth = 4000;
+#endif
+  CHECK(holds(through_nested_passes(constant({0}), kDepth), {kDepth}));
 }
 
 TEST_CASE("rule 22: workers that nest into each other's devices, holding a lock, do not deadlock") {
