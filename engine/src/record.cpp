@@ -19,7 +19,7 @@ class FormulaNode final : public Node {
   FormulaNode(const char* name, size_t num_terms, size_t num_saved) : Node(name, Kind::Formula) {
     std::uninitialized_value_construct_n(types(), num_terms);
     std::uninitialized_default_construct_n(reinterpret_cast<SavedTensor*>(types() + num_terms), num_saved);
-    num_saved_ = static_cast<uint32_t>(num_saved);
+    num_saved_ = static_cast<uint8_t>(num_saved);
   }
 
   ~FormulaNode() override {
@@ -83,7 +83,7 @@ class FormulaNode final : public Node {
     return type.call(closure, grad, operands);
   }
 
-  uint32_t num_saved_;
+  uint8_t num_saved_;  // Fits in the padding of Node, which takes a size class off the smallest nodes.
 };
 
 class JointNode final : public Node {
@@ -137,6 +137,7 @@ void detail::record_terms(const char* name, Tensor& result, ArrayRef<Term> terms
     closure_bytes += term.type->closure_bytes;
   }
   if (wanted == 0 || !result.is_floating_point()) return;
+  PULLBACK_CHECK(num_saved <= UINT8_MAX, AutogradError, "{} saves {} tensors. Use record_joint.", name, num_saved);
   if (returns_operand) result = alias_of(result);
 
   const size_t trailing = terms.size() * sizeof(FormulaType*) + num_saved * sizeof(SavedTensor) + closure_bytes;
