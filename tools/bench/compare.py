@@ -7,43 +7,28 @@ rounds in which the two programs take turns.
 
 import argparse
 import math
-import os
 import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build/release"
+from rivals import add_arguments, build_both, environment_for
 
 
 @dataclass(frozen=True, order=True)
 class Run:
     milliseconds: float
     mebibytes: float
+    page_faults: float
     losses: tuple[float, ...]
 
 
-def build_ours() -> Path:
-    subprocess.run(["cmake", "--preset", "release"], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
-    subprocess.run(["cmake", "--build", BUILD, "--target", "bench_workloads"], check=True, stdout=sys.stderr)
-    return BUILD / "tools/bench/workloads"
-
-
-def build_theirs(prefix: Path) -> Path:
-    source, program = ROOT / "tools/bench/workloads.cpp", BUILD / "tools/bench/workloads-libtorch"
-    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
-        includes = [f"-isystem{prefix}/include", f"-isystem{prefix}/include/torch/csrc/api/include"]
-        libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ltorch", "-ltorch_cpu", "-lc10"]
-        subprocess.run(["c++", "-std=c++20", "-O2", *includes, str(source), "-o", str(program), *libraries], check=True)
-    return program
-
-
-def measure(program: Path, workload: str, seconds: float, **environment: str) -> Run:
-    output = subprocess.check_output([program, workload, str(seconds)], env=os.environ | environment, text=True)
-    milliseconds, mebibytes, *losses = map(float, output.split()[1:])
-    return Run(milliseconds, mebibytes, tuple(losses))
+def measure(program: Path, workload: str, options: argparse.Namespace, **environment: str) -> Run:
+    command = [str(program), workload, str(options.seconds), options.variant]
+    output = subprocess.check_output(command, env=environment_for(options) | environment, text=True)
+    milliseconds, mebibytes, faults, *losses = map(float, output.split()[1:])
+    return Run(milliseconds, mebibytes, faults, tuple(losses))
 
 
 def write_chart(path: Path, speedups: dict[str, float]) -> None:
@@ -69,27 +54,29 @@ def write_chart(path: Path, speedups: dict[str, float]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--libtorch", type=Path, required=True, help="the prefix with libtorch's include/ and lib/")
-    parser.add_argument("--rounds", type=int, default=3)
+    add_arguments(parser)
+    parser.add_argument("--variant", choices=["usual", "odd", "tenfold", "float64", "channels_last"], default="usual")
     parser.add_argument("--seconds", type=float, default=0.7, help="for each run")
     parser.add_argument("--chart", type=Path, help="also write an SVG chart here")
     parser.add_argument("workloads", nargs="*", help="all, if none is named")
     options = parser.parse_args()
-    ours, theirs = build_ours(), build_theirs(options.libtorch.resolve())
+    ours, theirs = build_both("workloads", options.libtorch)
 
-    print("| workload | ms | libtorch, ms | speed-up | MiB | libtorch, MiB |\n|---|--:|--:|--:|--:|--:|")
+    print("| workload | ms | libtorch, ms | speed-up | MiB | libtorch, MiB | page faults | libtorch's |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     speedups, disagreeing = {}, []
     for name in options.workloads or subprocess.check_output([ours], text=True).split():
         rounds = []
         for _ in range(options.rounds):
-            rivals = measure(theirs, name, options.seconds), measure(theirs, name, options.seconds, OMP_NUM_THREADS="1")
-            rounds.append((measure(ours, name, options.seconds), min(rivals)))
+            rivals = measure(theirs, name, options), measure(theirs, name, options, OMP_NUM_THREADS="1")
+            rounds.append((measure(ours, name, options), min(rivals)))
         speedups[name] = statistics.median(b.milliseconds / a.milliseconds for a, b in rounds)
         a, b = (sorted(side)[len(side) // 2] for side in zip(*rounds, strict=True))
         if not all(math.isclose(x, y, rel_tol=5e-5) for x, y in zip(a.losses, b.losses, strict=True)):
             disagreeing.append(name)
         times = f"{a.milliseconds:.4g} | {b.milliseconds:.4g} | {speedups[name]:.2f}"
-        print(f"| {name} | {times} | {a.mebibytes:.0f} | {b.mebibytes:.0f} |", flush=True)
+        memory = f"{a.mebibytes:.0f} | {b.mebibytes:.0f} | {a.page_faults:.0f} | {b.page_faults:.0f}"
+        print(f"| {name} | {times} | {memory} |", flush=True)
 
     print(f"\nGeometric mean: {statistics.geometric_mean(speedups.values()):.2f}")
     if options.chart:
