@@ -26,7 +26,7 @@ constexpr size_t kMostStacks = 200'000;
 constexpr size_t kMostShapes = 20'000;
 constexpr size_t kMostShapesPerKey = 64;
 
-// The code of this library and of the run-time libraries under it.
+// The code of this library, of its optional parts, and of the run-time libraries under it.
 class ForeignCode {
  public:
   ForeignCode() { dl_iterate_phdr(note_binary, this); }
@@ -39,8 +39,8 @@ class ForeignCode {
  private:
   static bool is_runtime(std::string_view path) {
     const std::string_view name = path.substr(path.rfind('/') + 1);
-    for (const char* prefix :
-         {"libc.so", "libstdc++", "libc++", "libgcc_s", "libpthread", "libtbb", "libasan", "libtsan", "ld-"})
+    for (const char* prefix : {"libc.so", "libstdc++", "libc++", "libgcc_s", "libpthread", "libtbb", "libasan",
+                               "libtsan", "ld-", "libpullback_"})
       if (name.starts_with(prefix)) return true;
     return false;
   }
