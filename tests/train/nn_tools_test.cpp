@@ -106,6 +106,16 @@ TEST_CASE("data_parallel gives one device's values and derivatives") {
   CHECK_REFUSED(nn::parallel::data_parallel(net, ones({2, 3}), std::vector<Device>()), DeviceError, "no device");
 }
 
+TEST_CASE("data_parallel sums the gradients of tied weights") {
+  nn::Linear first(2, 2), second(2, 2);
+  second->weight = first->weight;
+  nn::Sequential net(first, nn::Tanh(), second, nn::Tanh(), first);
+  net->to(kDouble);
+  const Tensor x = sample({5, 2});
+  const auto slope = [&](const Tensor& y) { return autograd::grad({y.cpu().sin().sum()}, {first->weight})[0]; };
+  CHECK(close(slope(nn::parallel::data_parallel(net, x, kDevices)), slope(net(x))));
+}
+
 TEST_CASE("data_parallel keeps the first replica's statistics, and draws no random numbers of its own") {
   nn::Sequential net(nn::BatchNorm1d(1), nn::Linear(1, 1));
   net->to(kDevices[0]);

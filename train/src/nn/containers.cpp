@@ -135,6 +135,7 @@ Pointer SequentialImpl::clone(const std::optional<Device>& device) const {
   Pointer owner = hollow(copy);
   copy->modules_.clear();
   for (size_t i = 0; i < modules_.size(); ++i) copy->push_back(child_dict()[i].key(), modules_[i].clone(device));
+  copy_ties(*copy);
   return owner;
 }
 
@@ -167,6 +168,7 @@ Pointer ModuleListImpl::clone(const std::optional<Device>& device) const {
   Pointer owner = hollow(copy);
   copy->modules_.clear();
   for (const Pointer& module : modules_) copy->push_back(module->clone(device));
+  copy_ties(*copy);
   return owner;
 }
 
@@ -208,6 +210,7 @@ Pointer ModuleDictImpl::clone(const std::optional<Device>& device) const {
   auto* copy = new ModuleDictImpl(*this);
   Pointer owner = hollow(copy);
   for (const auto& item : *this) copy->insert(item.key(), item.value()->clone(device));
+  copy_ties(*copy);
   return owner;
 }
 

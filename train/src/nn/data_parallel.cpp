@@ -22,7 +22,9 @@ std::shared_ptr<Module> connected(const Module& original, FunctionRef<std::share
   std::shared_ptr<Module> replica = clone();
   const auto copies = replica->named_parameters();
   for (const auto& item : original.named_parameters())
-    if (item->requires_grad() && GradMode::is_enabled()) copies[item.key()].set_requires_grad(false).copy_(*item);
+    // A tied parameter has its history by the second time that it is met.
+    if (const Tensor& copy = copies[item.key()]; item->requires_grad() && GradMode::is_enabled() && copy.is_leaf())
+      copy.set_requires_grad(false).copy_(*item);
   return replica;
 }
 

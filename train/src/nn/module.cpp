@@ -313,6 +313,33 @@ void Module::fill_clone(Module& copy, const std::optional<Device>& device) const
     target.assign_from(*original.clone(device));
     target.label_->place(copy.label_, child.key());
   }
+  copy_ties(copy);
+}
+
+Module::TieFields Module::tie_fields() { return {}; }
+
+void Module::copy_ties(Module& copy) const {
+  // A parameter that is registered twice has two clones, and the first stands for both.
+  std::map<const void*, Tensor> clones;
+  const Tensors copied_parameters = copy.named_parameters();
+  for (const auto& item : named_parameters())
+    if (const Tensor* clone = copied_parameters.find(item.key())) clones.emplace(item->unsafeGetTensorImpl(), *clone);
+
+  const auto copied_modules = copy.named_modules();
+  visit({}, [&](const std::string& path, const Pointer& original) {
+    const Pointer* target = copied_modules.find(path);
+    if (!target) return;
+    const auto tie = [&](const Tensor* field, Tensor* copied_field) {
+      const auto clone = field && copied_field ? clones.find(field->unsafeGetTensorImpl()) : clones.end();
+      if (clone == clones.end()) return;
+      *copied_field = clone->second;
+      for (const auto& item : original->parameters_)
+        if (item->is_same(*field)) (*target)->parameters_[item.key()] = clone->second;
+    };
+    const TieFields fields = original->tie_fields(), copied_fields = (*target)->tie_fields();
+    tie(fields.weight, copied_fields.weight);
+    tie(fields.bias, copied_fields.bias);
+  });
 }
 
 std::vector<detail::DefaultArgument> Module::forward_default_arguments() { return {}; }

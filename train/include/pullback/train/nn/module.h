@@ -63,7 +63,7 @@ class Module : public std::enable_shared_from_this<Module> {
   const std::string& name() const noexcept;
   /// Where the module was first registered, such as `classifier.2`.
   std::string path() const;
-  /// A deep copy. The module must derive from Cloneable.
+  /// A deep copy, in which `weight` and `bias` fields are tied as they are here. The module must derive from Cloneable.
   virtual std::shared_ptr<Module> clone(const std::optional<Device>& device = std::nullopt) const;
 
   /// This module as a `T`, which is a module or a holder, or null if it is none.
@@ -152,6 +152,8 @@ class Module : public std::enable_shared_from_this<Module> {
   const OrderedDict<std::string, std::shared_ptr<Module>>& child_dict() const { return children_; }
   /// Takes over `copy`, a shallow copy made with `new`, and empties it of tensors and submodules.
   static std::shared_ptr<Module> hollow(Module* copy);
+  /// Ties the fields of `copy`, a finished clone, and of its submodules as this module's are tied.
+  void copy_ties(Module& copy) const;
 
   OrderedDict<std::string, Tensor> parameters_;
 
@@ -163,6 +165,12 @@ class Module : public std::enable_shared_from_this<Module> {
 
   using Visitor = FunctionRef<void(const std::string& path, const std::shared_ptr<Module>& module)>;
 
+  /// The fields by which people tie modules; null where the class has none.
+  struct TieFields {
+    Tensor *weight = nullptr, *bias = nullptr;
+  };
+
+  virtual TieFields tie_fields();
   /// Overridden by FORWARD_HAS_DEFAULT_ARGS.
   virtual std::vector<detail::DefaultArgument> forward_default_arguments();
   /// Becomes `source`, which is of this module's class.
@@ -209,6 +217,13 @@ class Cloneable : public Module {
   }
 
  private:
+  TieFields tie_fields() final {
+    auto& self = static_cast<Derived&>(*this);
+    TieFields fields;
+    if constexpr (requires { fields.weight = &self.weight; }) fields.weight = &self.weight;
+    if constexpr (requires { fields.bias = &self.bias; }) fields.bias = &self.bias;
+    return fields;
+  }
   void assign_from(const Module& source) final { static_cast<Derived&>(*this) = dynamic_cast<const Derived&>(source); }
 };
 
