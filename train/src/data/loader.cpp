@@ -30,11 +30,8 @@ class Loader {
   // Returns the number of the new pass.
   uint64_t start() {
     join();
+    if (!std::exchange(resumes, false)) position = {false, new_key(), 0};
     const SiteScope users_code;
-    if (!std::exchange(resumes, false)) {
-      const kernels::Ticket ticket = take_ticket();
-      position = {false, substream(ticket.seed, ticket.number), 0};
-    }
     position.in_epoch = false;
     // The sampler runs ahead of the loop, so it must not share a generator with it.
     sampler_generator_.set_current_seed(position.key);
@@ -90,14 +87,22 @@ class Loader {
   uint64_t pass = 0;
 
  private:
+  uint64_t new_key() {
+    const kernels::Ticket ticket = take_ticket();
+    const uint64_t key = substream(ticket.seed, ticket.number);
+    return source->sharded() ? source->sharded()->agree_on_key(key) : key;
+  }
+
   // Empty once the sampler has run out.
   Prefetcher::Job next_job() {
     if (exhausted_) return {};
     const GeneratorGuard guard(sampler_generator_);
     BatchSource::Request request = source->request(options.batch_size);
-    exhausted_ = !request.make || (options.drop_last && request.examples < options.batch_size);
+    const auto share =
+        source->sharded() ? source->sharded()->share() : samplers::ShardedSampler::Share{0, request.examples};
+    exhausted_ = !request.make || (options.drop_last && share.whole < options.batch_size);
     if (exhausted_) return {};
-    const uint64_t first = std::exchange(requested_examples_, requested_examples_ + request.examples);
+    const uint64_t first = std::exchange(requested_examples_, requested_examples_ + share.whole) + share.first;
     return [request = std::move(request), key = position.key, first, number = requested_batches_++](size_t worker) {
       const BatchRandomness randomness(key, first, request.examples);
       try {
@@ -208,7 +213,7 @@ LoaderHandle::~LoaderHandle() = default;
 const FullDataLoaderOptions& LoaderHandle::options() const noexcept { return loader_->options; }
 BatchSource& LoaderHandle::source() const { return *loader_->source; }
 void LoaderHandle::join() { loader_->join(); }
-Cursor LoaderHandle::start() { return Cursor(std::make_shared<Pass>(loader_)); }
+Cursor LoaderHandle::start() { PULLBACK_FORWARD(Cursor(std::make_shared<Pass>(loader_))); }
 
 namespace {
 

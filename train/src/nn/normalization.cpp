@@ -112,10 +112,15 @@ Tensor detail::ChannelNorm<Derived, D, Options>::forward(Tensor input) {
   const Tensor &mean = tracks ? running_mean : kUndefinedTensor, &variance = tracks ? running_var : kUndefinedTensor;
   if constexpr (std::is_same_v<Options, BatchNormOptions>) {
     check_rank(norm_name<D, Options>(), input, D == 1 ? 2 : kRank, kRank);
-    const bool counts = tracks && measures && num_batches_tracked.defined() && input.numel() > 0;
+    const bool joint = synchronized && this->is_training();
+    const bool counts = tracks && measures && num_batches_tracked.defined() && (input.numel() > 0 || joint);
     double momentum = options.momentum().value_or(0);
     if (counts && !options.momentum()) momentum = 1 / (num_batches_tracked.template item<double>() + 1);
-    Tensor output = batch_norm(input, weight, bias, mean, variance, measures, momentum, options.eps(), false);
+    const auto arguments =
+        functional::BatchNormFuncOptions().weight(weight).bias(bias).training(measures).momentum(momentum).eps(
+            options.eps());
+    Tensor output = joint ? synchronized(input, mean, variance, arguments)
+                          : functional::batch_norm(input, mean, variance, arguments);
     if (counts) num_batches_tracked.add_(1);
     return call.finish(std::move(output));
   } else {

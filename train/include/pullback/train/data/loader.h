@@ -54,6 +54,8 @@ class BatchSource {
   virtual ~BatchSource() = default;
   virtual bool is_stateful() const = 0;
   virtual std::optional<size_t> size() const = 0;
+  /// The sampler, if it is of this kind.
+  virtual samplers::ShardedSampler* sharded() { return nullptr; }
   virtual void restart() = 0;
   virtual Request request(size_t batch_size) = 0;
 };
@@ -69,6 +71,10 @@ struct SampledSource final : BatchSource {
   }
   bool is_stateful() const override { return false; }
   std::optional<size_t> size() const override { return known_size; }
+  samplers::ShardedSampler* sharded() override {
+    if constexpr (std::is_base_of_v<samplers::ShardedSampler, Sampler>) return &sampler;
+    return nullptr;
+  }
   void restart() override { sampler.reset(std::nullopt); }
   Request request(size_t batch_size) override {
     auto wanted = sampler.next(batch_size);

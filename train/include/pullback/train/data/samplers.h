@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -59,6 +60,21 @@ class RandomSampler : public Sampler<> {
  private:
   Tensor order_;
   size_t index_ = 0;
+};
+
+/// The base of samplers that give each of several processes a share of one batch. A loader's batch size, position and
+/// random numbers are then those of the whole batches, and so the same for any number of processes.
+class ShardedSampler : public Sampler<> {
+ public:
+  struct Share {
+    size_t first = 0;  ///< Where it starts in the whole batch.
+    size_t whole = 0;  ///< The examples in the whole batch.
+  };
+
+  /// Of the latest `next`.
+  virtual Share share() const = 0;
+  /// The key of the epoch that is starting, given the one that this process drew.
+  virtual uint64_t agree_on_key(uint64_t own) = 0;
 };
 
 namespace detail {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -113,6 +114,10 @@ Tensor normalize(const Tensor& input, const NormalizeFuncOptions& options = {});
 
 namespace detail {
 
+/// Stands in for `functional::batch_norm`.
+using BatchNormFunction = std::function<Tensor(const Tensor& input, const Tensor& running_mean,
+                                               const Tensor& running_var, const functional::BatchNormFuncOptions&)>;
+
 /// A normalisation with a scale, a shift and running statistics for each channel, each undefined if switched off.
 template <class Derived, size_t D, class Options>
 class ChannelNorm : public Cloneable<Derived> {
@@ -130,6 +135,8 @@ class ChannelNorm : public Cloneable<Derived> {
   Tensor running_mean;
   Tensor running_var;
   Tensor num_batches_tracked;
+  /// What a batch norm calls in training, once `distributed::synchronize_batch_norm` has set it.
+  BatchNormFunction synchronized;
 };
 
 }  // namespace detail
