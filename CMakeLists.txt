@@ -7,7 +7,7 @@ project(pullback VERSION ${version} LANGUAGES CXX DESCRIPTION "Define-by-run aut
 
 option(PULLBACK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(PULLBACK_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
-option(PULLBACK_CUDA "Reserved for a CUDA back end; there is none to build" OFF)
+option(PULLBACK_CUDA "Build libpullback_cuda, if the CUDA toolkit and cuDNN are found" ON)
 option(PULLBACK_WERROR "Treat warnings as errors" OFF)
 option(PULLBACK_ONE_SIMD_TARGET "Build kernels for this machine's SIMD alone: quicker to compile, not portable" OFF)
 set(PULLBACK_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")
@@ -21,6 +21,9 @@ foreach(layer core allocator kernels engine ops train)
 endforeach()
 pullback_link_layers()
 add_subdirectory(compat)
+if(PULLBACK_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
 
 include(cmake/SourceLines.cmake)
 include(cmake/Install.cmake)

@@ -2,7 +2,8 @@
 # no others, so the compiler enforces the direction. Headers under internal/ are for those layers, and not installed.
 function(pullback_layer name)
   cmake_parse_arguments(ARG "" "" "ON;USES" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "^src/cuda/")  # Those make libpullback_cuda.
   set(target pullback_${name})
   add_library(${target} OBJECT ${sources})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)

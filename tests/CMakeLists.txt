@@ -14,6 +14,12 @@ target_link_libraries(test_support PUBLIC pullback::torch fmt::fmt Threads::Thre
 # Each <folder>/<name>_test.cpp is the program <folder>_<name>_test, labelled with its first folder and built
 # by the target <folder>_tests. It runs in the project's root.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+if(NOT TARGET pullback_cuda OR PULLBACK_SANITIZE MATCHES thread)
+  set(skipped_folder "^cuda/")
+else()
+  set(skipped_folder "^$")
+endif()
+list(FILTER test_sources EXCLUDE REGEX ${skipped_folder})
 foreach(source ${test_sources})
   string(REGEX REPLACE "\\.cpp$" "" name ${source})
   string(REGEX REPLACE "/.*" "" layer ${source})
@@ -29,7 +35,8 @@ foreach(source ${test_sources})
 endforeach()
 
 # A folder's own settings, such as a library that one of its tests needs.
-file(GLOB_RECURSE test_settings CONFIGURE_DEPENDS */tests.cmake)
+file(GLOB_RECURSE test_settings CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */tests.cmake)
+list(FILTER test_settings EXCLUDE REGEX ${skipped_folder})
 foreach(settings ${test_settings})
   include(${settings})
 endforeach()

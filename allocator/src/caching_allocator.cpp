@@ -23,6 +23,11 @@ constexpr size_t kSlack = 64 * kMiB;
 
 constexpr size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
+void await_all_of(Stream stream) noexcept {
+  Runtime& runtime = runtime_of(stream.device());
+  runtime.await(runtime.mark(stream));
+}
+
 }  // namespace
 
 CachingAllocator::CachingAllocator(Device device, MemorySource& source, Policy policy)
@@ -54,7 +59,10 @@ void CachingAllocator::free(MemoryBlock* block) noexcept {
   const std::lock_guard lock(mutex_);
   used_ -= block->size;
   count_in_use(-static_cast<int64_t>(block->size));
-  if (policy_.bypassed) return release_segment(block);
+  if (policy_.bypassed) {
+    for (const Mark& use : std::exchange(block->other_uses, {})) await_all_of(use.stream);
+    return release_segment(block);
+  }
   if (block->other_uses.empty()) {
     merge_into_index(block);
     if (idle_ > idle_limit_) release_idle_segments(SIZE_MAX, reserved_ - (idle_ - idle_limit_));
@@ -204,10 +212,7 @@ void CachingAllocator::release_idle_segments(size_t smaller_than, size_t keep_re
 }
 
 void CachingAllocator::release_segment(MemoryBlock* block) noexcept {
-  if (!device_.is_cpu()) {
-    Runtime& runtime = runtime_of(device_);
-    runtime.await(runtime.mark(Stream(device_, block->stream)));
-  }
+  if (!device_.is_cpu()) await_all_of(Stream(device_, block->stream));
   source_.release(block->data, block->size);
   reserved_ -= block->size;
   segments_.erase(block);

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "cuda_backend.h"
 #include "pullback/core/internal/pool.h"
 #include "runtime.h"
 
@@ -57,8 +58,26 @@ class HostMemory final : public MemorySource {
 
 constinit HostMemory the_host_memory;
 
+class PinnedMemory final : public MemorySource {
+ public:
+  void* reserve(size_t bytes) noexcept override {
+    void* memory = the_host_memory.reserve(bytes);
+    if (!memory || !cuda_backend() || cuda_backend()->pin(memory, bytes)) return memory;
+    the_host_memory.release(memory, bytes);
+    return nullptr;
+  }
+
+  void release(void* memory, size_t bytes) noexcept override {
+    if (cuda_backend()) cuda_backend()->unpin(memory);
+    the_host_memory.release(memory, bytes);
+  }
+};
+
+constinit PinnedMemory the_pinned_memory;
+
 }  // namespace
 
 MemorySource& host_memory() { return the_host_memory; }
+MemorySource& pinned_memory() { return the_pinned_memory; }
 
 }  // namespace pullback

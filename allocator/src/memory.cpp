@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
 #include <map>
 #include <utility>
 
@@ -44,6 +46,24 @@ CachingAllocator& host_allocator() {
 
 // Made at load time, so that no fork finds another thread in the middle of making it.
 [[maybe_unused]] const CachingAllocator& early_host_allocator = host_allocator();
+
+// Without a cache, compute-sanitizer and AddressSanitizer know where each of a GPU's buffers ends.
+bool caches_gpu_memory() {
+  const char* setting = std::getenv("PULLBACK_CUDA_CACHE");
+  return !setting || std::string_view(setting) != "0";
+}
+
+CachingAllocator** allocators_for(DeviceType type, int count, bool cached) {
+  auto** made = new CachingAllocator*[count];
+  CachingAllocator::Policy policy = kAcceleratorPolicy;
+  policy.bypassed = !cached;
+  for (int index = 0; index < count; ++index)
+    made[index] = new CachingAllocator(Device(type, index), runtime_of(Device(type, index)), policy);
+  return made;
+}
+
+// So that emptying every cache does not go looking for GPUs.
+constinit std::atomic<int> gpus_with_allocators{0};
 
 std::vector<MemoryHolder> holders_in(CachingAllocator& allocator, int64_t in_use) {
   std::map<std::pair<const void*, const char*>, MemoryHolder> by_site;
@@ -93,17 +113,17 @@ std::string json_of(const CachingAllocator::BlockFacts& block) {
 
 CachingAllocator& allocator_of(Device device) {
   if (device.is_cpu()) return host_allocator();
-  static CachingAllocator** const allocators = [] {
-    auto** made = new CachingAllocator*[kMaxDevices];
-    for (int index = 0; index < kMaxDevices; ++index)
-      made[index] = new CachingAllocator(Device(kSim, index), sim_runtime(index), kAcceleratorPolicy);
-    return made;
-  }();
-  return *allocators[device.index()];
+  if (device.is_sim()) {
+    static CachingAllocator** const simulated = allocators_for(kSim, kMaxDevices, true);
+    return *simulated[device.index()];
+  }
+  static CachingAllocator** const gpus =
+      allocators_for(kCUDA, gpus_with_allocators = device_count(kCUDA), caches_gpu_memory());
+  return *gpus[device.index()];
 }
 
 CachingAllocator& pinned_allocator() {
-  static CachingAllocator& allocator = *new CachingAllocator(kCPU, host_memory(), kAcceleratorPolicy);
+  static CachingAllocator& allocator = *new CachingAllocator(kCPU, pinned_memory(), kAcceleratorPolicy);
   return allocator;
 }
 
@@ -139,6 +159,7 @@ void empty_cache(Device device) {
 
 void empty_cache() {
   for (int index = 0; index < sim::device_count(); ++index) empty_cache(Device(kSim, index));
+  for (int index = 0; index < gpus_with_allocators; ++index) empty_cache(Device(kCUDA, index));
   empty_cache(kCPU);
 }
 

@@ -48,9 +48,12 @@ class Runtime : public MemorySource {
 Stream resolve(Stream stream);
 
 MemorySource& host_memory();
+/// The same, locked for the GPUs if there are any.
+MemorySource& pinned_memory();
 Runtime& sim_runtime(DeviceIndex index);
+Runtime& cuda_runtime(DeviceIndex index);
 
 /// `device` is an accelerator that `resolve` has accepted.
-inline Runtime& runtime_of(Device device) { return sim_runtime(device.index()); }
+inline Runtime& runtime_of(Device device) { return (device.is_sim() ? sim_runtime : cuda_runtime)(device.index()); }
 
 }  // namespace pullback

@@ -211,6 +211,7 @@ Runtime& sim_runtime(DeviceIndex index) { return all_devices()[index]; }
 
 void enqueue(Device device, std::function<void()> work) {
   if (device.is_cpu()) return work();
+  PULLBACK_CHECK(device.is_sim(), DeviceError, "this kernel has no form for {}. Compute the op on the CPU.", device);
   const Stream stream = current_stream(device);
   all_devices()[stream.device_index()].push(stream, {std::move(work), caller.site, false});
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "caching_allocator.h"
+#include "cuda_backend.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/entry.h"
 #include "pullback/core/internal/log.h"
@@ -56,6 +57,7 @@ Ref<Storage> Storage::allocate(size_t nbytes, Device device) {
 }
 
 Ref<Storage> Storage::allocate_pinned(size_t nbytes) {
+  cuda_backend();  // Its search may log, so it must not start under the allocator's lock.
   Ref<Storage> storage = allocate(0, kCPU);
   storage->block_ = pinned_allocator().allocate(nbytes ? nbytes : 1, 0);
   if (!storage->block_) fail_allocation(nbytes, kCPU, true);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "cuda_backend.h"
 #include "pullback/allocator/accelerator.h"
 #include "pullback/allocator/gpu.h"
 #include "pullback/allocator/internal/launch.h"
@@ -28,17 +29,20 @@ Event end_of(Stream stream) {
 
 StreamState& StreamState::current() { return own_streams; }
 
-int device_count(DeviceType type) { return type == kCPU ? 1 : type == kSim ? sim::device_count() : 0; }
+int device_count(DeviceType type) {
+  if (type == kCUDA) return cuda_backend() ? cuda_backend()->device_count() : 0;
+  return type == kCPU ? 1 : type == kSim ? sim::device_count() : 0;
+}
 
 Device resolve_accelerator(Device device) {
-  PULLBACK_CHECK(device.is_sim(), DeviceError,
-                 "{} is not available: pullback has no {} back end. Choose the device by {}::is_available(), or use "
-                 "the simulated accelerator \"sim\".",
-                 device, device.is_cuda() ? "CUDA" : "Metal", Device(device.type()));
+  PULLBACK_CHECK(device.is_sim() || (device.is_cuda() && cuda_backend()), DeviceError,
+                 "{} is not available: {}. Choose the device by {}::is_available(), or use the simulated accelerator "
+                 "\"sim\".",
+                 device, device.is_cuda() ? why_no_cuda() : "pullback has no Metal back end", Device(device.type()));
   if (!device.has_index()) device.set_index(current_index(device.type()));
-  PULLBACK_CHECK(device.index() < sim::device_count(), DeviceError,
-                 "{} does not exist: there are {} simulated devices. sim::set_device_count makes more.", device,
-                 sim::device_count());
+  const int count = device_count(device.type());
+  PULLBACK_CHECK(device.index() < count, DeviceError, "{} does not exist: there are {} {}.", device, count,
+                 device.is_sim() ? "simulated devices. sim::set_device_count makes more" : "visible GPUs");
   return device;
 }
 
@@ -67,10 +71,10 @@ void set_current_stream(Stream stream) {
 Stream default_stream(Device device) { return Stream(resolve(device)); }
 
 Stream stream_from_pool(Device device) {
-  static constinit std::atomic<unsigned> turns[kMaxDevices] = {};
+  static constinit std::atomic<unsigned> turns[2][kMaxDevices] = {};
   if (device.is_cpu()) return Stream(device);
   device = resolve(device);
-  return Stream(device, 1 + turns[device.index()]++ % (kStreamsPerDevice - 1));
+  return Stream(device, 1 + turns[device.is_sim()][device.index()]++ % (kStreamsPerDevice - 1));
 }
 
 void synchronize(Device device) {
@@ -104,7 +108,8 @@ void Event::synchronize() const {
 
 void Event::block(Stream stream) const {
   stream = resolve(stream);
-  if (stream.device().is_cpu()) return synchronize();
+  // Only the host can order the streams of two kinds of device.
+  if (stream.device().is_cpu() || (stream_ && stream_->device().type() != stream.device().type())) return synchronize();
   if (stream != stream_ && !query()) runtime_of(stream.device()).wait(stream, {*stream_, position_});
 }
 
@@ -125,18 +130,21 @@ StreamGuard::~StreamGuard() {
 void copy_between_devices(Address to, Address from, size_t nbytes, bool non_blocking) {
   if (nbytes == 0) return;
   const Stream source = current_stream(from.device), target = current_stream(to.device);
-  const Stream carrier = from.device.is_cpu() ? target : source;
+  const Stream carrier = from.device.is_cpu() || (from.device.is_sim() && to.device.is_cuda()) ? target : source;
   if (carrier.device().is_cpu()) return void(std::memcpy(to.data, from.data, nbytes));
 
   const bool between_accelerators = !from.device.is_cpu() && !to.device.is_cpu();
-  if (between_accelerators) source.wait_stream(target);
+  const Stream other = carrier == source ? target : source;
+  if (between_accelerators) carrier.wait_stream(other);
   runtime_of(carrier.device()).copy(carrier, to.data, from.data, nbytes);
   if (between_accelerators)
-    target.wait_stream(source);
+    other.wait_stream(carrier);
   else if (!non_blocking)
     carrier.synchronize();
 }
 
+bool cuda::is_available() { return cuda_backend() != nullptr; }
+size_t cuda::device_count() { return pullback::device_count(kCUDA); }
 void cuda::synchronize(int64_t device_index) { PULLBACK_FORWARD(pullback::synchronize(Device(kCUDA, device_index))); }
 void mps::synchronize() { PULLBACK_FORWARD(pullback::synchronize(kMPS)); }
 

@@ -168,9 +168,12 @@ TEST_CASE("a pinned buffer outlives its storage until the copy from it is done")
 }
 
 TEST_CASE("devices and streams that do not exist are refused") {
-  CHECK_FALSE((cuda::is_available() || mps::is_available() || getNumGPUs() > 0));
-  CHECK_REFUSED(resolve(kCUDA), DeviceError, "no CUDA back end", "cuda::is_available()");
-  CHECK_REFUSED(cuda::synchronize(), DeviceError, "no CUDA back end");
+  if (!cuda::is_available()) {
+    CHECK(getNumGPUs() == 0);
+    CHECK_REFUSED(resolve(kCUDA), DeviceError, "cuda is not available: ", "cuda::is_available()");
+    CHECK_REFUSED(cuda::synchronize(), DeviceError, "cuda is not available: ");
+  }
+  CHECK_FALSE(mps::is_available());
   CHECK_REFUSED(DeviceGuard(kMPS), DeviceError, "mps");
   CHECK_REFUSED(default_stream("sim:4"), DeviceError, "sim:4", "4 simulated devices");
   CHECK_REFUSED(set_current_stream(Stream(kFirst, 32)), DeviceError, "no stream 32");

@@ -215,7 +215,7 @@ TEST_CASE("mixed devices are refused before any kernel runs, and the next call w
   CHECK_REFUSED(there.add_(here), DeviceError, "add_", "on cpu", "on sim:0", ".to(\"sim:0\")");
   CHECK_REFUSED(there * there.to(kSecond), DeviceError, "mul", "sim:0", "sim:1");
   CHECK_REFUSED(there.data_ptr<double>(), DeviceError, "sim:0", ".cpu()");
-  CHECK_REFUSED(here.cuda(), DeviceError, "cuda");
+  if (device_count(kCUDA) == 0) CHECK_REFUSED(here.cuda(), DeviceError, "cuda");
 
   const Tensor number = leaf({2}, IntArrayRef()), target = zeros({2, 2}, TensorOptions(kFloat).device(kSecond));
   target.t().copy_((there * number).index_select(0, constant({1, 0}).to(kLong)));

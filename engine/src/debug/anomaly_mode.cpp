@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "debug/settings.h"
+#include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/global_mutex.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/engine/anomaly.h"
@@ -48,6 +49,7 @@ class Requests {
     for (int bit = 0; bit < kCheckCount; ++bit) checks |= guards_[bit] > 0 && !overruled_ ? 1 << bit : 0;
     const unsigned before = wanted_checks.exchange(checks);
     watch::watchers += (checks != 0) - (before != 0);
+    waits_after_launches = checks != 0;
     settings_generation += checks != before;
   }
 

@@ -70,12 +70,17 @@ void cpu_keep_band(const View& out, const View& in, int64_t lowest, int64_t high
 }  // namespace
 
 void sequence(const View& out, const Scalar& origin, const Scalar& step, int64_t first) {
+  PULLBACK_RETURN_ON_CUDA(out, sequence, out, origin, step, first);
   launch(out.device(), cpu_sequence, out, origin, step, first);
 }
 
-void flip(const View& out, const View& in, const Dims& dims) { launch(out.device(), cpu_flip, out, in, dims); }
+void flip(const View& out, const View& in, const Dims& dims) {
+  PULLBACK_RETURN_ON_CUDA(out, flip, out, in, dims);
+  launch(out.device(), cpu_flip, out, in, dims);
+}
 
 void keep_band(const View& out, const View& in, int64_t lowest, int64_t highest) {
+  PULLBACK_RETURN_ON_CUDA(out, keep_band, out, in, lowest, highest);
   launch(out.device(), cpu_keep_band, out, in, lowest, highest);
 }
 

@@ -257,6 +257,7 @@ void contract_on_cpu(const View& out, const View& a, const View& b, ContractionA
 
 void contract(const View& out, const View& a, const View& b, ContractionAxes axes, const View& addend,
               const Scalar& alpha, const Scalar& beta) {
+  PULLBACK_RETURN_ON_CUDA(out, contract, out, a, b, axes, addend, alpha, beta);
   launch(out.device(), contract_on_cpu, out, a, b, axes, addend, alpha, beta);
 }
 

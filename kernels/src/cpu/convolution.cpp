@@ -176,6 +176,7 @@ void fill_with_bias(const View& image, const View& bias) {
 
 void convolve(const View& output, const View& input, const View& weight, const View& bias,
               const ConvolutionSteps& steps) {
+  PULLBACK_RETURN_ON_CUDA(output, convolve, output, input, weight, bias, steps);
   if (output.numel() == 0) return;
   if (input.numel() == 0 || output.dtype() == kLong) conv::fill_with_bias(output, bias);
   if (input.numel() == 0) return;
@@ -185,6 +186,7 @@ void convolve(const View& output, const View& input, const View& weight, const V
 
 void convolve_for_input(const View& input, const View& output, const View& weight, const View& bias,
                         const ConvolutionSteps& steps) {
+  PULLBACK_RETURN_ON_CUDA(input, convolve_for_input, input, output, weight, bias, steps);
   if (input.numel() == 0) return;
   if (output.numel() == 0) return conv::fill_with_bias(input, bias);
   const conv::Correlation shape = conv::shape_of(input, weight, output, bias, steps);
@@ -195,6 +197,7 @@ void convolve_for_input(const View& input, const View& output, const View& weigh
 }
 
 void convolve_for_weight(const View& weight, const View& input, const View& output, const ConvolutionSteps& steps) {
+  PULLBACK_RETURN_ON_CUDA(weight, convolve_for_weight, weight, input, output, steps);
   if (weight.numel() == 0) return;
   if (input.numel() == 0 || output.numel() == 0) return fill(weight, 0);
   launch(weight.device(), conv::for_weight_on_cpu, weight, input, output,

@@ -106,6 +106,7 @@ namespace pullback::kernels {
 HWY_EXPORT(distances_simd);
 
 void distances(const View& out, const View& points, const View& others, Distance distance) {
+  PULLBACK_RETURN_ON_CUDA(out, distances, out, points, others, distance);
   launch(out.device(), HWY_DYNAMIC_DISPATCH(distances_simd), out, points, others, distance);
 }
 

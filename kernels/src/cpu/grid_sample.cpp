@@ -323,10 +323,12 @@ HWY_EXPORT(sample_simd);
 HWY_EXPORT(splat_simd);
 
 void sample_grid(const View& samples, const View& image, const View& grid, const GridSampling& sampling) {
+  PULLBACK_RETURN_ON_CUDA(samples, sample_grid, samples, image, grid, sampling);
   launch(samples.device(), HWY_DYNAMIC_DISPATCH(sample_simd), samples, image, grid, sampling);
 }
 
 void splat_grid(const View& image, const View& samples, const View& grid, const GridSampling& sampling) {
+  PULLBACK_RETURN_ON_CUDA(image, splat_grid, image, samples, grid, sampling);
   launch(image.device(), HWY_DYNAMIC_DISPATCH(splat_simd), image, samples, grid, sampling);
 }
 

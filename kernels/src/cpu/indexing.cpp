@@ -262,35 +262,48 @@ void cpu_true_positions(const View& out, const View& mask) {
 }  // namespace
 
 void gather(const View& out, const View& from, const View& index, int64_t step) {
+  PULLBACK_RETURN_ON_CUDA(out, gather, out, from, index, step);
   launch(out.device(), cpu_gather, out, from, index, step);
 }
 
 void scatter(const View& to, const View& index, int64_t step, const View& values, Combine combine) {
+  PULLBACK_RETURN_ON_CUDA(to, scatter, to, index, step, values, combine);
   launch(to.device(), cpu_scatter, to, index, step, values, combine);
 }
 
 void add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+  PULLBACK_RETURN_ON_CUDA(out, add_rows, out, to, table, from, scales);
   launch(out.device(), cpu_add_rows, out, to, table, from, scales);
 }
 
 std::optional<int64_t> index_outside(const View& index, int64_t lowest, int64_t highest) {
+  PULLBACK_RETURN_ON_CUDA(index, index_outside, index, lowest, highest);
   return launch_and_wait(index.device(), cpu_index_outside, index, lowest, highest);
 }
 
 void fold_positions(const View& out, const View& major, const View& index, int64_t size) {
+  PULLBACK_RETURN_ON_CUDA(out, fold_positions, out, major, index, size);
   launch(out.device(), cpu_fold_positions, out, major, index, size);
 }
 
 void offsets_of(const View& out, const View& positions, const Dims& sizes, const Dims& strides) {
+  PULLBACK_RETURN_ON_CUDA(out, offsets_of, out, positions, sizes, strides);
   launch(out.device(), cpu_offsets_of, out, positions, sizes, strides);
 }
 
 void coordinates_of(const View& out, const View& positions, const Dims& sizes) {
+  PULLBACK_RETURN_ON_CUDA(out, coordinates_of, out, positions, sizes);
   launch(out.device(), cpu_coordinates_of, out, positions, sizes);
 }
 
-int64_t count_true(const View& mask) { return launch_and_wait(mask.device(), cpu_count_true, mask); }
+int64_t count_true(const View& mask) {
+  PULLBACK_RETURN_ON_CUDA(mask, count_true, mask);
+  return launch_and_wait(mask.device(), cpu_count_true, mask);
+}
 
-void true_positions(const View& out, const View& mask) { launch(out.device(), cpu_true_positions, out, mask); }
+void true_positions(const View& out, const View& mask) {
+  PULLBACK_RETURN_ON_CUDA(out, true_positions, out, mask);
+  launch(out.device(), cpu_true_positions, out, mask);
+}
 
 }  // namespace pullback::kernels

@@ -132,19 +132,23 @@ void ctc_on_cpu(const View& losses, const View& slopes, const View& log_probs, c
 }  // namespace
 
 int64_t count_labels(const View& labels, int64_t classes, std::optional<int64_t> ignored) {
+  PULLBACK_RETURN_ON_CUDA(labels, count_labels, labels, classes, ignored);
   return launch_and_wait(labels.device(), count_on_cpu, labels, classes, ignored);
 }
 
 void pick_labels(const View& out, const View& scores, const View& labels, int64_t ignored) {
+  PULLBACK_RETURN_ON_CUDA(out, pick_labels, out, scores, labels, ignored);
   launch(out.device(), pick_on_cpu, out, scores, labels, ignored);
 }
 
 void place_at_labels(const View& scores, const View& grad, const View& labels, int64_t ignored, double divisor) {
+  PULLBACK_RETURN_ON_CUDA(scores, place_at_labels, scores, grad, labels, ignored, divisor);
   launch(scores.device(), place_on_cpu, scores, grad, labels, ignored, divisor);
 }
 
 void ctc(const View& losses, const View& slopes, const View& log_probs, const View& labels, const View& lengths,
          int64_t blank) {
+  PULLBACK_RETURN_ON_CUDA(losses, ctc, losses, slopes, log_probs, labels, lengths, blank);
   launch(losses.device(), ctc_on_cpu, losses, slopes, log_probs, labels, lengths, blank);
 }
 

@@ -116,9 +116,13 @@ Census census_on_host(const View& view) {
 
 }  // namespace
 
-bool all_finite(const View& view) { return launch_and_wait(view.device(), all_finite_on_host, view); }
+bool all_finite(const View& view) {
+  PULLBACK_RETURN_ON_CUDA(view, all_finite, view);
+  return launch_and_wait(view.device(), all_finite_on_host, view);
+}
 
 Census take_census(const View& view) {
+  PULLBACK_RETURN_ON_CUDA(view, take_census, view);
   return all_finite(view) ? Census{} : launch_and_wait(view.device(), census_on_host, view);
 }
 

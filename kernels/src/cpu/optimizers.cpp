@@ -164,7 +164,9 @@ void update_on_cpu(const std::vector<ParameterUpdate>& updates) { update_togethe
 }  // namespace
 
 void update_parameters(const std::vector<ParameterUpdate>& updates) {
-  if (!updates.empty()) launch(updates[0].parameter.device(), update_on_cpu, updates);
+  if (updates.empty()) return;
+  PULLBACK_RETURN_ON_CUDA(updates[0].parameter, update_parameters, updates);
+  launch(updates[0].parameter.device(), update_on_cpu, updates);
 }
 
 }  // namespace pullback::kernels

@@ -85,11 +85,13 @@ void evaluate_on_cpu(PointwiseLoss loss, const View& out, const View& grad, cons
 
 void loss_terms(PointwiseLoss loss, const View& out, const View& x, const View& t, const View& positive_weight,
                 double scale) {
+  PULLBACK_RETURN_ON_CUDA(out, loss_terms, loss, out, x, t, positive_weight, scale);
   launch(out.device(), evaluate_on_cpu, loss, out, View(), x, t, positive_weight, scale);
 }
 
 void loss_slopes(PointwiseLoss loss, const View& out, const View& grad, const View& x, const View& t,
                  const View& positive_weight, double scale) {
+  PULLBACK_RETURN_ON_CUDA(out, loss_slopes, loss, out, grad, x, t, positive_weight, scale);
   launch(out.device(), evaluate_on_cpu, loss, out, grad, x, t, positive_weight, scale);
 }
 

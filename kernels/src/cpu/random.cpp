@@ -235,42 +235,57 @@ std::optional<double> cpu_first_value_outside(const View& values, double lowest,
 }  // namespace
 
 void draw_uniform(const View& out, Ticket ticket, double low, double high, double highest) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_uniform, out, ticket, low, high, highest);
   launch(out.device(), cpu_uniform, out, ticket, low, high, highest);
 }
 
 void draw_normal(const View& out, Ticket ticket, double mean, double deviation) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_normal, out, ticket, mean, deviation);
   launch(out.device(), cpu_normal, out, ticket, mean, deviation);
 }
 
 void draw_exponential(const View& out, Ticket ticket, double rate) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_exponential, out, ticket, rate);
   launch(out.device(), cpu_exponential, out, ticket, rate);
 }
 
 void draw_bernoulli(const View& out, Ticket ticket, double p, double value) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_bernoulli, out, ticket, p, value);
   launch(out.device(), cpu_bernoulli, out, ticket, p, value);
 }
 
 void draw_cauchy(const View& out, Ticket ticket, double median, double sigma) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_cauchy, out, ticket, median, sigma);
   launch(out.device(), cpu_cauchy, out, ticket, median, sigma);
 }
 
-void draw_geometric(const View& out, Ticket ticket, double p) { launch(out.device(), cpu_geometric, out, ticket, p); }
+void draw_geometric(const View& out, Ticket ticket, double p) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_geometric, out, ticket, p);
+  launch(out.device(), cpu_geometric, out, ticket, p);
+}
 
 void draw_poisson(const View& out, Ticket ticket, const View& rates) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_poisson, out, ticket, rates);
   launch(out.device(), cpu_poisson, out, ticket, rates);
 }
 
 void draw_integers(const View& out, Ticket ticket, int64_t lowest, int64_t highest) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_integers, out, ticket, lowest, highest);
   launch(out.device(), cpu_integers, out, ticket, lowest, highest);
 }
 
-void draw_permutation(const View& out, Ticket ticket) { launch(out.device(), cpu_permutation, out, ticket); }
+void draw_permutation(const View& out, Ticket ticket) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_permutation, out, ticket);
+  launch(out.device(), cpu_permutation, out, ticket);
+}
 
 void draw_categories(const View& out, Ticket ticket, const View& weights) {
+  PULLBACK_RETURN_ON_CUDA(out, draw_categories, out, ticket, weights);
   launch(out.device(), cpu_categories, out, ticket, weights);
 }
 
 std::optional<double> first_value_outside(const View& values, double lowest, double highest) {
+  PULLBACK_RETURN_ON_CUDA(values, first_value_outside, values, lowest, highest);
   return launch_and_wait(values.device(), cpu_first_value_outside, values, lowest, highest);
 }
 

@@ -292,10 +292,12 @@ void moments_on_cpu(const View& spread, const View& mean, const View& in, DimMas
 }  // namespace
 
 void reduce(Fold fold, const View& out, const View& in, DimMask dims, Finish finish) {
+  PULLBACK_RETURN_ON_CUDA(out, reduce, fold, out, in, dims, finish);
   launch(out.device(), reduce_on_cpu, fold, out, in, dims, finish);
 }
 
 void moments(const View& spread, const View& mean, const View& in, DimMask dims, Finish finish) {
+  PULLBACK_RETURN_ON_CUDA(spread, moments, spread, mean, in, dims, finish);
   launch(spread.device(), moments_on_cpu, spread, mean, in, dims, finish);
 }
 

@@ -282,6 +282,7 @@ void resample_on_cpu(const View& out, const View& in, const AxisMaps& maps, bool
 }  // namespace
 
 void resample(const View& out, const View& in, const AxisMaps& maps, bool channels_last) {
+  PULLBACK_RETURN_ON_CUDA(out, resample, out, in, maps, channels_last);
   launch(out.device(), resample_on_cpu, out, in, maps, channels_last);
 }
 

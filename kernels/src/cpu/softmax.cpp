@@ -105,10 +105,12 @@ void softmax_on_cpu(SoftmaxForm form, const View& out, const View& in, const Vie
 }  // namespace
 
 void softmax(SoftmaxForm form, const View& out, const View& in, int64_t dim) {
+  PULLBACK_RETURN_ON_CUDA(out, softmax, form, out, in, dim);
   launch(out.device(), softmax_on_cpu, form, out, in, View(), dim);
 }
 
 void softmax_backward(SoftmaxForm form, const View& out, const View& grad, const View& result, int64_t dim) {
+  PULLBACK_RETURN_ON_CUDA(out, softmax_backward, form, out, grad, result, dim);
   launch(out.device(), softmax_on_cpu, form, out, grad, result, dim);
 }
 

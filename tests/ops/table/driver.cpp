@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ops/table/row.h"
+#include "pullback/allocator/gpu.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/op.h"
@@ -228,6 +229,29 @@ Fault check_simd_targets(const Row& row, const Tensors& inputs, double tolerance
 
 Tensors sweep_inputs(const Row& row) { return map(sample_inputs(row, row.sweep_shapes), cast_to(kFloat)); }
 
+Fault compare_on_gpu(const Row& row, const Tensors& inputs, int order, double tolerance,
+                     const Transform& arrange = unchanged, const char* layout = "contiguous") {
+  globalContext().setAllowTF32CuDNN(false);
+  const Tensors moved = map(inputs, [&](const Tensor& input) { return arrange(input.cuda()); });
+  const Outcome there = run(row, moved, order, arrange);
+  if (!inputs.empty() && !there.value.is_cuda()) return message("The result is on {}.", there.value.device());
+  const ScalarType dtype = inputs.empty() ? kDouble : inputs[0].scalar_type();
+  return compare(there, run(row, inputs, order), tolerance, message("On the GPU, in {} and {}", dtype, layout));
+}
+
+Fault check_on_gpu(const Row& row) {
+  const Tensors inputs = sample_inputs(row, row.shapes), floats = map(inputs, cast_to(kFloat));
+  Fault fault = compare_on_gpu(row, inputs, 0, kFloat64Tolerance) + compare_on_gpu(row, inputs, 2, kFloat64Tolerance);
+  if (!fault.empty()) return fault;
+  fault = compare_on_gpu(row, inputs, 1, kFloat64Tolerance, with_gaps, "with gaps") +
+          compare_on_gpu(row, inputs, 1, kFloat64Tolerance, column_major, "column-major") +
+          compare_on_gpu(row, floats, 1, kFloat32Tolerance) +
+          compare_on_gpu(row, floats, 1, kFloat32Tolerance, channels_last, "channels-last");
+  for (const auto& [dtype, tolerance] : {std::pair(kHalf, 8 * 0x1p-10), std::pair(kBFloat16, 8 * 0x1p-7)})
+    fault += compare_on_gpu(row, map(inputs, cast_to(dtype)), 1, tolerance);
+  return fault;
+}
+
 }  // namespace
 
 TEST_CASE("gradients are right to the third order, for undefined seeds and each subset of the inputs", "[gradcheck]") {
@@ -280,6 +304,14 @@ TEST_CASE("the simulated accelerator agrees with the CPU", "[sim]") {
       fault += compare(there, run(row, inputs, order), kFloat64Tolerance, "On sim:0");
     }
     return fault;
+  });
+}
+
+TEST_CASE("the GPU agrees with the CPU", "[.][cuda]") { check_each_row(check_on_gpu); }
+
+TEST_CASE("the GPU agrees with the CPU on large inputs", "[.][cuda_large]") {
+  check_each_row([](const Row& row) {
+    return row.sweep_shapes.empty() ? Fault() : compare_on_gpu(row, sweep_inputs(row), 1, 10 * kFloat32Tolerance);
   });
 }
 

@@ -3,20 +3,23 @@
 #include <cstddef>
 #include <cstdint>
 
-/// The names with which programs look for a GPU. There is no GPU back end, so they find none.
+/// The names with which programs look for a GPU.
 namespace pullback {
 namespace cuda {
 
-inline bool is_available() { return false; }
-inline bool cudnn_is_available() { return false; }
-inline size_t device_count() { return 0; }
+/// False if libpullback_cuda, the driver or a device is missing. `PULLBACK_LOG=info` shows which.
+bool is_available();
+inline bool cudnn_is_available() { return is_available(); }
+size_t device_count();
+/// These do nothing: every device draws from the one generator that `pullback::manual_seed` seeds.
 inline void manual_seed(uint64_t /*seed*/) {}
 inline void manual_seed_all(uint64_t /*seed*/) {}
-/// Throws DeviceError.
+/// Blocks until the device's work is done, and throws its first failure.
 void synchronize(int64_t device_index = -1);
 
 }  // namespace cuda
 
+/// There is no Metal back end.
 namespace mps {
 
 inline bool is_available() { return false; }
@@ -30,7 +33,8 @@ inline size_t getNumGPUs() { return cuda::device_count(); }
 inline bool hasCUDA() { return cuda::is_available(); }
 inline bool hasMPS() { return mps::is_available(); }
 
-/// libtorch's switches. They are remembered and change nothing: every op is deterministic and at full precision.
+/// libtorch's switches, with its defaults. They steer CUDA alone: the CPU is always deterministic and at full
+/// precision.
 class Context {
  public:
   static bool hasCUDA() { return cuda::is_available(); }

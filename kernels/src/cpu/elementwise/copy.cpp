@@ -126,9 +126,18 @@ void copy_plane(const Plane& to, const Plane& from, int64_t rows, int64_t column
   cast_in_blocks(to, from, rows, columns);
 }
 
-void copy(const View& to, const View& from) { launch(to.device(), copy_on_host, to, from); }
-void fill(const View& to, const Scalar& value) { launch(to.device(), fill_on_host, to, value); }
-void add_serially(const View& to, const View& from) { launch(to.device(), add_serially_on_host, to, from); }
+void copy(const View& to, const View& from) {
+  PULLBACK_RETURN_ON_CUDA(to, copy, to, from);
+  launch(to.device(), copy_on_host, to, from);
+}
+void fill(const View& to, const Scalar& value) {
+  PULLBACK_RETURN_ON_CUDA(to, fill, to, value);
+  launch(to.device(), fill_on_host, to, value);
+}
+void add_serially(const View& to, const View& from) {
+  PULLBACK_RETURN_ON_CUDA(to, add_serially, to, from);
+  launch(to.device(), add_serially_on_host, to, from);
+}
 
 void add_gradients(const View& out, const View& a, const View& b) {
   const Input inputs[] = {{&a, {}}, {&b, {}}};

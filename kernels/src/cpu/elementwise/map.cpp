@@ -100,6 +100,7 @@ void map_kept(const Functor* functor, ScalarType dtype, const View& out, const K
 
 void map(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
   if (out.device().is_cpu()) return map_on_host(functor, dtype, out, inputs);
+  PULLBACK_RETURN_ON_CUDA(out, map, functor, dtype, out, inputs);
   KeptInputs kept{{}, {}, inputs.size()};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].view) kept.views[i] = *inputs[i].view;

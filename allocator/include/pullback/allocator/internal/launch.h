@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 
@@ -14,6 +15,12 @@ inline Device resolve(Device device) { return device.is_cpu() ? device : resolve
 /// Queues host code on the current stream of a simulated device. What it throws is rethrown when the stream is next
 /// synchronised.
 void enqueue(Device device, std::function<void()> work);
+
+/// Makes a GPU the thread's current device for CUDA, and gives the stream's `cudaStream_t`.
+void* native_stream(Stream stream);
+
+/// While it is set, the host waits for each launch on a GPU, so that a failure is thrown by the op that caused it.
+extern std::atomic<bool> waits_after_launches;
 
 /// One end of a copy between devices.
 struct Address {

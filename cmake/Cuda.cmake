@@ -1,0 +1,60 @@
+# libpullback_cuda, from the layers' src/cuda folders. Nothing links it: libpullback opens it on first need.
+
+set(PULLBACK_CUDA_ARCHITECTURES 75 80 90 CACHE STRING "The GPUs to compile for; later ones use the PTX of the first")
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  find_package(CUDAToolkit 13 QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  find_path(PULLBACK_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_ROOT}/include)
+  find_library(PULLBACK_CUDNN NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUDNN_ROOT}/lib)
+endif()
+if(NOT PULLBACK_CUDNN_INCLUDE_DIR OR NOT PULLBACK_CUDNN)
+  message(STATUS "The CUDA 13 toolkit or cuDNN 9 is missing, so pullback is built for the CPU alone")
+  return()
+endif()
+
+find_package(fmt REQUIRED)
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+enable_language(CUDA)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake learned it in 3.25.2.
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+
+file(GLOB_RECURSE PULLBACK_CUDA_HOST_SOURCES CONFIGURE_DEPENDS allocator/src/cuda/*.cpp kernels/src/cuda/*.cpp)
+file(GLOB_RECURSE PULLBACK_CUDA_DEVICE_SOURCES CONFIGURE_DEPENDS kernels/src/cuda/*.cu)
+
+add_library(pullback_cuda_settings INTERFACE)
+target_include_directories(pullback_cuda_settings INTERFACE core/include allocator/include allocator/src kernels/include
+                                                            kernels/src)
+target_include_directories(pullback_cuda_settings SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} ${PULLBACK_CUDNN_INCLUDE_DIR})
+target_link_libraries(pullback_cuda_settings INTERFACE fmt::fmt)
+
+# The tests link these same objects to stand-ins for NVIDIA's libraries.
+add_library(pullback_cuda_host OBJECT ${PULLBACK_CUDA_HOST_SOURCES})
+target_link_libraries(pullback_cuda_host PRIVATE pullback_cuda_settings)
+set_target_properties(pullback_cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+
+# The kernels use nothing that is newer than the first architecture, so they are compiled to PTX once, and only that is
+# assembled for each. Without contraction they round as the CPU's kernels do.
+list(GET PULLBACK_CUDA_ARCHITECTURES 0 oldest)
+list(TRANSFORM PULLBACK_CUDA_ARCHITECTURES PREPEND sm_ OUTPUT_VARIABLE machines)
+list(JOIN machines , machines)
+set(nvcc_flags -O2 --expt-relaxed-constexpr --fmad=false -arch=compute_${oldest} -code=${machines},compute_${oldest}
+               -Xptxas=--warn-on-spills -Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all)
+if(PULLBACK_WERROR)
+  list(APPEND nvcc_flags --Werror=all-warnings)
+endif()
+
+add_library(pullback_cuda SHARED ${PULLBACK_CUDA_DEVICE_SOURCES})
+string(REPLACE "-O3" "" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
+target_compile_options(pullback_cuda PRIVATE ${nvcc_flags})
+target_link_libraries(pullback_cuda PUBLIC CUDA::cudart PRIVATE pullback_cuda_host pullback_cuda_settings
+                      pullback CUDA::cublas ${PULLBACK_CUDNN})
+target_link_options(pullback_cuda PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,defs
+                                          LINKER:-Bsymbolic-functions)
+set_target_properties(pullback_cuda PROPERTIES VERSION ${PROJECT_VERSION} CUDA_RUNTIME_LIBRARY None LINKER_LANGUAGE CXX
+                                               INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS pullback_cuda OPTIONAL)

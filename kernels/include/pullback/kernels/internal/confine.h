@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pullback/kernels/internal/view.h"
+
+/// Checks of indices for a GPU, whose host must not wait for the verdict. Each copies its indices with zero in place of
+/// any that is out of range, so that later kernels can trust them, and the stream's next synchronisation throws for the
+/// first of those. The views are int64 and dense with the same strides, and the limit is positive.
+namespace pullback::kernels {
+
+/// If it `wraps`, a negative index counts back from `size`.
+void confine_positions(const View& out, const View& index, int64_t size, bool wraps);
+
+/// A label that is `ignored` stays. `count`, a single int64, receives how many are not.
+void confine_labels(const View& out, const View& count, const View& labels, int64_t classes, int64_t ignored);
+
+}  // namespace pullback::kernels

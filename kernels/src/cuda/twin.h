@@ -1,0 +1,81 @@
+#pragma once
+
+// A twin is the CUDA form of a kernel entry: a function of the same name and signature in `kernels::gpu`.
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "pullback/allocator/internal/cuda_stream.h"
+#include "pullback/allocator/storage.h"
+#include "pullback/kernels/internal/launch.h"
+
+/// Follows a twin's definition, in its namespace.
+#define PULLBACK_TWIN(entry)                                                                                    \
+  static_assert(std::is_same_v<decltype(gpu::entry), decltype(kernels::entry)>, "a twin has its entry's type"); \
+  [[maybe_unused]] const bool entry##_is_registered = register_cuda_twin(#entry, reinterpret_cast<Twin>(&gpu::entry))
+
+namespace pullback::kernels::gpu {
+
+constexpr int64_t divide_up(int64_t count, int64_t step) { return (count + step - 1) / step; }
+
+/// Uninitialised memory for work on the current stream. It may be dropped as soon as that work is queued.
+class DeviceMemory {
+ public:
+  DeviceMemory() = default;
+  DeviceMemory(Device device, size_t bytes) : storage_(Storage::allocate(bytes, device)) {}
+
+  template <class T = void>
+  T* as() const {
+    return storage_ ? static_cast<T*>(storage_->data()) : nullptr;
+  }
+
+ private:
+  Ref<Storage> storage_;
+};
+
+/// A view that owns its uninitialised elements, in the same way.
+class Temporary : public View {
+ public:
+  explicit Temporary(const Ref<const Geometry>& layout)
+      : View{nullptr, layout}, memory_(layout->device(), layout->span() * elementSize(layout->dtype())) {
+    data = memory_.as();
+  }
+  Temporary(IntArrayRef sizes, ScalarType dtype, Device device) : Temporary(Geometry::packed(sizes, dtype, device)) {}
+
+ private:
+  DeviceMemory memory_;
+};
+
+/// Queues a copy of the host's bytes, which may change at once. The host does not wait.
+DeviceMemory upload(Device device, const void* data, size_t bytes);
+
+/// Waits for the current stream, and throws its failure.
+void download(Device device, void* to, const void* from, size_t bytes);
+template <class T>
+T download(Device device, const T* from) {
+  T value;
+  download(device, &value, from, sizeof(T));
+  return value;
+}
+
+void set_bytes(Device device, void* data, uint8_t byte, size_t bytes);
+
+/// The op that is running on this thread, and the user's line.
+CallSite launch_site();
+
+/// Whether the user asked for repeatable results, which rules out floating atomics.
+bool deterministic();
+
+/// Runs `cub_call(void* storage, size_t& bytes, cudaStream_t)` twice, as CUB wants: for the size, then for the work.
+template <class Call>
+void run_cub(Device device, const char* name, Call cub_call) {
+  const Stream stream = current_stream(device);
+  size_t bytes = 0;
+  cuda::check(cub_call(nullptr, bytes, cuda::activate(stream)), name);
+  const DeviceMemory storage(device, bytes + 1);
+  cuda::check(cub_call(storage.as(), bytes, cuda::activate(stream)), name);
+  cuda::launched(stream);
+}
+
+}  // namespace pullback::kernels::gpu

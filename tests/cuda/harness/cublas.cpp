@@ -1,0 +1,148 @@
+// Stand-ins for cuBLAS. Its matrices are column-major: element (i, j) lies at `i + j * leading`.
+
+#include <cublas_v2.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <mutex>
+
+#include "elements.h"
+#include "harness.h"
+
+struct cublasContext {
+  int device = 0;
+  cudaStream_t stream = nullptr;
+  void* workspace = nullptr;
+};
+
+namespace {
+
+using namespace harness;
+using namespace pullback;
+
+constexpr size_t kLeastWorkspace = 16 << 10;
+
+struct Matrices {
+  const void* data;
+  cublasOperation_t operation;
+  int64_t rows, columns;  // After the operation.
+  int64_t leading, stride;
+
+  int64_t stored_rows() const { return operation == CUBLAS_OP_N ? rows : columns; }
+  int64_t index(int64_t batch, int64_t i, int64_t j) const {
+    return batch * stride + (operation == CUBLAS_OP_N ? i + j * leading : j + i * leading);
+  }
+  bool lies_on_device(int64_t batches, size_t width) const {
+    if (batches == 0 || rows == 0 || columns == 0) return true;
+    return stride >= 0 && is_aligned(data, width) &&
+           on_device(data, (index(batches - 1, rows - 1, columns - 1) + 1) * width);
+  }
+  std::vector<double> row_major(int64_t batch, ScalarType dtype, bool tf32) const {
+    std::vector<double> values(rows * columns);
+    for (int64_t i = 0; i < rows * columns; ++i) values[i] = load(data, dtype, index(batch, i / columns, i % columns));
+    if (tf32) std::transform(values.begin(), values.end(), values.begin(), as_tf32);
+    return values;
+  }
+};
+
+bool are_apart(const Matrices& results, int64_t batches) {
+  if (batches < 2 || results.rows == 0 || results.columns == 0) return true;
+  std::vector<bool> taken(results.index(batches - 1, results.rows - 1, results.columns - 1) + 1);
+  for (int64_t batch = 0; batch < batches; ++batch)
+    for (int64_t i = 0; i < results.rows * results.columns; ++i) {
+      auto place = taken[results.index(batch, i % results.rows, i / results.rows)];
+      if (place) return false;
+      place = true;
+    }
+  return true;
+}
+
+// The combinations of the manual's table in which all three operands have one type, and sums have 32 bits or more.
+ScalarType dtype_for(cudaDataType type, cublasComputeType_t compute) {
+  if (compute == CUBLAS_COMPUTE_64F) return type == CUDA_R_64F ? kDouble : ScalarType::Undefined;
+  if (type == CUDA_R_32F && (compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_FAST_TF32)) return kFloat;
+  if (compute != CUBLAS_COMPUTE_32F) return ScalarType::Undefined;
+  return type == CUDA_R_16F ? kHalf : type == CUDA_R_16BF ? kBFloat16 : ScalarType::Undefined;
+}
+
+}  // namespace
+
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  static auto& handles = *new std::deque<cublasContext>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  count_call("cublasCreate");
+  *handle = &handles.emplace_back(current_device());
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  HARNESS_REQUIRE(handle, CUBLAS_STATUS_NOT_INITIALIZED);
+  HARNESS_REQUIRE((mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) == CUBLAS_DEFAULT_MATH,
+                  CUBLAS_STATUS_NOT_SUPPORTED);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// It also takes the user's workspace away.
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  HARNESS_REQUIRE(handle, CUBLAS_STATUS_NOT_INITIALIZED);
+  handle->stream = stream, handle->workspace = nullptr;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
+  HARNESS_REQUIRE(handle, CUBLAS_STATUS_NOT_INITIALIZED);
+  HARNESS_REQUIRE(is_aligned(workspace, 256) && bytes >= kLeastWorkspace && on_device(workspace, bytes),
+                  CUBLAS_STATUS_INVALID_VALUE);
+  handle->workspace = workspace;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
+                                             int64_t m, int64_t n, int64_t k, const void* alpha, const void* A,
+                                             cudaDataType Atype, int64_t lda, long long strideA, const void* B,
+                                             cudaDataType Btype, int64_t ldb, long long strideB, const void* beta,
+                                             void* C, cudaDataType Ctype, int64_t ldc, long long strideC,
+                                             int64_t batches, cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  const Matrices a{A, transa, m, k, lda, strideA}, b{B, transb, k, n, ldb, strideB},
+      c{C, CUBLAS_OP_N, m, n, ldc, strideC};
+  const ScalarType dtype = dtype_for(Ctype, compute);
+  HARNESS_REQUIRE(handle && handle->device == current_device() && is_current(handle->stream),
+                  CUBLAS_STATUS_NOT_INITIALIZED);
+  HARNESS_REQUIRE(Atype == Ctype && Btype == Ctype && dtype != ScalarType::Undefined, CUBLAS_STATUS_NOT_SUPPORTED);
+  HARNESS_REQUIRE(dtype != kBFloat16 || has_ampere(), CUBLAS_STATUS_ARCH_MISMATCH);
+  HARNESS_REQUIRE(m >= 0 && n >= 0 && k >= 0 && batches >= 0 && algorithm == CUBLAS_GEMM_DEFAULT,
+                  CUBLAS_STATUS_INVALID_VALUE);
+  for (const Matrices& operand : {a, b, c}) {
+    HARNESS_REQUIRE(operand.leading >= std::max<int64_t>(1, operand.stored_rows()), CUBLAS_STATUS_INVALID_VALUE);
+    HARNESS_REQUIRE(operand.lies_on_device(batches, elementSize(dtype)), CUBLAS_STATUS_INVALID_VALUE);
+  }
+  HARNESS_REQUIRE(are_apart(c, batches) && C != A && C != B, CUBLAS_STATUS_INVALID_VALUE);
+
+  count_call("gemm");
+  count_call(dtype_name(dtype));
+  const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32 && has_ampere();
+  enqueue(handle->stream, [=, blend = Blend(alpha, beta, dtype), workspace = handle->workspace] {
+    if (workspace) std::memset(workspace, 0xff, kLeastWorkspace);
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      const std::vector<double> left = a.row_major(batch, dtype, tf32), right = b.row_major(batch, dtype, tf32);
+      for (int64_t i = 0; i < m; ++i) {
+        std::vector<double> sums(n);
+        for (int64_t l = 0; l < k; ++l)
+          for (int64_t j = 0; j < n; ++j) sums[j] += left[i * k + l] * right[l * n + j];
+        for (int64_t j = 0; j < n; ++j) blend.store(C, dtype, c.index(batch, i, j), sums[j]);
+      }
+    }
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int64_t m,
+                               int64_t n, int64_t k, const void* alpha, const void* A, cudaDataType Atype, int64_t lda,
+                               const void* B, cudaDataType Btype, int64_t ldb, const void* beta, void* C,
+                               cudaDataType Ctype, int64_t ldc, cublasComputeType_t compute,
+                               cublasGemmAlgo_t algorithm) {
+  return cublasGemmStridedBatchedEx_64(handle, transa, transb, m, n, k, alpha, A, Atype, lda, 0, B, Btype, ldb, 0, beta,
+                                       C, Ctype, ldc, 0, 1, compute, algorithm);
+}

@@ -1,0 +1,193 @@
+// Stand-ins for the CUDA runtime's streams, events, copies and launches.
+
+#include <cuda_runtime.h>
+
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "device_memory.h"
+#include "harness.h"
+
+struct CUstream_st {
+  int device;
+  std::deque<std::function<void()>> jobs;
+  uint64_t done = 0;
+
+  uint64_t issued() const { return done + jobs.size(); }
+};
+
+struct CUevent_st {
+  int device;
+  CUstream_st* stream = nullptr;
+  uint64_t position = 0;
+};
+
+namespace harness {
+namespace {
+
+constexpr size_t kQueueDepth = 256;
+
+struct State {
+  std::recursive_mutex mutex;
+  std::deque<CUstream_st> streams;  // Each device's default one comes first.
+  std::deque<CUevent_st> events;
+  std::map<std::string, int64_t> calls;
+  cudaError_t launch_failure = cudaSuccess, work_failure = cudaSuccess;
+  bool fails_at_once = false;
+
+  State() {
+    for (int device = 0; device < kDevices; ++device) streams.push_back({device, {}});
+  }
+};
+State& state = *new State;
+
+CUstream_st& queue_of(cudaStream_t stream) { return stream ? *stream : state.streams[current_device()]; }
+
+void advance(CUstream_st& stream, uint64_t position) {
+  const DeviceAccess access;
+  while (stream.done < position) {
+    const std::function<void()> job = std::move(stream.jobs.front());
+    stream.jobs.pop_front();
+    ++stream.done;
+    job();
+  }
+}
+
+cudaError_t wait_for(CUstream_st& stream, uint64_t position) {
+  count_call("wait");
+  advance(stream, position);
+  return std::exchange(state.work_failure, cudaSuccess);
+}
+
+}  // namespace
+
+int64_t calls(const std::string& name) {
+  const std::lock_guard lock(state.mutex);
+  return state.calls[name];
+}
+
+void count_call(const char* name) {
+  const std::lock_guard lock(state.mutex);
+  ++state.calls[name];
+}
+
+void fail_next_launch(cudaError_t status, bool at_once) {
+  const std::lock_guard lock(state.mutex);
+  state.launch_failure = status, state.fails_at_once = at_once;
+}
+
+bool require(bool condition, const char* call, const char* rule) {
+  if (!condition) std::fprintf(stderr, "CUDA harness: %s requires %s\n", call, rule);
+  return condition;
+}
+
+bool is_current(cudaStream_t stream) { return !stream || stream->device == current_device(); }
+
+void enqueue(cudaStream_t stream, std::function<void()> work) {
+  const std::lock_guard lock(state.mutex);
+  CUstream_st& queue = queue_of(stream);
+  queue.jobs.push_back(std::move(work));
+  if (queue.jobs.size() > kQueueDepth) advance(queue, queue.done + 1);
+}
+
+void drain_all() {
+  const std::lock_guard lock(state.mutex);
+  count_call("wait");
+  for (CUstream_st& stream : state.streams) advance(stream, stream.issued());
+}
+
+cudaError_t launch(const cudaLaunchConfig_t& config, void (*run)(const void*), const void* closure, size_t size) {
+  const dim3 blocks = config.gridDim, threads = config.blockDim;
+  const uint64_t block_size = uint64_t{threads.x} * threads.y * threads.z;
+  HARNESS_REQUIRE(block_size >= 1 && block_size <= 1024 && threads.z <= 64, cudaErrorInvalidConfiguration);
+  HARNESS_REQUIRE(blocks.x >= 1 && blocks.y >= 1 && blocks.z >= 1, cudaErrorInvalidConfiguration);
+  HARNESS_REQUIRE(blocks.x < 1u << 31 && blocks.y < 65536 && blocks.z < 65536, cudaErrorInvalidConfiguration);
+  HARNESS_REQUIRE(config.dynamicSmemBytes <= 48 << 10, cudaErrorInvalidValue);
+  HARNESS_REQUIRE(is_current(config.stream), cudaErrorInvalidResourceHandle);
+
+  const std::lock_guard lock(state.mutex);
+  count_call("kernel");
+  if (const cudaError_t failure = std::exchange(state.launch_failure, cudaSuccess)) {
+    if (state.fails_at_once) return failure;
+    return enqueue(config.stream, [failure] { state.work_failure = failure; }), cudaSuccess;
+  }
+  const auto* bytes = static_cast<const char*>(closure);
+  enqueue(config.stream, [=, shared = config.dynamicSmemBytes, copy = std::vector<char>(bytes, bytes + size)] {
+    run_grid(blocks, threads, shared, run, copy.data());
+  });
+  return cudaSuccess;
+}
+
+}  // namespace harness
+
+using namespace harness;
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  HARNESS_REQUIRE(flags == cudaStreamNonBlocking, cudaErrorNotSupported);
+  const std::lock_guard lock(state.mutex);
+  state.streams.push_back({current_device(), {}});
+  return *stream = &state.streams.back(), cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const std::lock_guard lock(state.mutex);
+  return wait_for(queue_of(stream), queue_of(stream).issued());
+}
+
+// It waits for the event as it is now, whatever is recorded in it later.
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  HARNESS_REQUIRE(event && flags == 0, cudaErrorInvalidValue);
+  const std::lock_guard lock(state.mutex);
+  if (event->stream) enqueue(stream, [now = *event] { advance(*now.stream, now.position); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  const std::lock_guard lock(state.mutex);
+  count_call(__func__);
+  state.events.push_back({current_device()});
+  return *event = &state.events.back(), cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const std::lock_guard lock(state.mutex);
+  HARNESS_REQUIRE(event && event->device == queue_of(stream).device, cudaErrorInvalidResourceHandle);
+  event->stream = &queue_of(stream);
+  event->position = event->stream->issued();
+  return cudaSuccess;
+}
+
+// Each question moves the stream on a little, so that a host that polls gets its answer in the end.
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const std::lock_guard lock(state.mutex);
+  if (!event->stream || event->stream->done >= event->position) return cudaSuccess;
+  advance(*event->stream, event->stream->done + 1);
+  return cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  const std::lock_guard lock(state.mutex);
+  return event->stream ? wait_for(*event->stream, event->position) : cudaSuccess;
+}
+
+// With pageable memory at either end, the host waits.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  const int target = place_of(to, bytes), source = place_of(from, bytes);
+  HARNESS_REQUIRE(kind == cudaMemcpyDefault || (target >= 0) == (kind % 2 == 1), cudaErrorInvalidValue);
+  HARNESS_REQUIRE(target == place_of(to, 1) && source == place_of(from, 1), cudaErrorInvalidValue);
+  count_call(__func__);
+  enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+  return target == kPageable || source == kPageable ? cudaStreamSynchronize(stream) : cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStream_t stream) {
+  HARNESS_REQUIRE(on_device(data, bytes) && is_current(stream), cudaErrorInvalidValue);
+  return enqueue(stream, [=] { std::memset(data, byte, bytes); }), cudaSuccess;
+}
