@@ -140,3 +140,15 @@ TEST_CASE("tensors print in libtorch's layout") {
   print(narrow, arange(3, kSim).view({1, 3}), 6);
   CHECK(mentions(narrow.str(), {"Columns 1 to 2\n 0  1\n\nColumns 3 to 3\n 2\n["}));
 }
+
+TEST_CASE("a range's ends may be tensors") {
+  const Tensor one = ones({});
+  check_results({{linspace(one, one.mul(3), 3), {3}, {1, 2, 3}},
+                 {linspace(0, one, 3), {3}, {0, 0.5, 1}},
+                 {logspace(one, 3, 3, 2), {3}, {2, 4, 8}}});
+  check_refusals({{CALL(linspace(ones(1), 2, 3)), "no dimensions"}});
+}
+
+TEST_CASE("Blackman and Bartlett windows") {
+  check_results({{blackman_window(4), {4}, {0, 0.34, 1, 0.34}}, {bartlett_window(5, false), {5}, {0, 0.5, 1, 0.5, 0}}});
+}

@@ -5,7 +5,7 @@
 
 #include "pullback/engine/autograd.h"
 #include "pullback/ops/convolution.h"
-#include "support/testing.h"
+#include "support/results.h"
 
 using namespace pullback;
 using testing::constant;
@@ -128,4 +128,19 @@ TEST_CASE("impossible convolutions are refused") {
   CHECK_REFUSED(conv3d(x, w), ShapeError, "5 dimensions");
   CHECK_REFUSED(conv_transpose2d(x, w, {}, 1, 4), ShapeError, "less padding");
   CHECK_REFUSED(conv_transpose2d(x, w, {}, 2, 0, 2), ValueError, "output_padding");
+}
+
+TEST_CASE("Vandermonde matrices, dot products along a dimension and chains of products") {
+  using namespace testing;
+  const Tensor x = constant({0, 2, 3}), m = sample({3, 7}), n = sample({7, 2}), v = sample(2);
+  check_results({{vander(x), {3, 3}, {0, 0, 1, 4, 2, 1, 9, 3, 1}},
+                 {vander(x, 0), {3, 0}, {}},
+                 {linalg_vander(x.view({1, 3}), 2), {1, 3, 2}, {1, 0, 1, 2, 1, 3}},
+                 {linalg_vecdot(vander(x), x), {3}, {3, 7, 9}},
+                 {linalg_multi_dot({x, m, n, v}), {}, values_of(x.matmul(m).matmul(n).dot(v))},
+                 {linalg_multi_dot({m.t(), m, n}), {7, 2}, values_of(m.t().mm(m).mm(n))}});
+  CHECK(vander(x.to(kByte)).scalar_type() == kLong);
+  check_refusals({{CALL(vander(x, -1)), "-1"},
+                  {CALL(linalg_multi_dot({m})), "at least two"},
+                  {CALL(linalg_multi_dot({m, n, m})), "tensors 1 and 2"}});
 }

@@ -199,3 +199,31 @@ TEST_CASE("bad parameters are refused, and draw nothing") {
   });
   CHECK((holds(x, {0, 0, 0}) && close(default_generator().get_state(), state)));
 }
+
+TEST_CASE("binomial samples have their distribution, for few trials and for many") {
+  const Generator generator(5);
+  const auto draw = [&](double trials, double p) {
+    return binomial(full(kCount / 5, trials, kDouble), full({}, p, kDouble), generator);
+  };
+  for (const auto& [n, p] : {std::pair{7.0, 0.3}, {25.0, 0.9}, {1000.0, 0.002}, {301.0, 0.5}}) {
+    INFO(n << " trials at " << p);
+    CHECK(misfit(draw(n, p), [n = n, p = p](double x) {
+            double total = 0;
+            for (int k = 0; k <= x; ++k)
+              total += std::exp(std::lgamma(n + 1) - std::lgamma(k + 1) - std::lgamma(n - k + 1) + k * std::log(p) +
+                                (n - k) * std::log1p(-p));
+            return total;
+          }) < 2);
+  }
+  CHECK(misfit(draw(1e12, 0.5).sub(5e11).div(5e5), normal_cdf) < 2);
+  check_results({{binomial(tensor({0., 3., 500., 500.}), tensor({0.5, 1., 1., 0.})), {4}, {0, 3, 500, 0}},
+                 {binomial(ones({0, 2}), ones(2)), {0, 2}, {}}});
+  check_refusals(
+      {{CALL(binomial(full(2, -1.0), ones(2))), "a count must be"}, {CALL(binomial(ones(2), full(2, 1.5))), "1.5"}});
+}
+
+TEST_CASE("randint_like takes a generator") {
+  const Tensor like = zeros({4, 5}, kLong);
+  CHECK(same_bits(randint_like(like, 1000, Generator(3)), randint(1000, {4, 5}, Generator(3))));
+  CHECK(same_bits(randint_like(like, -5, 9, Generator(3)), randint(-5, 9, {4, 5}, Generator(3))));
+}

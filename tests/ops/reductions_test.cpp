@@ -9,8 +9,8 @@
 #include "pullback/engine/autograd.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/softmax.h"
+#include "support/results.h"
 #include "support/slopes.h"
-#include "support/testing.h"
 
 using namespace pullback;
 using namespace testing;
@@ -209,4 +209,20 @@ TEST_CASE("reductions refuse bad arguments") {
   CHECK_REFUSED(x.cumsum_(0, kFloat), TypeError, "float32");
   CHECK_REFUSED(trapezoid(x, sample({2})), ShapeError, "[2]");
   CHECK_REFUSED(Tensor().norm(), TypeError, "undefined");
+}
+
+TEST_CASE("covariances weigh observations as repeating them would") {
+  const Tensor x = constant({0, 1, 5, 2, 1, 0}, {{2, 3}}), counts = constant({2, 0, 1});
+  const Tensor repeated = constant({0, 0, 5, 2, 2, 0}, {{2, 3}});
+  const double correlation = -2.5 / std::sqrt(7);
+  check_results({{x.cov(), {2, 2}, {7, -2.5, -2.5, 1}},
+                 {cov(x[1].to(kLong), 0), {}, {2.0 / 3}},
+                 {cov(x, 1, counts.to(kLong)), {2, 2}, values_of(cov(repeated))},
+                 {cov(x[0], 1, {}, counts), {}, {12.5}},
+                 {x.corrcoef(), {2, 2}, {1, correlation, correlation, 1}},
+                 {corrcoef(x[0]), {}, {1}}});
+  check_refusals({{CALL(cov(x, 1, counts)), "integers"},
+                  {CALL(cov(x, 1, {}, counts.neg())), "-2"},
+                  {CALL(cov(x, 1, {}, counts.mul(0))), "add up to 0"},
+                  {CALL(cov(x, 1, {}, x)), "3 observations"}});
 }

@@ -159,3 +159,21 @@ TEST_CASE("shape ops refuse bad arguments") {
       {CALL(leaf({1, 2}).mul(2).chunk(2)[0].add_(1)), "add_"},
   });
 }
+
+TEST_CASE("combinations come in lexicographic order") {
+  const Tensor x = constant({1, 2, 3, 4});
+  check_results({{combinations(x, 3), {4, 3}, {1, 2, 3, 1, 2, 4, 1, 3, 4, 2, 3, 4}},
+                 {combinations(x.slice(0, 2), 3, true), {4, 3}, {3, 3, 3, 3, 3, 4, 3, 4, 4, 4, 4, 4}},
+                 {combinations(x, 5), {0, 5}, {}},
+                 {combinations(x, 0), {0}, {}},
+                 {combinations(x.slice(0, 4), 2, true), {0, 2}, {}}});
+  check_refusals({{CALL(combinations(x, -1)), "-1"},
+                  {CALL(combinations(x.view({2, 2}))), "vector"},
+                  {CALL(combinations(x.repeat(100), 50)), "2^59"}});
+}
+
+TEST_CASE("tensor_split takes its sections or positions from a tensor") {
+  const Tensor x = constant({1, 2, 3, 4, 5}), positions = constant({1, 4}).to(kLong);
+  check_results({{x.tensor_split(positions)[1], {3}, {2, 3, 4}}, {tensor_split(x, positions[1])[0], {2}, {1, 2}}});
+  check_refusals({{CALL(tensor_split(x, x)), "int64"}, {CALL(tensor_split(x, positions.view({1, 2}))), "vector"}});
+}

@@ -123,3 +123,23 @@ TEST_CASE("sorting ops refuse bad arguments") {
       {CALL(histc(tensor({1.f, NAN}))), "finite"},
   });
 }
+
+TEST_CASE("histogram counts between edges, the last of them included") {
+  const Tensor x = constant({-1, 0, 0.5, 1, 1, 4, 5, NAN}), edges = constant({0, 1, 4});
+  const Tensor weights = leaf({1, 2, 3, 4, 5, 6, 7, 8});
+  const Tensor weighted = get<0>(histogram(x, edges, weights));
+  weighted.backward(constant({10, 20}));
+  check_results({{get<0>(x.histogram(edges)), {2}, {2, 3}},
+                 {weighted, {2}, {5, 15}},
+                 {weights.grad(), {8}, {0, 10, 10, 20, 20, 20, 0, 0}},
+                 {get<0>(histogram(x, edges, {}, true)), {2}, {0.4, 0.2}},
+                 {get<0>(histogram(x, 2, Values{0, 2})), {2}, {2, 2}},
+                 {get<0>(x.slice(0, 0, -1).histogram(3)), {3}, {3, 2, 2}},
+                 {get<1>(histogram(ones(3), 2)), {3}, {0.5, 1, 1.5}},
+                 {get<0>(histogram(ones(0), 2)), {2}, {0, 0}}});
+  check_refusals({{CALL(histogram(x, 3)), "must be finite"},
+                  {CALL(histogram(x, 0)), "bins"},
+                  {CALL(histogram(x, edges.flip(0))), "must rise"},
+                  {CALL(histogram(x, edges.to(kFloat))), "dtype"},
+                  {CALL(histogram(x, edges, edges)), "shape of the input"}});
+}

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "pullback/engine/autograd.h"
+#include "pullback/ops/factories.h"
 #include "pullback/ops/pooling.h"
 #include "support/testing.h"
 
@@ -196,4 +197,23 @@ TEST_CASE("impossible windows, paddings and sizes are refused") {
   CHECK_REFUSED(grid_sampler(x, x, 0, 0, false), ShapeError, "[N, h, w, 2]");
   CHECK_REFUSED(col2im(x[0], {4, 4}, 2, 1, 0, 1), ShapeError, "9 windows");
   CHECK_REFUSED(pixel_shuffle(x, 2), ShapeError, "multiple");
+}
+
+// libtorch fails its own gradcheck in both of these, so they are checked against their definitions.
+TEST_CASE("antialiased resizing to a width of one is the transpose of that to a height of one") {
+  const Tensor x = sample({1, 2, 4, 6});
+  for (const int64_t height : {3, 4, 6}) {
+    CHECK(close(_upsample_bilinear2d_aa(x, {height, 1}, false),
+                _upsample_bilinear2d_aa(x.mT(), {1, height}, false).mT()));
+    CHECK(close(_upsample_bicubic2d_aa(x, {height, 1}, true), _upsample_bicubic2d_aa(x.mT(), {1, height}, true).mT()));
+  }
+  const Tensor squares = arange(24, kDouble).view({1, 1, 4, 6}).square();
+  CHECK(holds(_upsample_bilinear2d_aa(squares, {3, 1}, false), {28.522222, 143.722222, 359.722222}, 1e-6));
+}
+
+TEST_CASE("circular padding repeats what cropping leaves, and its gradient counts the copies") {
+  const Tensor x = leaf({1, 2, 3, 4, 5, 6, 7, 8}, {{1, 1, 2, 4}}), padded = pad(x, {-2, 3, -1, 1}, "circular");
+  CHECK(holds(padded, {7, 8, 7, 8, 7, 7, 8, 7, 8, 7}));
+  padded.sum().backward();
+  CHECK(holds(x.grad(), {0, 0, 0, 0, 0, 0, 6, 4}));
 }

@@ -53,13 +53,21 @@ Tensor coordinates_of(const Tensor& kept, const TensorOptions& options) {
   return creation::finished(kept.nonzero().t().clone(MemoryFormat::Contiguous), creation::or_dtype(options, kLong));
 }
 
-// `level - (1 - level) cos(angle)` over one turn.
-Tensor cosine_window(int64_t length, bool periodic, double level, const TensorOptions& options) {
+// `shape` of each element's position, from 0 to 1. A periodic window stops one step short.
+Tensor window(int64_t length, bool periodic, const TensorOptions& options, Tensor (*shape)(const Tensor&)) {
   PULLBACK_CHECK(isFloatingType(options.dtype()), TypeError, "a window must be floating, not {}.", options.dtype());
   if (length <= 1) return ones(length, options);
-  const double turn = 2 * std::numbers::pi, end = periodic ? turn - turn / static_cast<double>(length) : turn;
-  return creation::finished(evenly_spaced(0, end, length, kDouble, options.device()).cos().mul(level - 1).add(level),
-                            options);
+  const double end = periodic ? 1 - 1 / static_cast<double>(length) : 1;
+  return creation::finished(shape(evenly_spaced(0, end, length, kDouble, options.device())), options);
+}
+
+Tensor wave(const Tensor& position, double turns, double height) {
+  return position.mul(2 * std::numbers::pi * turns).cos().mul(height);
+}
+
+Scalar number_in(const Tensor& end) {
+  PULLBACK_CHECK(end.dim() == 0, ShapeError, "an end of the range must have no dimensions, unlike {}.", end);
+  return end.item();
 }
 
 }  // namespace
@@ -97,6 +105,36 @@ Tensor logspace(const Scalar& start, const Scalar& end, int64_t steps, double ba
   return creation::finished(exponents.new_full({}, base).pow(exponents), options);
 }
 
+Tensor linspace(const Tensor& start, const Tensor& end, int64_t steps, TensorOptions options) {
+  PULLBACK_OP("linspace", on_any_device(start), on_any_device(end));
+  return linspace(number_in(start), number_in(end), steps, options);
+}
+
+Tensor linspace(const Tensor& start, const Scalar& end, int64_t steps, TensorOptions options) {
+  PULLBACK_OP("linspace", on_any_device(start));
+  return linspace(number_in(start), end, steps, options);
+}
+
+Tensor linspace(const Scalar& start, const Tensor& end, int64_t steps, TensorOptions options) {
+  PULLBACK_OP("linspace", on_any_device(end));
+  return linspace(start, number_in(end), steps, options);
+}
+
+Tensor logspace(const Tensor& start, const Tensor& end, int64_t steps, double base, TensorOptions options) {
+  PULLBACK_OP("logspace", on_any_device(start), on_any_device(end));
+  return logspace(number_in(start), number_in(end), steps, base, options);
+}
+
+Tensor logspace(const Tensor& start, const Scalar& end, int64_t steps, double base, TensorOptions options) {
+  PULLBACK_OP("logspace", on_any_device(start));
+  return logspace(number_in(start), end, steps, base, options);
+}
+
+Tensor logspace(const Scalar& start, const Tensor& end, int64_t steps, double base, TensorOptions options) {
+  PULLBACK_OP("logspace", on_any_device(end));
+  return logspace(start, number_in(end), steps, base, options);
+}
+
 Tensor tril_indices(int64_t rows, int64_t columns, int64_t offset, TensorOptions options) {
   PULLBACK_OP("tril_indices");
   return coordinates_of(ones({rows, columns}, kBool).tril(offset), options);
@@ -107,20 +145,16 @@ Tensor triu_indices(int64_t rows, int64_t columns, int64_t offset, TensorOptions
   return coordinates_of(ones({rows, columns}, kBool).triu(offset), options);
 }
 
-Tensor hann_window(int64_t length, TensorOptions options) { PULLBACK_FORWARD(hann_window(length, true, options)); }
+#define WINDOW(name, shape)                                                                             \
+  Tensor name(int64_t length, TensorOptions options) { PULLBACK_FORWARD(name(length, true, options)); } \
+  Tensor name(int64_t length, bool periodic, TensorOptions options) {                                   \
+    PULLBACK_OP(#name);                                                                                 \
+    return window(length, periodic, options, [](const Tensor& x) { return shape; });                    \
+  }
 
-Tensor hann_window(int64_t length, bool periodic, TensorOptions options) {
-  PULLBACK_OP("hann_window");
-  return cosine_window(length, periodic, 0.5, options);
-}
-
-Tensor hamming_window(int64_t length, TensorOptions options) {
-  PULLBACK_FORWARD(hamming_window(length, true, options));
-}
-
-Tensor hamming_window(int64_t length, bool periodic, TensorOptions options) {
-  PULLBACK_OP("hamming_window");
-  return cosine_window(length, periodic, 0.54, options);
-}
+WINDOW(hann_window, wave(x, 1, -0.5).add(0.5))
+WINDOW(hamming_window, wave(x, 1, -0.46).add(0.54))
+WINDOW(blackman_window, wave(x, 1, -0.5).add(wave(x, 2, 0.08)).add(0.42))
+WINDOW(bartlett_window, x.minimum(x.neg().add(1)).mul(2))
 
 }  // namespace pullback

@@ -8,6 +8,39 @@
 
 // Products that are made of other ops.
 namespace pullback {
+namespace {
+
+Tensor rising_powers(const Tensor& x, int64_t n) {
+  PULLBACK_CHECK(n >= 0, ValueError, "the number of powers, {}, is negative.", n);
+  Dims sizes(x.sizes());
+  sizes.push_back(n);
+  const Tensor factors =
+      x.to(promoteTypes(x.scalar_type(), kLong)).unsqueeze(-1).expand(sizes).clone(MemoryFormat::Contiguous);
+  factors.slice(-1, 0, 1).fill_(1);
+  return factors.cumprod(-1);
+}
+
+}  // namespace
+
+Tensor vander(const Tensor& x, std::optional<int64_t> n, bool increasing) {
+  PULLBACK_OP("vander", x);
+  PULLBACK_CHECK(x.dim() == 1, ShapeError, "{} must be a vector. For a batch, use `linalg_vander`.", x);
+  const Tensor powers = rising_powers(x, n.value_or(x.numel()));
+  return increasing ? powers : powers.flip(1);
+}
+
+Tensor linalg_vander(const Tensor& x, std::optional<int64_t> n) {
+  PULLBACK_OP("linalg_vander", x);
+  const Tensor vectors = x.dim() == 0 ? x.unsqueeze(0) : x;
+  return rising_powers(vectors, n.value_or(vectors.size(-1)));
+}
+
+Tensor linalg_vecdot(const Tensor& x, const Tensor& y, int64_t dim) {
+  PULLBACK_OP("linalg_vecdot", x, y);
+  products::check_dtypes(x, y, {});
+  const ScalarType dtype = x.scalar_type(), wide = isReducedFloatingType(dtype) ? kFloat : dtype;
+  return x.to(wide).mul(y.to(wide)).sum(dim).to(dtype);
+}
 
 Tensor outer(const Tensor& self, const Tensor& other) {
   PULLBACK_OP("outer", self, other);

@@ -66,6 +66,15 @@ void draws::check_probability(double p) {
   PULLBACK_CHECK(p >= 0 && p <= 1, ValueError, "a probability must be from 0 to 1, not {}.", p);
 }
 
+Tensor draws::checked_parameters(const Tensor& given, ScalarType dtype, double highest, const char* rule) {
+  PULLBACK_CHECK(given.is_floating_point(), TypeError, "the parameters must be floating, not {}. Convert them with to.",
+                 given);
+  Tensor values = given.detach().to(dtype).contiguous();
+  const std::optional<double> bad = kernels::first_value_outside(raw(values), 0, highest);
+  PULLBACK_CHECK(!bad, ValueError, "{} holds {}, but {}.", given, *bad, rule);
+  return values;
+}
+
 int64_t draws::last_whole_number(ScalarType dtype) {
   if (isFloatingType(dtype))
     return int64_t{1} << (dtype == kDouble ? 53 : dtype == kFloat ? 24 : dtype == kHalf ? 11 : 8);

@@ -29,6 +29,8 @@ Tensor fill(Tensor tensor, const Draw& draw, const std::optional<Generator>& gen
 
 void check_floating(ScalarType dtype);
 void check_probability(double p);
+/// A distribution's parameters as kernels read them, once they are known to lie from zero to `highest`.
+Tensor checked_parameters(const Tensor& given, ScalarType dtype, double highest, const char* rule);
 /// The largest whole number up to which `dtype` holds them all.
 int64_t last_whole_number(ScalarType dtype);
 

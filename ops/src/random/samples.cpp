@@ -14,21 +14,12 @@
 namespace pullback {
 namespace {
 
+using draws::checked_parameters;
 using OptionalGenerator = std::optional<Generator>;
 using OptionalFormat = std::optional<MemoryFormat>;
 
 ScalarType dtype_for(const Tensor& like, const TensorOptions& options) {
   return options.dtype_opt().value_or(like.scalar_type());
-}
-
-// A distribution's parameters as kernels read them, once they are known to lie from zero to `highest`.
-Tensor checked_parameters(const Tensor& given, ScalarType dtype, double highest, const char* rule) {
-  PULLBACK_CHECK(given.is_floating_point(), TypeError, "the parameters must be floating, not {}. Convert them with to.",
-                 given);
-  Tensor values = given.detach().to(dtype).contiguous();
-  const std::optional<double> bad = kernels::first_value_outside(raw(values), 0, highest);
-  PULLBACK_CHECK(!bad, ValueError, "{} holds {}, but {}.", given, *bad, rule);
-  return values;
 }
 
 Tensor checked_deviations(const Tensor& deviation) {
@@ -100,13 +91,23 @@ Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, const OptionalGener
 }
 
 Tensor randint_like(const Tensor& self, int64_t high, TensorOptions options, OptionalFormat format) {
-  PULLBACK_FORWARD(randint_like(self, 0, high, options, format));
+  PULLBACK_FORWARD(randint_like(self, 0, high, std::nullopt, options, format));
+}
+
+Tensor randint_like(const Tensor& self, int64_t high, const OptionalGenerator& generator, TensorOptions options,
+                    OptionalFormat format) {
+  PULLBACK_FORWARD(randint_like(self, 0, high, generator, options, format));
 }
 
 Tensor randint_like(const Tensor& self, int64_t low, int64_t high, TensorOptions options, OptionalFormat format) {
+  PULLBACK_FORWARD(randint_like(self, low, high, std::nullopt, options, format));
+}
+
+Tensor randint_like(const Tensor& self, int64_t low, int64_t high, const OptionalGenerator& generator,
+                    TensorOptions options, OptionalFormat format) {
   PULLBACK_OP("randint_like", self);
   return draws::fill(creation::blank_like(self, options, format), draws::integers(dtype_for(self, options), low, high),
-                     std::nullopt);
+                     generator);
 }
 
 Tensor randperm(int64_t n, TensorOptions options) { PULLBACK_FORWARD(randperm(n, std::nullopt, options)); }

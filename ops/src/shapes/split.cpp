@@ -129,6 +129,17 @@ Tensors tensor_split(const Tensor& self, IntArrayRef positions, int64_t dim) {
   return pieces;
 }
 
+Tensors tensor_split(const Tensor& self, const Tensor& sections_or_positions, int64_t dim) {
+  PULLBACK_OP("tensor_split", self, or_cpu(sections_or_positions));
+  PULLBACK_CHECK(sections_or_positions.scalar_type() == kLong, TypeError,
+                 "the sections or positions must be int64, not {}.", sections_or_positions);
+  PULLBACK_CHECK(sections_or_positions.dim() <= 1, ShapeError,
+                 "the sections or positions must be a number or a vector, not {}.", sections_or_positions);
+  if (sections_or_positions.dim() == 0) return tensor_split(self, sections_or_positions.item<int64_t>(), dim);
+  const Tensor positions = sections_or_positions.cpu().contiguous();
+  return tensor_split(self, IntArrayRef(positions.data_ptr<int64_t>(), positions.numel()), dim);
+}
+
 Tensors hsplit(const Tensor& self, int64_t sections) {
   PULLBACK_OP("hsplit", self);
   return split_evenly(self, sections, columns_dim(self));
@@ -173,6 +184,9 @@ Tensors Tensor::tensor_split(int64_t sections, int64_t dim) const {
 }
 Tensors Tensor::tensor_split(IntArrayRef positions, int64_t dim) const {
   PULLBACK_FORWARD(pullback::tensor_split(*this, positions, dim));
+}
+Tensors Tensor::tensor_split(const Tensor& sections_or_positions, int64_t dim) const {
+  PULLBACK_FORWARD(pullback::tensor_split(*this, sections_or_positions, dim));
 }
 Tensors Tensor::hsplit(int64_t sections) const { PULLBACK_FORWARD(pullback::hsplit(*this, sections)); }
 Tensors Tensor::hsplit(IntArrayRef positions) const { PULLBACK_FORWARD(pullback::hsplit(*this, positions)); }

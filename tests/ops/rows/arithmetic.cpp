@@ -12,18 +12,21 @@ const Rows rows{
     Row("add", kTwo, OF(x[0] + x[1])).sweep(kLargeTwo),
     Row("add/scaled", kTwo, OF(torch::add(x[0], x[1], 2.5))).sweep({{1000, 1000}, {1000}}),
     Row("add/number", kOne, OF(x[0] + 2)).sweep(kLargeOne),
-    Row("add/in place", kTwo, OF(x[0].clone().add_(x[1], -2))),
-    Row("sub", kTwo, OF(x[0] - torch::subtract(x[1], x[0], 0.5) - 1)).also({"subtract"}),
-    Row("rsub", kTwo, OF(torch::rsub(x[0], x[1], 3) * torch::rsub(x[0], 1))),
+    Row("add/in place", kTwo, OF(x[0].clone().add_(x[1], -2))).sweep(kLargeTwo),
+    Row("sub", kTwo, OF(x[0] - torch::subtract(x[1], x[0], 0.5) - 1)).also({"subtract"}).sweep(kLargeTwo),
+    Row("rsub", kTwo, OF(torch::rsub(x[0], x[1], 3) * torch::rsub(x[0], 1))).sweep(kLargeTwo),
     Row("mul", kTwo, OF(x[0] * x[1])).also({"multiply"}).sweep(kLargeTwo),
     Row("mul/transposed", {{2, 3}, {3, 2}}, OF(x[0] * x[1].t())).sweep(kLargeTwo),
     Row("mul/channels", {{2, 3, 2}, {3, 1}}, OF(x[0] * x[1])).sweep({{16, 64, 1024}, {64, 1}}),
     Row("mul/number", kOne, OF(3 * x[0])),
     Row("mul/in place", kTwo, OF(x[0].clone().mul_(x[1]))),
     Row("div", kTwo, OF(x[0] / x[1])).within(0.5, 2).also({"divide", "true_divide"}).sweep(kLargeTwo),
-    Row("div/numbers", kOne, OF(x[0] / 4 + 3 / x[0])).within(0.5, 2),
-    Row("div/trunc", kTwo, OF(torch::div(x[0] * -3, x[1], "trunc"))).within(0.5, 2),
-    Row("floor_divide", kTwo, OF(torch::floor_divide(x[0] * -3, x[1]))).within(0.5, 2).convention("zero everywhere"),
+    Row("div/numbers", kOne, OF(x[0] / 4 + 3 / x[0])).within(0.5, 2).sweep(kLargeOne),
+    Row("div/trunc", kTwo, OF(torch::div(x[0] * -3, x[1], "trunc"))).within(0.5, 2).sweep(kLargeTwo),
+    Row("floor_divide", kTwo, OF(torch::floor_divide(x[0] * -3, x[1])))
+        .within(0.5, 2)
+        .convention("zero everywhere")
+        .sweep(kLargeTwo),
     Row("remainder", kTwo, OF(torch::remainder(x[0], x[1]))).within(0.5, 4).sweep(kLargeTwo),
     Row("remainder/numbers", kOne, OF(x[0] % -0.75 + 5 % x[0])).within(0.5, 4),
     Row("fmod", kTwo, OF(torch::fmod(x[0], x[1]))).within(0.5, 4).sweep(kLargeTwo),
@@ -34,15 +37,19 @@ const Rows rows{
     Row("square", kOne, OF(torch::square(x[0]))).sweep(kLargeOne),
     Row("reciprocal", kOne, OF(torch::reciprocal(x[0]))).within(0.5, 2).sweep(kLargeOne),
     Row("floor", kOne, OF(torch::floor(x[0]))).within(-4, 4).convention("zero everywhere").sweep(kLargeOne),
-    Row("ceil", kOne, OF(torch::ceil(x[0]))).within(-4, 4).convention("zero everywhere"),
-    Row("round", kOne, OF(torch::round(x[0]))).within(-4, 4).convention("zero everywhere"),
+    Row("ceil", kOne, OF(torch::ceil(x[0]))).within(-4, 4).convention("zero everywhere").sweep(kLargeOne),
+    Row("round", kOne, OF(torch::round(x[0]))).within(-4, 4).convention("zero everywhere").sweep(kLargeOne),
     Row("round/decimals", kOne, OF(torch::round(x[0], 1))).sweep(kLargeOne),
-    Row("trunc", kOne, OF(torch::trunc(x[0]))).within(-4, 4).also({"fix"}).convention("zero everywhere"),
-    Row("frac", kOne, OF(torch::frac(x[0]))).within(-4, 4).convention("one everywhere"),
+    Row("trunc", kOne, OF(torch::trunc(x[0])))
+        .within(-4, 4)
+        .also({"fix"})
+        .convention("zero everywhere")
+        .sweep(kLargeOne),
+    Row("frac", kOne, OF(torch::frac(x[0]))).within(-4, 4).convention("one everywhere").sweep(kLargeOne),
     Row("addcmul", kThree, OF(torch::addcmul(x[0], x[1], x[2], -0.3))).sweep(kLargeThree),
     Row("addcdiv", kThree, OF(torch::addcdiv(x[0], x[1], x[2], 0.7))).within(0.5, 2).sweep(kLargeThree),
     Row("lerp", kThree, OF(torch::lerp(x[0], x[1], x[2]))).sweep(kLargeThree),
-    Row("lerp/number", kTwo, OF(torch::lerp(x[0], x[1], 0.8))),
+    Row("lerp/number", kTwo, OF(torch::lerp(x[0], x[1], 0.8))).sweep(kLargeTwo),
 };
 
 }  // namespace

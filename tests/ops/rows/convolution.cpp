@@ -11,7 +11,8 @@ Tensor weight_gradient(const Tensors& x) {
 }
 
 const Rows rows{
-    Row("conv1d", {{2, 2, 6}, {3, 2, 2}, {3}}, OF(torch::conv1d(x[0], x[1], x[2], 2, 1, 2))),
+    Row("conv1d", {{2, 2, 6}, {3, 2, 2}, {3}}, OF(torch::conv1d(x[0], x[1], x[2], 2, 1, 2)))
+        .sweep({{16, 64, 1024}, {64, 64, 3}, {64}}),
     Row("conv2d", {{1, 2, 3, 4}, {2, 2, 2, 3}, {2}}, OF(torch::conv2d(x[0], x[1], x[2], 1, 1)))
         .also({"convolution"})
         .sweep({{16, 64, 32, 32}, {64, 64, 3, 3}, {64}}),
@@ -22,12 +23,14 @@ const Rows rows{
         .sweep({{16, 64, 32, 32}, {64, 64, 1, 1}}),
     Row("conv2d/depthwise", {{1, 2, 3, 3}, {2, 1, 3, 3}}, OF(torch::conv2d(x[0], x[1], {}, 1, 1, 1, x[0].size(1))))
         .sweep({{16, 64, 32, 32}, {64, 1, 3, 3}}),
-    Row("conv3d", {{1, 2, 2, 3, 2}, {4, 1, 2, 2, 1}}, OF(torch::conv3d(x[0], x[1], {}, 1, {1, 0, 0}, 1, 2))),
-    Row("conv_transpose1d", {{2, 2, 3}, {2, 2, 3}, {2}}, OF(torch::conv_transpose1d(x[0], x[1], x[2], 2, 1, 1))),
+    Row("conv3d", {{1, 2, 2, 3, 2}, {4, 1, 2, 2, 1}}, OF(torch::conv3d(x[0], x[1], {}, 1, {1, 0, 0}, 1, 2)))
+        .sweep({{2, 16, 32, 32, 32}, {16, 8, 3, 3, 3}}),
+    Row("conv_transpose1d", {{2, 2, 3}, {2, 2, 3}, {2}}, OF(torch::conv_transpose1d(x[0], x[1], x[2], 2, 1, 1)))
+        .sweep({{16, 64, 1024}, {64, 64, 3}, {64}}),
     Row("conv_transpose2d", {{1, 2, 2, 2}, {2, 1, 2, 3}, {1}}, OF(torch::conv_transpose2d(x[0], x[1], x[2], 2, 1)))
         .sweep({{16, 64, 16, 16}, {64, 64, 4, 4}, {64}}),
-    Row("conv_transpose3d", {{1, 2, 1, 2, 2}, {2, 1, 2, 1, 2}},
-        OF(torch::conv_transpose3d(x[0], x[1], {}, 2, 0, 0, 2))),
+    Row("conv_transpose3d", {{1, 2, 1, 2, 2}, {2, 1, 2, 1, 2}}, OF(torch::conv_transpose3d(x[0], x[1], {}, 2, 0, 0, 2)))
+        .sweep({{2, 16, 16, 16, 16}, {16, 8, 3, 3, 3}}),
     Row("convolution_backward", {{2, 2, 3}, {2, 2, 4}}, weight_gradient),
 };
 

@@ -70,9 +70,11 @@ const Rows reads{
     Row("embedding", {{4, 3}}, OF(torch::embedding(x[0], positions(x[0], {2, x[0].size(0)}, x[0].size(0)))))
         .convention("The row padding_idx gets no gradient.")
         .sweep({{4000, 128}}),
-    Row("embedding_bag", {{5, 2}, {7}}, OF(bags(x, 0))),
+    Row("embedding_bag", {{5, 2}, {7}}, OF(bags(x, 0))).sweep({{8000, 128}, {8002}}),
     Row("embedding_bag/mean", {{5, 2}}, OF(bags(x, 1))).sweep({{8000, 128}}),
-    Row("embedding_bag/max", {{5, 2}}, OF(bags(x, 2))).convention("The first of equal rows gets the gradient."),
+    Row("embedding_bag/max", {{5, 2}}, OF(bags(x, 2)))
+        .convention("The first of equal rows gets the gradient.")
+        .sweep({{8000, 128}}),
 };
 
 const Rows writes{
@@ -84,8 +86,10 @@ const Rows writes{
         OF(x[0].clone().index_put_({Slice(1, None), positions(x[0], 2, 4)}, x[1]))),
     Row("index_add", {{3, 2}, {5, 2}}, OF(torch::index_add(x[0], 0, slices(x, 0), x[1], -0.5))).sweep(kTwoMatrices),
     Row("index_copy", {{2, 4}, {2, 3}}, OF(torch::index_copy(x[0], 1, slices(x, 1), x[1]))).sweep(kTwoMatrices),
-    Row("index_fill", {{2, 4}, {}}, OF(torch::index_fill(x[0], 1, positions(x[0], 3, 2), x[1]))),
-    Row("index_reduce", {{3, 2}, {5, 2}}, OF(torch::index_reduce(x[0], 0, slices(x, 0), x[1], "mean"))),
+    Row("index_fill", {{2, 4}, {}}, OF(torch::index_fill(x[0], 1, positions(x[0], 3, 2), x[1])))
+        .sweep({{1000, 1000}, {}}),
+    Row("index_reduce", {{3, 2}, {5, 2}}, OF(torch::index_reduce(x[0], 0, slices(x, 0), x[1], "mean")))
+        .sweep(kTwoMatrices),
     Row("scatter", {{2, 4}, {2, 3}}, OF(torch::scatter(x[0], 1, elements(x, 1), x[1])))
         .convention("Where positions repeat the last value stays, and each gets that element's gradient.")
         .sweep(kTwoMatrices),
@@ -95,8 +99,10 @@ const Rows writes{
         .sweep(kTwoMatrices),
     Row("scatter_reduce/amin", {{4}, {3}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "amin", false))),
     Row("scatter_reduce/prod", {{2}, {5}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "prod")))
-        .within(0.5, 1.5),
-    Row("scatter_reduce/mean", {{3}, {5}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "mean", false))),
+        .within(0.5, 1.5)
+        .sweep(kTwoMatrices),
+    Row("scatter_reduce/mean", {{3}, {5}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "mean", false)))
+        .sweep(kTwoMatrices),
     Row("put", {{2, 2}, {5}}, OF(torch::put(x[0], positions(x[0], 5, 4), x[1], true))),
     Row("masked_scatter", {{3, 4}, {3, 4}}, OF(torch::masked_scatter(x[0], half_of(x[0]), x[1]))).sweep(kTwoMatrices),
 };
@@ -117,21 +123,27 @@ const Rows order{
             "Equal elements share the gradient evenly; along a dimension, the one whose position is returned gets it.")
         .sweep(kMatrix),
     Row("median/along", {{2, 4}}, OF(first(torch::median(x[0], 1, true)))).sweep(kMatrix),
-    Row("mode", {{2, 4}}, OF(first(torch::mode(x[0])))).convention("The last occurrence gets the gradient."),
+    Row("mode", {{2, 4}}, OF(first(torch::mode(x[0]))))
+        .convention("The last occurrence gets the gradient.")
+        .sweep(kMatrix),
     Row("quantile", {{2, 5}}, OF(torch::quantile(x[0], 0.3, 1))).also({"nanquantile"}).sweep(kMatrix),
     Row("unique_dim", {{4, 2}}, OF(std::get<0>(torch::unique_dim(x[0], 0))))
-        .convention("The first of equal slices gets the gradient."),
-    Row("_unique2", {{5}}, OF(std::get<0>(torch::_unique2(x[0])))).also({"_unique"}),
-    Row("unique_consecutive", {{5}}, OF(std::get<0>(torch::unique_consecutive(x[0])))),
+        .convention("The first of equal slices gets the gradient.")
+        .sweep(kMatrix),
+    Row("_unique2", {{5}}, OF(std::get<0>(torch::_unique2(x[0])))).also({"_unique"}).sweep({{1000000}}),
+    Row("unique_consecutive", {{5}}, OF(std::get<0>(torch::unique_consecutive(x[0])))).sweep({{1000000}}),
     Row("searchsorted", {{6}, {2, 3}}, OF(torch::searchsorted(first(torch::sort(x[0])), x[1])))
         .not_differentiable()
         .also({"bucketize"})
         .sweep({{1000}, {1000, 1000}}),
-    Row("isin", {{2, 4}}, OF(torch::isin(levels(x[0]), positions(x[0], 2, 4)))).not_differentiable(),
+    Row("isin", {{2, 4}}, OF(torch::isin(levels(x[0]), positions(x[0], 2, 4)))).not_differentiable().sweep(kMatrix),
     Row("bincount", {{7}}, OF(torch::bincount(positions(x[0], x[0].sizes(), 5), x[0].detach()).to(torch::kDouble)))
         .not_differentiable()
         .sweep({{1000000}}),
     Row("histc", {{3, 4}}, OF(torch::histc(x[0], 4, -1, 1))).not_differentiable().sweep(kMatrix),
+    Row("histogram", {{3, 4}}, OF(first(torch::histogram(x[0], 4, torch::ArrayRef<double>({-1.0, 1.0})))))
+        .not_differentiable()
+        .sweep(kMatrix),
 };
 
 }  // namespace

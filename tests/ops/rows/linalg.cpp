@@ -52,8 +52,8 @@ const Rows rows{
         .convention(kCoincident)
         .sweep({{1000, 32}, {1000, 32}}),
     Row("cdist/manhattan", {{5, 3}, {19, 3}}, OF(torch::cdist(x[0], x[1], 1))).sweep({{256, 16}, {256, 16}}),
-    Row("cdist/cubic", {{3, 4}, {2, 4}}, OF(torch::cdist(x[0], x[1], 3))),
-    Row("cdist/infinity", {{3, 4}, {2, 4}}, OF(torch::cdist(x[0], x[1], INFINITY))),
+    Row("cdist/cubic", {{3, 4}, {2, 4}}, OF(torch::cdist(x[0], x[1], 3))).sweep({{256, 16}, {256, 16}}),
+    Row("cdist/infinity", {{3, 4}, {2, 4}}, OF(torch::cdist(x[0], x[1], INFINITY))).sweep({{256, 16}, {256, 16}}),
     Row("pdist", {{4, 3}}, OF(torch::pdist(x[0]))).convention(kCoincident).sweep({{1400, 32}}),
 
     Row("linalg_inv", {{2, 3, 3}}, OF(torch::linalg_inv(needs_pivoting(x[0])))).also({"inverse", "linalg_inv_ex"}),
@@ -96,7 +96,8 @@ const Rows rows{
     Row("pinverse", {{2, 3}}, OF(torch::pinverse(regular(x[0])))),
     Row("linalg_matrix_rank", {{2, 3, 4}}, OF(torch::linalg_matrix_rank(regular(x[0])))).not_differentiable(),
     Row("linalg_lstsq", {{4, 2}, {4, 3}}, OF(std::get<0>(torch::linalg_lstsq(regular(x[0]), x[1])))),
-    Row("linalg_matrix_norm", {{2, 3, 2}}, OF(torch::linalg_matrix_norm(x[0], "fro", {2, 0}, true))),
+    Row("linalg_matrix_norm", {{2, 3, 2}}, OF(torch::linalg_matrix_norm(x[0], "fro", {2, 0}, true)))
+        .sweep({{100, 100, 100}}),
     Row("linalg_matrix_norm/spectral", {{3, 2}}, OF(torch::linalg_matrix_norm(regular(x[0]), 2))),
     Row("linalg_matrix_norm/columns", {{2, 3, 2}}, OF(torch::linalg_matrix_norm(x[0], -1))),
     Row("nuclear_norm", {{2, 3}}, OF(torch::nuclear_norm(regular(x[0])))),

@@ -17,8 +17,10 @@ const Rows rows{
         .convention("zero for the base where the exponent is zero, and for the exponent where the base is"),
     Row("pow/fraction", kOne, OF(x[0].pow(1.7))).within(0.5, 2).sweep(kLargeOne),
     Row("pow/cube", kOne, OF(x[0].pow(3))).sweep(kLargeOne),
-    Row("pow/roots", kOne, OF(x[0].pow(0.5) + x[0].pow(-0.5) + x[0].pow(-1) + x[0].pow(-2))).within(0.5, 2),
-    Row("pow/of a number", kOne, OF(torch::pow(2.5, x[0]))),
+    Row("pow/roots", kOne, OF(x[0].pow(0.5) + x[0].pow(-0.5) + x[0].pow(-1) + x[0].pow(-2)))
+        .within(0.5, 2)
+        .sweep(kLargeOne),
+    Row("pow/of a number", kOne, OF(torch::pow(2.5, x[0]))).sweep(kLargeOne),
     UNARY(sqrt, 0.5, 4).convention("infinite at zero"),
     UNARY(rsqrt, 0.5, 4),
     BINARY(hypot, 0.5, 2).convention("zero at the origin"),
@@ -35,7 +37,7 @@ const Rows rows{
     BINARY(logaddexp2, -3, 3).convention("equal infinities get half each"),
     UNARY(sigmoid, -4, 4),
     UNARY(logit, 0.2, 0.8).convention("passes at the bounds that eps sets"),
-    Row("logit/clamped", kOne, OF(torch::logit(x[0], 0.3))).within(0, 1),
+    Row("logit/clamped", kOne, OF(torch::logit(x[0], 0.3))).within(0, 1).sweep(kLargeOne),
     UNARY(sin, -4, 4),
     UNARY(cos, -4, 4),
     UNARY(tan, -1, 1),
@@ -45,8 +47,8 @@ const Rows rows{
     BINARY(atan2, -2, -0.5).also({"arctan2"}).convention("zero at the origin"),
     UNARY(sinc, -3, 3),
     Row("sinc/near zero", kOne, OF(torch::sinc(x[0]))).within(-0.06, 0.06),
-    Row("deg2rad", kOne, OF(torch::deg2rad(x[0]))),
-    Row("rad2deg", kOne, OF(torch::rad2deg(x[0]))),
+    Row("deg2rad", kOne, OF(torch::deg2rad(x[0]))).sweep(kLargeOne),
+    Row("rad2deg", kOne, OF(torch::rad2deg(x[0]))).sweep(kLargeOne),
     UNARY(sinh, -2, 2),
     UNARY(cosh, -2, 2),
     UNARY(tanh, -2, 2),
@@ -58,7 +60,7 @@ const Rows rows{
     UNARY(erfinv, -0.8, 0.8),
     UNARY(lgamma, 0.5, 6),
     UNARY(digamma, 0.5, 6),
-    Row("polygamma", kOne, OF(torch::polygamma(1, x[0]))).within(-1.7, -1.3),
+    Row("polygamma", kOne, OF(torch::polygamma(1, x[0]))).within(-1.7, -1.3).sweep(kLargeOne),
 };
 
 }  // namespace

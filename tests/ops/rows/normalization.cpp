@@ -43,7 +43,8 @@ const Rows rows{
     Row("rms_norm", {{3, 11}, {11}}, OF(torch::rms_norm(x[0], {x[0].size(-1)}, x[1]))).sweep({{1000, 1000}, {1000}}),
     Row("cosine_similarity", {{3, 5}, {1, 5}}, OF(torch::cosine_similarity(x[0], x[1])))
         .sweep({{1000, 1000}, {1000, 1000}}),
-    Row("pairwise_distance", {{3, 5}, {3, 5}}, OF(torch::pairwise_distance(x[0], x[1]))),
+    Row("pairwise_distance", {{3, 5}, {3, 5}}, OF(torch::pairwise_distance(x[0], x[1])))
+        .sweep({{1000, 1000}, {1000, 1000}}),
 
     Row("scaled_dot_product_attention", kHeads, OF(torch::scaled_dot_product_attention(x[0], x[1], x[2])))
         .sweep(kLargeHeads)

@@ -15,18 +15,27 @@ const Rows rows{
     Row("matmul/vector_batch", {{3}, {2, 3, 2}}, OF(torch::matmul(x[0], x[1]))),
     Row("matmul/batch_vector", {{2, 2, 3}, {3}}, OF(torch::matmul(x[0], x[1]))),
     Row("inner", {{2, 3}, {2, 2, 3}}, OF(torch::inner(x[0], x[1]))),
-    Row("outer", {{2}, {3}}, OF(torch::outer(x[0], x[1]))).also({"ger"}),
-    Row("kron", {{2, 3}, {2}}, OF(torch::kron(x[0], x[1]))),
-    Row("cross", {{2, 3}, {1, 3}}, OF(torch::cross(x[0], x[1], 1))).also({"linalg_cross"}),
-    Row("addmm", {{4}, {2, 3}, {3, 4}}, OF(torch::addmm(x[0], x[1], x[2], 0.5, -2))),
-    Row("addmv", {{2}, {2, 3}, {3}}, OF(torch::addmv(x[0], x[1], x[2], 2, 0.5))),
-    Row("addr", {{2, 1}, {2}, {3}}, OF(torch::addr(x[0], x[1], x[2], 2, 0.5))),
-    Row("addbmm", {{2, 2}, {2, 2, 3}, {2, 3, 2}}, OF(torch::addbmm(x[0], x[1], x[2], -1, 2))),
-    Row("baddbmm", {{2, 2}, {2, 2, 3}, {2, 3, 2}}, OF(torch::baddbmm(x[0], x[1], x[2], -1, 2))),
+    Row("outer", {{2}, {3}}, OF(torch::outer(x[0], x[1]))).also({"ger"}).sweep({{1000}, {1000}}),
+    Row("kron", {{2, 3}, {2}}, OF(torch::kron(x[0], x[1]))).sweep({{32, 32}, {32, 32}}),
+    Row("cross", {{2, 3}, {1, 3}}, OF(torch::cross(x[0], x[1], 1)))
+        .also({"linalg_cross"})
+        .sweep({{333333, 3}, {333333, 3}}),
+    Row("addmm", {{4}, {2, 3}, {3, 4}}, OF(torch::addmm(x[0], x[1], x[2], 0.5, -2)))
+        .sweep({{1000}, {1000, 64}, {64, 1000}}),
+    Row("addmv", {{2}, {2, 3}, {3}}, OF(torch::addmv(x[0], x[1], x[2], 2, 0.5))).sweep({{1000}, {1000, 1000}, {1000}}),
+    Row("addr", {{2, 1}, {2}, {3}}, OF(torch::addr(x[0], x[1], x[2], 2, 0.5))).sweep({{1000, 1000}, {1000}, {1000}}),
+    Row("addbmm", {{2, 2}, {2, 2, 3}, {2, 3, 2}}, OF(torch::addbmm(x[0], x[1], x[2], -1, 2)))
+        .sweep({{64, 64}, {256, 64, 64}, {256, 64, 64}}),
+    Row("baddbmm", {{2, 2}, {2, 2, 3}, {2, 3, 2}}, OF(torch::baddbmm(x[0], x[1], x[2], -1, 2)))
+        .sweep({{64, 64}, {256, 64, 64}, {256, 64, 64}}),
     Row("linear", {{2, 2, 3}, {4, 3}, {4}}, OF(torch::linear(x[0], x[1], x[2])))
         .sweep({{8, 256, 512}, {512, 512}, {512}}),
-    Row("bilinear", {{2, 2}, {2, 3}, {2, 2, 3}, {2}}, OF(torch::bilinear(x[0], x[1], x[2], x[3]))),
-    Row("trace", {{2, 3}}, OF(torch::trace(x[0]))),
+    Row("bilinear", {{2, 2}, {2, 3}, {2, 2, 3}, {2}}, OF(torch::bilinear(x[0], x[1], x[2], x[3])))
+        .sweep({{256, 64}, {256, 64}, {64, 64, 64}, {64}}),
+    Row("linalg_vecdot", {{2, 3}, {3}}, OF(torch::linalg_vecdot(x[0], x[1]))).sweep({{1000, 1000}, {1000, 1000}}),
+    Row("linalg_multi_dot", {{2}, {2, 4}, {4, 1}, {1, 3}}, OF(torch::linalg_multi_dot(x))),
+    Row("vander", {{3}}, OF(torch::vander(x[0], 4))).also({"linalg_vander"}).sweep({{250000}}),
+    Row("trace", {{2, 3}}, OF(torch::trace(x[0]))).sweep({{1000, 1000}}),
     Row("matrix_power", {{2, 2, 2}}, OF(torch::matrix_power(x[0], 5))).also({"linalg_matrix_power"}),
 };
 

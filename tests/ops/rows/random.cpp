@@ -1,6 +1,7 @@
 #include "pullback/ops/random.h"
 
 #include "ops/table/row.h"
+#include "pullback/ops/factories.h"
 
 namespace table {
 namespace {
@@ -32,12 +33,16 @@ const Rows rows{
         .sweep(kMatrix),
     Row("normal", {{2, 3}, {3}}, SEEDED(torch::normal(as_float(x[0]), as_float(x[1]))))
         .within(0.5, 1)
-        .not_differentiable(),
+        .not_differentiable()
+        .sweep({{1000, 1000}, {1000, 1000}}),
     Row("bernoulli", {{2, 3}}, SEEDED(torch::bernoulli(as_float(x[0]))))
         .within(0, 1)
         .not_differentiable()
         .sweep(kMatrix),
     Row("poisson", {{2, 3}}, SEEDED(torch::poisson(x[0]))).within(0, 20).not_differentiable().sweep(kMatrix),
+    Row("binomial", {{2, 3}}, SEEDED(torch::binomial(torch::full_like(x[0], 100), torch::full_like(x[0], 0.25))))
+        .not_differentiable()
+        .sweep(kMatrix),
     Row("multinomial", {{2, 5}}, SEEDED(torch::multinomial(as_float(x[0]), 3)))
         .within(0.1, 1)
         .not_differentiable()
@@ -47,9 +52,10 @@ const Rows rows{
         .not_differentiable()
         .sweep(kMatrix),
     Row("dropout", {{3, 4}}, SEEDED(torch::dropout(x[0], 0.3, true))).also({"native_dropout"}).sweep(kMatrix),
-    Row("feature_dropout", {{2, 3, 2}}, SEEDED(torch::feature_dropout(x[0], 0.5, true))),
-    Row("alpha_dropout", {{3, 4}}, SEEDED(torch::alpha_dropout(x[0], 0.3, true))),
-    Row("feature_alpha_dropout", {{2, 3, 2}}, SEEDED(torch::feature_alpha_dropout(x[0], 0.5, true))),
+    Row("feature_dropout", {{2, 3, 2}}, SEEDED(torch::feature_dropout(x[0], 0.5, true))).sweep({{16, 64, 1024}}),
+    Row("alpha_dropout", {{3, 4}}, SEEDED(torch::alpha_dropout(x[0], 0.3, true))).sweep(kMatrix),
+    Row("feature_alpha_dropout", {{2, 3, 2}}, SEEDED(torch::feature_alpha_dropout(x[0], 0.5, true)))
+        .sweep({{16, 64, 1024}}),
 };
 
 }  // namespace

@@ -33,43 +33,53 @@ const Rows rows{
     Row("sum/columns", kSmall, OF(torch::sum(x[0], 0, true))).sweep(kLarge),
     Row("sum/channels", {{2, 3, 2, 9}}, OF(torch::sum(x[0], {0, 2, 3}))).sweep({{16, 64, 32, 32}}),
     Row("sum_to_size", kSmall, OF(x[0].sum_to_size({3, 1}))),
-    Row("nansum", kSmall, OF(torch::nansum(with_nans(x[0]), 1))).convention("Zero at NaN."),
+    Row("nansum", kSmall, OF(torch::nansum(with_nans(x[0]), 1))).convention("Zero at NaN.").sweep(kLarge),
     Row("mean", kSmall, OF(torch::mean(x[0]))).sweep(kLarge),
-    Row("mean/dims", kSmall, OF(torch::mean(x[0], {0, -1}))),
-    Row("nanmean", kSmall, OF(torch::nanmean(with_nans(x[0]), {0, 2}))).convention("Zero at NaN."),
+    Row("mean/dims", kSmall, OF(torch::mean(x[0], {0, -1}))).sweep({{100, 100, 100}}),
+    Row("nanmean", kSmall, OF(torch::nanmean(with_nans(x[0]), {0, 2})))
+        .convention("Zero at NaN.")
+        .sweep({{100, 100, 100}}),
     Row("prod", {{2, 3}}, OF(torch::prod(x[0]))).within(0.999, 1.001).sweep(kLarge),
-    Row("prod/dim", kSmall, OF(torch::prod(x[0], 1))).within(0.5, 1.5),
+    Row("prod/dim", kSmall, OF(torch::prod(x[0], 1))).within(0.5, 1.5).sweep(kLarge),
     Row("prod/zeros", kSmall, OF(torch::prod(with_zeros(x[0]), 1).add(torch::prod(with_zeros(x[0]))))),
 
     Row("max", kSmall, OF(torch::max(x[0]))).sweep(kLarge).convention(kShared),
-    Row("min", kSmall, OF(torch::min(x[0]))).convention(kShared),
+    Row("min", kSmall, OF(torch::min(x[0]))).convention(kShared).sweep(kLarge),
     Row("amax", kSmall, OF(torch::amax(x[0], 0))).sweep(kLarge).convention(kShared),
-    Row("amin", kSmall, OF(torch::amin(x[0], {0, 2}, true))).convention(kShared),
-    Row("aminmax", kSmall, OF(product_of(torch::aminmax(x[0], 2)))).convention(kShared),
+    Row("amin", kSmall, OF(torch::amin(x[0], {0, 2}, true))).convention(kShared).sweep({{100, 100, 100}}),
+    Row("aminmax", kSmall, OF(product_of(torch::aminmax(x[0], 2)))).convention(kShared).sweep({{100, 100, 100}}),
     Row("max/dim", kSmall, OF(std::get<0>(torch::max(x[0], 1)))).sweep(kLarge).convention(kFirst),
     Row("min/dim", kSmall, OF(std::get<0>(torch::min(x[0], 0, true)))).sweep(kLarge).convention(kFirst),
     Row("argmax", kSmall, OF(torch::argmax(x[0], -1))).not_differentiable().sweep(kLarge),
     Row("argmin", kSmall, OF(torch::argmin(x[0]))).not_differentiable().sweep(kLarge),
-    Row("all", kSmall, OF(torch::all(with_zeros(x[0]), 1))).not_differentiable(),
+    Row("all", kSmall, OF(torch::all(with_zeros(x[0]), 1))).not_differentiable().sweep(kLarge),
     Row("any", kSmall, OF(torch::any(with_zeros(x[0]), 0))).not_differentiable().sweep(kLarge),
     Row("count_nonzero", kSmall, OF(torch::count_nonzero(x[0].relu(), 1))).not_differentiable().sweep(kLarge),
 
     Row("var", kSmall, OF(torch::var(x[0]))).sweep(kLarge),
-    Row("std", kSmall, OF(torch::std(x[0], {0, 1}, false, true))).convention(kFlat),
+    Row("std", kSmall, OF(torch::std(x[0], {0, 1}, false, true))).convention(kFlat).sweep(kLarge),
     Row("var_mean", kSmall, OF(product_of(torch::var_mean(x[0], {0}, false)))).sweep(kLarge),
-    Row("std_mean", kSmall, OF(product_of(torch::std_mean(x[0], {2}, true)))).convention(kFlat),
+    Row("std_mean", kSmall, OF(product_of(torch::std_mean(x[0], {2}, true))))
+        .convention(kFlat)
+        .sweep({{100, 100, 100}}),
+    Row("cov", {{2, 5}}, OF(torch::cov(x[0]))).sweep({{100, 10000}}),
+    Row("cov/weighted", {{2, 5}, {5}}, OF(torch::cov(x[0], 1, {}, x[1].add(2)))),
+    Row("corrcoef", {{3, 5}}, OF(torch::corrcoef(x[0]).triu(1))).sweep({{100, 10000}}),
 
     Row("norm", kSmall, OF(torch::norm(x[0])))
         .sweep(kLarge)
         .also({"linalg_vector_norm", "frobenius_norm", "norm_except_dim"})
         .convention("Zero at a zero norm or a zero element. Tied extremes share it."),
-    Row("norm/1", kSmall, OF(torch::norm(x[0], 1, {0, 2}))),
+    Row("norm/1", kSmall, OF(torch::norm(x[0], 1, {0, 2}))).sweep({{100, 100, 100}}),
     Row("norm/3", kSmall, OF(torch::norm(x[0], 3, 1))).sweep(kLarge),
     Row("norm/negative", kSmall, OF(torch::linalg_vector_norm(x[0], -1.5, 1))).within(0.5, 2),
-    Row("norm/infinity", kSmall, OF(torch::norm(x[0], INFINITY, 2).add(torch::norm(x[0], -INFINITY)))),
-    Row("linalg_norm", {{3, 4}}, OF(torch::linalg_norm(x[0], 1).add(torch::linalg_norm(x[0], 2, 0)))),
-    Row("dist", {{2, 3}, {3}}, OF(torch::dist(x[0], x[1]))).convention("Zero between equal tensors."),
-    Row("renorm", {{4, 3}}, OF(torch::renorm(x[0], 2, 0, 1))),
+    Row("norm/infinity", kSmall, OF(torch::norm(x[0], INFINITY, 2).add(torch::norm(x[0], -INFINITY))))
+        .sweep({{100, 100, 100}}),
+    Row("linalg_norm", {{3, 4}}, OF(torch::linalg_norm(x[0], 1).add(torch::linalg_norm(x[0], 2, 0)))).sweep(kLarge),
+    Row("dist", {{2, 3}, {3}}, OF(torch::dist(x[0], x[1])))
+        .convention("Zero between equal tensors.")
+        .sweep({{1000, 1000}, {1000}}),
+    Row("renorm", {{4, 3}}, OF(torch::renorm(x[0], 2, 0, 1))).sweep(kLarge),
 
     Row("logsumexp", kSmall, OF(torch::logsumexp(x[0], -1)))
         .sweep(kLarge)
@@ -85,12 +95,14 @@ const Rows rows{
     Row("cumprod", kSmall, OF(torch::cumprod(x[0], 1))).within(0.9, 1.1).sweep(kLarge),
     Row("cumprod/zeros", kSmall, OF(torch::cumprod(with_zeros(x[0]), -1))),
     Row("cummax", kSmall, OF(std::get<0>(torch::cummax(x[0], -1)))).sweep(kLarge).convention(kLast),
-    Row("cummin", kSmall, OF(std::get<0>(torch::cummin(x[0], 1)))).convention(kLast),
+    Row("cummin", kSmall, OF(std::get<0>(torch::cummin(x[0], 1)))).convention(kLast).sweep(kLarge),
     Row("logcumsumexp", kSmall, OF(torch::logcumsumexp(x[0], 1))).sweep(kLarge),
-    Row("diff", {{2, 5}, {2, 1}}, OF(torch::diff(x[0], 2, -1, x[1]))),
-    Row("trapezoid", {{4, 3}, {4}}, OF(torch::trapezoid(x[0], x[1], 0).add(torch::trapezoid(x[0], 0.5, 0)))),
+    Row("diff", {{2, 5}, {2, 1}}, OF(torch::diff(x[0], 2, -1, x[1]))).sweep({{1000, 1000}, {1000, 1}}),
+    Row("trapezoid", {{4, 3}, {4}}, OF(torch::trapezoid(x[0], x[1], 0).add(torch::trapezoid(x[0], 0.5, 0))))
+        .sweep({{1000, 1000}, {1000}}),
     Row("cumulative_trapezoid", {{2, 4}, {2, 4}},
-        OF(torch::cumulative_trapezoid(x[0], x[1]).add(torch::cumulative_trapezoid(x[0], 0.5)))),
+        OF(torch::cumulative_trapezoid(x[0], x[1]).add(torch::cumulative_trapezoid(x[0], 0.5))))
+        .sweep({{1000, 1000}, {1000, 1000}}),
 };
 
 }  // namespace

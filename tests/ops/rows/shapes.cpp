@@ -34,9 +34,9 @@ const Rows views{
     Row("movedim", {{2, 3, 4}}, OF(torch::movedim(x[0], 0, -1))).also({"moveaxis"}),
     Row("broadcast_to", {{3, 1}}, OF(torch::broadcast_to(x[0], {2, 3, 2}))).also({"expand", "expand_as"}),
     Row("broadcast_tensors", {{2, 1}, {3}}, OF(ends_of(torch::broadcast_tensors(x)))),
-    Row("meshgrid", {{2}, {3}}, OF(torch::stack(torch::meshgrid(x, "xy")))),
+    Row("meshgrid", {{2}, {3}}, OF(torch::stack(torch::meshgrid(x, "xy")))).sweep({{1000}, {1000}}),
     Row("select", {{3, 4}}, OF(torch::select(x[0], 1, -2))).sweep(kMatrix),
-    Row("slice", {{2, 7}}, OF(torch::slice(x[0], 1, 1, -1, 2))),
+    Row("slice", {{2, 7}}, OF(torch::slice(x[0], 1, 1, -1, 2))).sweep(kMatrix),
     Row("narrow", {{4, 2}}, OF(torch::narrow(x[0], 0, -3, 2))).also({"narrow_copy"}),
     Row("diagonal", {{3, 2, 4}}, OF(torch::diagonal(x[0], 1, -1, 0))),
     Row("unfold", {{2, 7}}, OF(x[0].unfold(1, 3, 2))).sweep(kMatrix),
@@ -46,30 +46,33 @@ const Rows views{
     Row("split", {{2, 7}}, OF(ends_of(torch::split(x[0], 3, 1)))),
     Row("split_with_sizes", {{6, 2}}, OF(ends_of(torch::split_with_sizes(x[0], {1, 0, 3, 2})))),
     Row("chunk", {{2, 7}}, OF(ends_of(torch::chunk(x[0], 3, -1)))).sweep(kMatrix),
-    Row("unbind", {{2, 3}}, OF(ends_of(torch::unbind(x[0], 1)))),
-    Row("tensor_split", {{7}}, OF(ends_of(torch::tensor_split(x[0], 3)))).also({"hsplit", "vsplit", "dsplit"}),
+    Row("unbind", {{2, 3}}, OF(ends_of(torch::unbind(x[0], 1)))).sweep(kMatrix),
+    Row("tensor_split", {{7}}, OF(ends_of(torch::tensor_split(x[0], 3))))
+        .also({"hsplit", "vsplit", "dsplit"})
+        .sweep(kMatrix),
 };
 
 const Rows copies{
     Row("cat", {{2, 1}, {2, 3}}, OF(torch::cat(x, 1))).also({"concat", "concatenate"}).sweep(kTwoHalves),
     Row("stack", {{2, 3}, {2, 3}}, OF(torch::stack(x, 1))).sweep(kTwoHalves),
     Row("hstack", {{2}, {3}}, OF(torch::hstack(x))),
-    Row("vstack", {{3}, {2, 3}}, OF(torch::vstack(x))).also({"row_stack"}),
-    Row("dstack", {{3}, {1, 3}}, OF(torch::dstack(x))),
+    Row("vstack", {{3}, {2, 3}}, OF(torch::vstack(x))).also({"row_stack"}).sweep(kTwoHalves),
+    Row("dstack", {{3}, {1, 3}}, OF(torch::dstack(x))).sweep(kTwoHalves),
     Row("column_stack", {{2}, {2, 2}}, OF(torch::column_stack(x))),
-    Row("block_diag", {{2, 1}, {2}, {}}, OF(torch::block_diag(x))),
-    Row("cartesian_prod", {{2}, {3}}, OF(torch::cartesian_prod(x))),
-    Row("select_scatter", {{3, 2}, {3}}, OF(torch::select_scatter(x[0], x[1], 1, 0))),
+    Row("block_diag", {{2, 1}, {2}, {}}, OF(torch::block_diag(x))).sweep({{500, 500}, {500, 500}}),
+    Row("cartesian_prod", {{2}, {3}}, OF(torch::cartesian_prod(x))).sweep({{1000}, {1000}}),
+    Row("combinations", {{4}}, OF(torch::combinations(x[0]))).sweep({{1000}}),
+    Row("select_scatter", {{3, 2}, {3}}, OF(torch::select_scatter(x[0], x[1], 1, 0))).sweep({{1000, 1000}, {1000}}),
     Row("slice_scatter", {{5}, {2}}, OF(torch::slice_scatter(x[0], x[1], 0, 1, 5, 2))),
-    Row("diagonal_scatter", {{3, 3}, {2}}, OF(torch::diagonal_scatter(x[0], x[1], -1))),
+    Row("diagonal_scatter", {{3, 3}, {2}}, OF(torch::diagonal_scatter(x[0], x[1], -1))).sweep({{1000, 1000}, {999}}),
     Row("tile", {{2, 3}}, OF(torch::tile(x[0], {2, 1, 2}))).also({"repeat"}).sweep({{500, 500}}),
     Row("flip", {{3, 2, 9}}, OF(torch::flip(x[0], {0, 2}))).also({"fliplr", "flipud"}).sweep({{10, 100, 1000}}),
     Row("roll", {{3, 4}}, OF(torch::roll(x[0], {1, -5}, {0, 1}))).sweep(kMatrix),
-    Row("rot90", {{2, 3}}, OF(torch::rot90(x[0]))),
+    Row("rot90", {{2, 3}}, OF(torch::rot90(x[0]))).sweep(kMatrix),
     Row("tril", {{2, 3, 4}}, OF(torch::tril(x[0], 1))).sweep(kMatrix),
-    Row("triu", {{4, 3}}, OF(torch::triu(x[0], -1))),
-    Row("diag", {{3, 4}}, OF(torch::diag(torch::diag(x[0], 1), -1))).also({"diagflat"}),
-    Row("diag_embed", {{2, 2}}, OF(torch::diag_embed(x[0], 1, 2, 0))),
+    Row("triu", {{4, 3}}, OF(torch::triu(x[0], -1))).sweep(kMatrix),
+    Row("diag", {{3, 4}}, OF(torch::diag(torch::diag(x[0], 1), -1))).also({"diagflat"}).sweep(kMatrix),
+    Row("diag_embed", {{2, 2}}, OF(torch::diag_embed(x[0], 1, 2, 0))).sweep({{100, 100}}),
 };
 
 const Rows factories{
@@ -97,7 +100,9 @@ const Rows factories{
     Row("tril_indices", {{}}, OF(torch::tril_indices(3, 4, 1, x[0].options().dtype(torch::kLong))))
         .not_differentiable()
         .also({"triu_indices"}),
-    Row("hann_window", {{}}, OF(torch::hann_window(6, x[0].options()))).not_differentiable().also({"hamming_window"}),
+    Row("hann_window", {{}}, OF(torch::hann_window(6, x[0].options())))
+        .not_differentiable()
+        .also({"hamming_window", "blackman_window", "bartlett_window"}),
 };
 
 }  // namespace

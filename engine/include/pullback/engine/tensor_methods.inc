@@ -202,6 +202,9 @@ Tensor count_nonzero(OptionalIntArrayRef dims = std::nullopt) const;
       const
 PULLBACK_SPREAD(var);
 PULLBACK_SPREAD(std);
+Tensor cov(int64_t correction = 1, const std::optional<Tensor>& frequencies = {},
+           const std::optional<Tensor>& importances = {}) const;
+Tensor corrcoef() const;
 Tensor norm(const Scalar& p = 2) const;
 Tensor norm(const std::optional<Scalar>& p, ScalarType dtype) const;
 Tensor norm(const std::optional<Scalar>& p, IntArrayRef dims, bool keepdim = false) const;
@@ -266,6 +269,7 @@ std::vector<Tensor> split(IntArrayRef sizes, int64_t dim = 0) const;
 std::vector<Tensor> split_with_sizes(IntArrayRef sizes, int64_t dim = 0) const;
 std::vector<Tensor> tensor_split(int64_t sections, int64_t dim = 0) const;
 std::vector<Tensor> tensor_split(IntArrayRef positions, int64_t dim = 0) const;
+std::vector<Tensor> tensor_split(const Tensor& sections_or_positions, int64_t dim = 0) const;
 std::vector<Tensor> hsplit(int64_t sections) const;
 std::vector<Tensor> hsplit(IntArrayRef positions) const;
 std::vector<Tensor> vsplit(int64_t sections) const;
@@ -365,6 +369,9 @@ Tensor nanquantile(const Tensor& q, std::optional<int64_t> dim = std::nullopt, b
                    std::string_view interpolation = "linear") const;
 Tensor bincount(const std::optional<Tensor>& weights = {}, int64_t minlength = 0) const;
 Tensor histc(int64_t bins = 100, const Scalar& min = 0, const Scalar& max = 0) const;
+Pair histogram(const Tensor& edges, const std::optional<Tensor>& weight = {}, bool density = false) const;
+Pair histogram(int64_t bins = 100, std::optional<ArrayRef<double>> range = std::nullopt,
+               const std::optional<Tensor>& weight = {}, bool density = false) const;
 
 // Products and linear algebra
 Tensor mm(const Tensor& other) const;

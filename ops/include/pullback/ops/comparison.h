@@ -30,12 +30,12 @@ PULLBACK_BINARY_FORMS(greater);
 PULLBACK_BINARY_FORMS(greater_equal);
 
 /// Tests of each element, which give bool tensors.
-Tensor isnan(const Tensor& self);
-Tensor isinf(const Tensor& self);
-Tensor isposinf(const Tensor& self);
-Tensor isneginf(const Tensor& self);
+PULLBACK_WITH_OUT(isnan, const Tensor& self);
+PULLBACK_WITH_OUT(isinf, const Tensor& self);
+PULLBACK_WITH_OUT(isposinf, const Tensor& self);
+PULLBACK_WITH_OUT(isneginf, const Tensor& self);
 Tensor isfinite(const Tensor& self);
-Tensor signbit(const Tensor& self);
+PULLBACK_WITH_OUT(signbit, const Tensor& self);
 
 /// Whether `|self - other| <= atol + rtol * |other|`, for each element or for all. The dtypes must be the same.
 Tensor isclose(const Tensor& self, const Tensor& other, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false);

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 namespace pullback {
 
@@ -14,7 +14,7 @@ namespace pullback {
 Tensor einsum(std::string_view equation, TensorList tensors, OptionalIntArrayRef path = std::nullopt);
 
 /// Contracts each of `dims_self` with its partner in `dims_other`.
-Tensor tensordot(const Tensor& self, const Tensor& other, IntArrayRef dims_self, IntArrayRef dims_other);
+PULLBACK_WITH_OUT(tensordot, const Tensor& self, const Tensor& other, IntArrayRef dims_self, IntArrayRef dims_other);
 
 /// The `p`-norm distance from each row of `x1` to each row of `x2`; batch dimensions broadcast. Coincident points are
 /// at distance zero exactly and get no gradient, whatever `compute_mode` (0, 1 or 2) says.

@@ -40,6 +40,13 @@ Tensor range(const Scalar& start, const Scalar& end, TensorOptions options);
 /// `steps` evenly spaced numbers, with both ends exact; `logspace` raises `base` to them.
 Tensor linspace(const Scalar& start, const Scalar& end, int64_t steps, TensorOptions options = {});
 Tensor logspace(const Scalar& start, const Scalar& end, int64_t steps, double base = 10, TensorOptions options = {});
+/// An end may be a tensor without dimensions. It gets no gradient.
+Tensor linspace(const Tensor& start, const Tensor& end, int64_t steps, TensorOptions options = {});
+Tensor linspace(const Tensor& start, const Scalar& end, int64_t steps, TensorOptions options = {});
+Tensor linspace(const Scalar& start, const Tensor& end, int64_t steps, TensorOptions options = {});
+Tensor logspace(const Tensor& start, const Tensor& end, int64_t steps, double base = 10, TensorOptions options = {});
+Tensor logspace(const Tensor& start, const Scalar& end, int64_t steps, double base = 10, TensorOptions options = {});
+Tensor logspace(const Scalar& start, const Tensor& end, int64_t steps, double base = 10, TensorOptions options = {});
 
 Tensor eye(int64_t n, TensorOptions options = {});
 Tensor eye(int64_t rows, int64_t columns, TensorOptions options = {});
@@ -52,6 +59,21 @@ Tensor hann_window(int64_t length, TensorOptions options = {});
 Tensor hann_window(int64_t length, bool periodic, TensorOptions options = {});
 Tensor hamming_window(int64_t length, TensorOptions options = {});
 Tensor hamming_window(int64_t length, bool periodic, TensorOptions options = {});
+Tensor blackman_window(int64_t length, TensorOptions options = {});
+Tensor blackman_window(int64_t length, bool periodic, TensorOptions options = {});
+Tensor bartlett_window(int64_t length, TensorOptions options = {});
+Tensor bartlett_window(int64_t length, bool periodic, TensorOptions options = {});
+
+/// The same, written to `out`, which gives the dtype and the device and is resized if need be.
+Tensor& zeros_out(const Tensor& out, IntArrayRef sizes);
+Tensor& ones_out(const Tensor& out, IntArrayRef sizes);
+Tensor& full_out(const Tensor& out, IntArrayRef sizes, const Scalar& value);
+Tensor& arange_out(const Tensor& out, const Scalar& end);
+Tensor& arange_out(const Tensor& out, const Scalar& start, const Scalar& end, const Scalar& step);
+Tensor& linspace_out(const Tensor& out, const Scalar& start, const Scalar& end, int64_t steps);
+Tensor& logspace_out(const Tensor& out, const Scalar& start, const Scalar& end, int64_t steps, double base = 10);
+Tensor& eye_out(const Tensor& out, int64_t n);
+Tensor& eye_out(const Tensor& out, int64_t rows, int64_t columns);
 
 namespace detail {
 

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 /// Reading and writing by position. Every position is checked before anything is written. Index tensors are int64 or
 /// int32, and may stay on the CPU. Writes to one element happen in the row-major order of the index, at any thread
@@ -85,36 +85,39 @@ Tensor& index_put_(const Tensor& self, ArrayRef<indexing::TensorIndex> indices, 
                    bool accumulate = false);
 
 /// Whole slices along `dim`, at the positions in a vector.
-Tensor index_select(const Tensor& self, int64_t dim, const Tensor& index);
-Tensor index_add(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha = 1);
-Tensor index_copy(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source);
-Tensor index_fill(const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value);
-Tensor index_fill(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& value);
-Tensor index_reduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
-                    bool include_self = true);
+PULLBACK_WITH_OUT(index_select, const Tensor& self, int64_t dim, const Tensor& index);
+PULLBACK_WITH_OUT(index_add, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                  const Scalar& alpha = 1);
+PULLBACK_WITH_OUT(index_copy, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source);
+PULLBACK_WITH_OUT(index_fill, const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value);
+PULLBACK_WITH_OUT(index_fill, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& value);
+PULLBACK_WITH_OUT(index_reduce, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                  std::string_view reduce, bool include_self = true);
 
 /// Single elements: each element of `index` replaces its own coordinate along `dim`.
-Tensor gather(const Tensor& self, int64_t dim, const Tensor& index, bool sparse_grad = false);
-Tensor scatter(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source);
-Tensor scatter(const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value);
+PULLBACK_WITH_OUT(gather, const Tensor& self, int64_t dim, const Tensor& index, bool sparse_grad = false);
+PULLBACK_WITH_OUT(scatter, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source);
+PULLBACK_WITH_OUT(scatter, const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value);
 /// `reduce` is "add" or "multiply".
-Tensor scatter(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce);
-Tensor scatter(const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value, std::string_view reduce);
-Tensor scatter_add(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source);
+PULLBACK_WITH_OUT(scatter, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                  std::string_view reduce);
+PULLBACK_WITH_OUT(scatter, const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value,
+                  std::string_view reduce);
+PULLBACK_WITH_OUT(scatter_add, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source);
 /// `reduce` is "sum", "prod", "mean", "amax" or "amin".
-Tensor scatter_reduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
-                      std::string_view reduce, bool include_self = true);
+PULLBACK_WITH_OUT(scatter_reduce, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                  std::string_view reduce, bool include_self = true);
 /// `gather`, after broadcasting the other dimensions. Without `dim`, both are flattened.
-Tensor take_along_dim(const Tensor& self, const Tensor& index, std::optional<int64_t> dim = std::nullopt);
+PULLBACK_WITH_OUT(take_along_dim, const Tensor& self, const Tensor& index, std::optional<int64_t> dim = std::nullopt);
 /// Positions in the flattened tensor.
-Tensor take(const Tensor& self, const Tensor& index);
-Tensor put(const Tensor& self, const Tensor& index, const Tensor& source, bool accumulate = false);
+PULLBACK_WITH_OUT(take, const Tensor& self, const Tensor& index);
+PULLBACK_WITH_OUT(put, const Tensor& self, const Tensor& index, const Tensor& source, bool accumulate = false);
 
 /// The elements where `mask` is true, in row-major order. `masked_scatter` fills them from the start of `source`.
-Tensor masked_select(const Tensor& self, const Tensor& mask);
-Tensor masked_scatter(const Tensor& self, const Tensor& mask, const Tensor& source);
+PULLBACK_WITH_OUT(masked_select, const Tensor& self, const Tensor& mask);
+PULLBACK_WITH_OUT(masked_scatter, const Tensor& self, const Tensor& mask, const Tensor& source);
 /// The coordinates of the elements that are not zero: a row for each, or a vector for each dimension.
-Tensor nonzero(const Tensor& self);
+PULLBACK_WITH_OUT(nonzero, const Tensor& self);
 Tensor argwhere(const Tensor& self);
 std::vector<Tensor> nonzero_numpy(const Tensor& self);
 std::vector<Tensor> where(const Tensor& condition);
@@ -130,8 +133,8 @@ Tensor repeat_interleave(const Tensor& repeats, std::optional<int64_t> output_si
 Tensor one_hot(const Tensor& labels, int64_t num_classes = -1);
 
 /// Rows of `weight`. The row `padding_idx` gets no gradient. Gradients are dense whatever `sparse` says.
-Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding_idx = -1, bool scale_grad_by_freq = false,
-                 bool sparse = false);
+PULLBACK_WITH_OUT(embedding, const Tensor& weight, const Tensor& indices, int64_t padding_idx = -1,
+                  bool scale_grad_by_freq = false, bool sparse = false);
 /// Shrinks the named rows to a norm of at most `max_norm`, without recording.
 Tensor& embedding_renorm_(const Tensor& weight, const Tensor& indices, double max_norm, double norm_type);
 /// The sum (mode 0), mean (1) or maximum (2) of the rows in each bag; the bags start at `offsets` in `indices`. Also

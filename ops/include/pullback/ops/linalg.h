@@ -4,7 +4,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 /// Linear algebra on the last two dimensions of float32 and float64 tensors; the others are a batch. A matrix that is
 /// unfit for its factorisation throws `LinAlgError`. The `_ex` forms instead return an int32 code for each matrix:
@@ -13,81 +13,82 @@ namespace pullback {
 
 // Inverses and solvers
 
-Tensor linalg_inv(const Tensor& a);
-Tensor inverse(const Tensor& self);
-std::tuple<Tensor, Tensor> linalg_inv_ex(const Tensor& a, bool check_errors = false);
+PULLBACK_WITH_OUT(linalg_inv, const Tensor& a);
+PULLBACK_WITH_OUT(inverse, const Tensor& self);
+PULLBACK_PAIR_WITH_OUT(linalg_inv_ex, const Tensor& a, bool check_errors = false);
 /// Solves `a x = b`, or `x a = b`. `b` is a batch of vectors if it has one dimension or the shape of `a` less the last.
-Tensor linalg_solve(const Tensor& a, const Tensor& b, bool left = true);
-std::tuple<Tensor, Tensor> linalg_solve_ex(const Tensor& a, const Tensor& b, bool left = true,
-                                           bool check_errors = false);
+PULLBACK_WITH_OUT(linalg_solve, const Tensor& a, const Tensor& b, bool left = true);
+PULLBACK_PAIR_WITH_OUT(linalg_solve_ex, const Tensor& a, const Tensor& b, bool left = true, bool check_errors = false);
 /// Reads one triangle of `a` alone, and takes its diagonal to be ones if `unitriangular`.
-Tensor linalg_solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left = true,
-                               bool unitriangular = false);
+PULLBACK_WITH_OUT(linalg_solve_triangular, const Tensor& a, const Tensor& b, bool upper, bool left = true,
+                  bool unitriangular = false);
 /// The solution, and a copy of `a`.
-std::tuple<Tensor, Tensor> triangular_solve(const Tensor& b, const Tensor& a, bool upper = true, bool transpose = false,
-                                            bool unitriangular = false);
+PULLBACK_PAIR_WITH_OUT(triangular_solve, const Tensor& b, const Tensor& a, bool upper = true, bool transpose = false,
+                       bool unitriangular = false);
 
 // Determinants
 
-Tensor linalg_det(const Tensor& a);
+PULLBACK_WITH_OUT(linalg_det, const Tensor& a);
 Tensor det(const Tensor& self);
 /// The determinant's sign and the logarithm of its magnitude.
-std::tuple<Tensor, Tensor> linalg_slogdet(const Tensor& a);
-std::tuple<Tensor, Tensor> slogdet(const Tensor& self);
+PULLBACK_PAIR_WITH_OUT(linalg_slogdet, const Tensor& a);
+PULLBACK_PAIR_WITH_OUT(slogdet, const Tensor& self);
 /// NaN where the determinant is negative.
 Tensor logdet(const Tensor& self);
 
 // Cholesky
 
 /// The triangular `l` with `a = l l'`, or its transpose. Reads that triangle of `a` alone; the gradient is symmetric.
-Tensor linalg_cholesky(const Tensor& a, bool upper = false);
+PULLBACK_WITH_OUT(linalg_cholesky, const Tensor& a, bool upper = false);
 Tensor cholesky(const Tensor& self, bool upper = false);
-std::tuple<Tensor, Tensor> linalg_cholesky_ex(const Tensor& a, bool upper = false, bool check_errors = false);
+PULLBACK_PAIR_WITH_OUT(linalg_cholesky_ex, const Tensor& a, bool upper = false, bool check_errors = false);
 /// Solves with, or inverts, the matrix whose Cholesky factor is given.
-Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper = false);
-Tensor cholesky_inverse(const Tensor& factor, bool upper = false);
+PULLBACK_WITH_OUT(cholesky_solve, const Tensor& b, const Tensor& factor, bool upper = false);
+PULLBACK_WITH_OUT(cholesky_inverse, const Tensor& factor, bool upper = false);
 
 // LU
 
 /// Both triangles in one matrix, and the int32 row, from 1, that each step swapped in.
-std::tuple<Tensor, Tensor> linalg_lu_factor(const Tensor& a, bool pivot = true);
-std::tuple<Tensor, Tensor, Tensor> linalg_lu_factor_ex(const Tensor& a, bool pivot = true, bool check_errors = false);
+PULLBACK_PAIR_WITH_OUT(linalg_lu_factor, const Tensor& a, bool pivot = true);
+PULLBACK_TRIPLE_WITH_OUT(linalg_lu_factor_ex, const Tensor& a, bool pivot = true, bool check_errors = false);
 /// `p`, `l` and `u` with `a = p l u`. A part that was not asked for is empty.
-std::tuple<Tensor, Tensor, Tensor> linalg_lu(const Tensor& a, bool pivot = true);
-std::tuple<Tensor, Tensor, Tensor> lu_unpack(const Tensor& lu, const Tensor& pivots, bool unpack_data = true,
-                                             bool unpack_pivots = true);
+PULLBACK_TRIPLE_WITH_OUT(linalg_lu, const Tensor& a, bool pivot = true);
+PULLBACK_TRIPLE_WITH_OUT(lu_unpack, const Tensor& lu, const Tensor& pivots, bool unpack_data = true,
+                         bool unpack_pivots = true);
 /// Solves with the matrix that `linalg_lu_factor` factorised, or with its transpose if `adjoint`.
-Tensor linalg_lu_solve(const Tensor& lu, const Tensor& pivots, const Tensor& b, bool left = true, bool adjoint = false);
-Tensor lu_solve(const Tensor& b, const Tensor& lu, const Tensor& pivots);
+PULLBACK_WITH_OUT(linalg_lu_solve, const Tensor& lu, const Tensor& pivots, const Tensor& b, bool left = true,
+                  bool adjoint = false);
+PULLBACK_WITH_OUT(lu_solve, const Tensor& b, const Tensor& lu, const Tensor& pivots);
 
 // Orthogonal factorisations
 
 /// `mode` is "reduced", "complete" or "r", which leaves `q` empty.
-std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode = "reduced");
+PULLBACK_PAIR_WITH_OUT(linalg_qr, const Tensor& a, std::string_view mode = "reduced");
 std::tuple<Tensor, Tensor> qr(const Tensor& self, bool some = true);
 /// The ascending eigenvalues, and the eigenvectors as columns, of the symmetric matrix whose "L" or "U" triangle is
 /// given. The gradient is symmetric.
-std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view triangle = "L");
-Tensor linalg_eigvalsh(const Tensor& a, std::string_view triangle = "L");
+PULLBACK_PAIR_WITH_OUT(linalg_eigh, const Tensor& a, std::string_view triangle = "L");
+PULLBACK_WITH_OUT(linalg_eigvalsh, const Tensor& a, std::string_view triangle = "L");
 /// `u`, the descending singular values and the transpose of `v`. There are no drivers to choose from.
-std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices = true,
-                                              std::optional<std::string_view> driver = std::nullopt);
-Tensor linalg_svdvals(const Tensor& a, std::optional<std::string_view> driver = std::nullopt);
+PULLBACK_TRIPLE_WITH_OUT(linalg_svd, const Tensor& a, bool full_matrices = true,
+                         std::optional<std::string_view> driver = std::nullopt);
+PULLBACK_WITH_OUT(linalg_svdvals, const Tensor& a, std::optional<std::string_view> driver = std::nullopt);
 /// `u`, the singular values and `v` itself.
-std::tuple<Tensor, Tensor, Tensor> svd(const Tensor& self, bool some = true, bool compute_uv = true);
+PULLBACK_TRIPLE_WITH_OUT(svd, const Tensor& self, bool some = true, bool compute_uv = true);
 
 // Rank and least squares. A singular value counts as zero unless it exceeds both `atol` and `rtol` times the largest.
 
-Tensor linalg_pinv(const Tensor& a, const std::optional<Tensor>& atol = {}, const std::optional<Tensor>& rtol = {},
-                   bool hermitian = false);
-Tensor linalg_pinv(const Tensor& a, std::optional<double> atol, std::optional<double> rtol, bool hermitian = false);
-Tensor linalg_pinv(const Tensor& a, double rcond, bool hermitian = false);
+PULLBACK_WITH_OUT(linalg_pinv, const Tensor& a, const std::optional<Tensor>& atol = {},
+                  const std::optional<Tensor>& rtol = {}, bool hermitian = false);
+PULLBACK_WITH_OUT(linalg_pinv, const Tensor& a, std::optional<double> atol, std::optional<double> rtol,
+                  bool hermitian = false);
+PULLBACK_WITH_OUT(linalg_pinv, const Tensor& a, double rcond, bool hermitian = false);
 Tensor pinverse(const Tensor& self, double rcond = 1e-15);
-Tensor linalg_matrix_rank(const Tensor& a, const std::optional<Tensor>& atol = {},
-                          const std::optional<Tensor>& rtol = {}, bool hermitian = false);
-Tensor linalg_matrix_rank(const Tensor& a, std::optional<double> atol, std::optional<double> rtol,
-                          bool hermitian = false);
-Tensor linalg_matrix_rank(const Tensor& a, double tol, bool hermitian = false);
+PULLBACK_WITH_OUT(linalg_matrix_rank, const Tensor& a, const std::optional<Tensor>& atol = {},
+                  const std::optional<Tensor>& rtol = {}, bool hermitian = false);
+PULLBACK_WITH_OUT(linalg_matrix_rank, const Tensor& a, std::optional<double> atol, std::optional<double> rtol,
+                  bool hermitian = false);
+PULLBACK_WITH_OUT(linalg_matrix_rank, const Tensor& a, double tol, bool hermitian = false);
 /// The shortest `x` that minimises `|a x - b|`, the squared residuals, the rank and the singular values. `driver`
 /// ("gels", "gelsy", "gelsd" or "gelss") decides only which of the last three are left empty.
 std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b,
@@ -108,12 +109,12 @@ template <class Char>
                                                         std::optional<ScalarType> dtype = std::nullopt) {
   return linalg_matrix_norm(a, std::string_view(ord), dim, keepdim, dtype);
 }
-Tensor nuclear_norm(const Tensor& self, bool keepdim = false);
-Tensor nuclear_norm(const Tensor& self, IntArrayRef dim, bool keepdim = false);
+PULLBACK_WITH_OUT(nuclear_norm, const Tensor& self, bool keepdim = false);
+PULLBACK_WITH_OUT(nuclear_norm, const Tensor& self, IntArrayRef dim, bool keepdim = false);
 /// The norm of a matrix times that of its inverse.
-Tensor linalg_cond(const Tensor& a, const std::optional<Scalar>& p = std::nullopt);
-Tensor linalg_cond(const Tensor& a, std::string_view p);
-Tensor linalg_matrix_exp(const Tensor& a);
+PULLBACK_WITH_OUT(linalg_cond, const Tensor& a, const std::optional<Scalar>& p = std::nullopt);
+PULLBACK_WITH_OUT(linalg_cond, const Tensor& a, std::string_view p);
+PULLBACK_WITH_OUT(linalg_matrix_exp, const Tensor& a);
 Tensor matrix_exp(const Tensor& self);
 
 }  // namespace pullback

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 /// Products of vectors and matrices. Operands have one dtype, except in `outer`, `addr` and `kron`, which promote.
 namespace pullback {
@@ -15,30 +15,36 @@ Tensor mv(const Tensor& self, const Tensor& vector);
 /// Multiplies the last two dimensions and broadcasts the others. A vector counts as a row on the left and as a column
 /// on the right.
 Tensor matmul(const Tensor& self, const Tensor& other);
-Tensor linalg_matmul(const Tensor& self, const Tensor& other);
+PULLBACK_WITH_OUT(linalg_matmul, const Tensor& self, const Tensor& other);
 
 /// The sum of the products of two vectors' elements.
 Tensor dot(const Tensor& self, const Tensor& other);
-Tensor vdot(const Tensor& self, const Tensor& other);
+PULLBACK_WITH_OUT(vdot, const Tensor& self, const Tensor& other);
 /// The dot product of every last-dimension row of `self` with every one of `other`.
-Tensor inner(const Tensor& self, const Tensor& other);
+PULLBACK_WITH_OUT(inner, const Tensor& self, const Tensor& other);
+/// The dot products along `dim`, after broadcasting.
+PULLBACK_WITH_OUT(linalg_vecdot, const Tensor& x, const Tensor& y, int64_t dim = -1);
+/// The product of two or more matrices, in the order that needs the least arithmetic. The ends may be vectors.
+PULLBACK_WITH_OUT(linalg_multi_dot, TensorList tensors);
 
 /// A column times a row.
 Tensor outer(const Tensor& self, const Tensor& other);
-Tensor ger(const Tensor& self, const Tensor& other);
+PULLBACK_WITH_OUT(ger, const Tensor& self, const Tensor& other);
 /// The Kronecker product: a copy of `other` scaled by each element of `self`.
-Tensor kron(const Tensor& self, const Tensor& other);
+PULLBACK_WITH_OUT(kron, const Tensor& self, const Tensor& other);
 
 /// Cross products along `dim`, whose size is 3. Without `dim`, `cross` takes the first dimension of that size.
 Tensor cross(const Tensor& self, const Tensor& other, std::optional<int64_t> dim = std::nullopt);
-Tensor linalg_cross(const Tensor& self, const Tensor& other, int64_t dim = -1);
+PULLBACK_WITH_OUT(linalg_cross, const Tensor& self, const Tensor& other, int64_t dim = -1);
 
 /// `beta * self + alpha * product(a, b)`, where the product is `mm`, `mv`, `outer`, `bmm` summed over the batch, and
 /// `bmm`. `self` broadcasts, and is not read if `beta` is 0.
 Tensor addmm(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta = 1, const Scalar& alpha = 1);
 Tensor addmv(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta = 1, const Scalar& alpha = 1);
-Tensor addr(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta = 1, const Scalar& alpha = 1);
-Tensor addbmm(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta = 1, const Scalar& alpha = 1);
+PULLBACK_WITH_OUT(addr, const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta = 1,
+                  const Scalar& alpha = 1);
+PULLBACK_WITH_OUT(addbmm, const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta = 1,
+                  const Scalar& alpha = 1);
 Tensor baddbmm(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta = 1, const Scalar& alpha = 1);
 Tensor& addmv_(Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta = 1, const Scalar& alpha = 1);
 
@@ -49,11 +55,16 @@ Tensor bilinear(const Tensor& input1, const Tensor& input2, const Tensor& weight
                 const std::optional<Tensor>& bias = {});
 
 /// The sum of a matrix's diagonal.
-Tensor trace(const Tensor& self);
+PULLBACK_WITH_OUT(trace, const Tensor& self);
 
 /// Each square matrix multiplied by itself `n` times; its inverse, if `n` is negative.
-Tensor matrix_power(const Tensor& self, int64_t n);
-Tensor linalg_matrix_power(const Tensor& self, int64_t n);
+PULLBACK_WITH_OUT(matrix_power, const Tensor& self, int64_t n);
+PULLBACK_WITH_OUT(linalg_matrix_power, const Tensor& self, int64_t n);
+
+/// The powers below `n` of each element, along a new last dimension; as many as there are elements, without `n`. They
+/// rise in `linalg_vander`, which takes batches of vectors. Integers give int64.
+Tensor vander(const Tensor& x, std::optional<int64_t> n = std::nullopt, bool increasing = false);
+Tensor linalg_vander(const Tensor& x, std::optional<int64_t> n = std::nullopt);
 
 /// The same, written to `out`.
 Tensor& mm_out(Tensor& out, const Tensor& self, const Tensor& other);

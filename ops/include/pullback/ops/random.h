@@ -4,7 +4,7 @@
 #include <optional>
 #include <tuple>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 /// Random numbers. An element depends on the generator's state and on its own row-major position, and never on strides
 /// or threads. The in-place distributions, such as `uniform_`, are methods of `Tensor`.
@@ -35,6 +35,10 @@ Tensor randint_like(const Tensor& self, int64_t high, TensorOptions options = {}
                     std::optional<MemoryFormat> format = std::nullopt);
 Tensor randint_like(const Tensor& self, int64_t low, int64_t high, TensorOptions options = {},
                     std::optional<MemoryFormat> format = std::nullopt);
+Tensor randint_like(const Tensor& self, int64_t high, const std::optional<Generator>& generator,
+                    TensorOptions options = {}, std::optional<MemoryFormat> format = std::nullopt);
+Tensor randint_like(const Tensor& self, int64_t low, int64_t high, const std::optional<Generator>& generator,
+                    TensorOptions options = {}, std::optional<MemoryFormat> format = std::nullopt);
 
 /// 0 to n - 1 in random order.
 Tensor randperm(int64_t n, TensorOptions options = kLong);
@@ -51,10 +55,31 @@ Tensor normal(double mean, double deviation, IntArrayRef sizes,
 /// Ones with the given probabilities, else zeros. With a number, `self` gives only the shape and the dtype.
 Tensor bernoulli(const Tensor& p, const std::optional<Generator>& generator = std::nullopt);
 Tensor bernoulli(const Tensor& self, double p, const std::optional<Generator>& generator = std::nullopt);
-Tensor poisson(const Tensor& rates, const std::optional<Generator>& generator = std::nullopt);
+PULLBACK_WITH_OUT(poisson, const Tensor& rates, const std::optional<Generator>& generator = std::nullopt);
+/// The successes in `trials` tries that each succeed with probability `p`. The two broadcast.
+PULLBACK_WITH_OUT(binomial, const Tensor& trials, const Tensor& p,
+                  const std::optional<Generator>& generator = std::nullopt);
 /// Positions drawn in proportion to the weights in a vector, or in each row of a matrix.
-Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement = false,
+PULLBACK_WITH_OUT(multinomial, const Tensor& weights, int64_t samples, bool replacement = false,
+                  const std::optional<Generator>& generator = std::nullopt);
+
+/// The same, written to `out`, which is resized if need be. Where there are `sizes`, it gives the dtype and the device.
+Tensor& rand_out(const Tensor& out, IntArrayRef sizes, const std::optional<Generator>& generator = std::nullopt);
+Tensor& randn_out(const Tensor& out, IntArrayRef sizes, const std::optional<Generator>& generator = std::nullopt);
+Tensor& randint_out(const Tensor& out, int64_t high, IntArrayRef sizes,
+                    const std::optional<Generator>& generator = std::nullopt);
+Tensor& randint_out(const Tensor& out, int64_t low, int64_t high, IntArrayRef sizes,
+                    const std::optional<Generator>& generator = std::nullopt);
+Tensor& randperm_out(const Tensor& out, int64_t n, const std::optional<Generator>& generator = std::nullopt);
+Tensor& normal_out(const Tensor& out, double mean, double deviation, IntArrayRef sizes,
                    const std::optional<Generator>& generator = std::nullopt);
+Tensor& normal_out(const Tensor& out, const Tensor& mean, double deviation = 1,
+                   const std::optional<Generator>& generator = std::nullopt);
+Tensor& normal_out(const Tensor& out, double mean, const Tensor& deviation,
+                   const std::optional<Generator>& generator = std::nullopt);
+Tensor& normal_out(const Tensor& out, const Tensor& mean, const Tensor& deviation,
+                   const std::optional<Generator>& generator = std::nullopt);
+Tensor& bernoulli_out(const Tensor& out, const Tensor& p, const std::optional<Generator>& generator = std::nullopt);
 
 /// In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
 Tensor dropout(const Tensor& input, double p, bool train);

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 /// Views, which share their operand's memory, and ops that join or rearrange elements into new memory.
 namespace pullback {
@@ -66,7 +66,7 @@ Tensor select(const Tensor& self, int64_t dim, int64_t index);
 Tensor slice(const Tensor& self, int64_t dim = 0, std::optional<int64_t> start = std::nullopt,
              std::optional<int64_t> end = std::nullopt, int64_t step = 1);
 Tensor narrow(const Tensor& self, int64_t dim, int64_t start, int64_t length);
-Tensor narrow_copy(const Tensor& self, int64_t dim, int64_t start, int64_t length);
+PULLBACK_WITH_OUT(narrow_copy, const Tensor& self, int64_t dim, int64_t start, int64_t length);
 /// The diagonal becomes the last dimension. A positive offset is above the main one.
 Tensor diagonal(const Tensor& self, int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1);
 /// Any view of the storage. `offset` counts from the storage's start, and defaults to that of `self`.
@@ -90,6 +90,8 @@ std::vector<Tensor> unbind(const Tensor& self, int64_t dim = 0);
 /// Slices: exactly `sections` of nearly one length, or those between `positions`.
 std::vector<Tensor> tensor_split(const Tensor& self, int64_t sections, int64_t dim = 0);
 std::vector<Tensor> tensor_split(const Tensor& self, IntArrayRef positions, int64_t dim = 0);
+/// The same, given an int64 tensor: a number of sections if it has no dimensions, and else positions.
+std::vector<Tensor> tensor_split(const Tensor& self, const Tensor& sections_or_positions, int64_t dim = 0);
 /// `tensor_split` of columns, rows or depth. `sections` must divide the size.
 std::vector<Tensor> hsplit(const Tensor& self, int64_t sections);
 std::vector<Tensor> hsplit(const Tensor& self, IntArrayRef positions);
@@ -101,38 +103,40 @@ std::vector<Tensor> dsplit(const Tensor& self, IntArrayRef positions);
 /// Joins along an existing dimension, promoting dtypes. Undefined tensors and those of shape `[0]` are skipped, so a
 /// result can be grown from nothing.
 Tensor cat(TensorList tensors, int64_t dim = 0);
-Tensor concat(TensorList tensors, int64_t dim = 0);
-Tensor concatenate(TensorList tensors, int64_t dim = 0);
+PULLBACK_WITH_OUT(concat, TensorList tensors, int64_t dim = 0);
+PULLBACK_WITH_OUT(concatenate, TensorList tensors, int64_t dim = 0);
 Tensor& cat_out(const Tensor& out, TensorList tensors, int64_t dim = 0);
 /// Joins tensors of one shape along a new dimension.
 Tensor stack(TensorList tensors, int64_t dim = 0);
 Tensor& stack_out(const Tensor& out, TensorList tensors, int64_t dim = 0);
 /// Joins as columns, rows or depth, after adding the dimensions that this needs.
-Tensor hstack(TensorList tensors);
-Tensor vstack(TensorList tensors);
-Tensor row_stack(TensorList tensors);
-Tensor dstack(TensorList tensors);
-Tensor column_stack(TensorList tensors);
-Tensor block_diag(TensorList tensors);
+PULLBACK_WITH_OUT(hstack, TensorList tensors);
+PULLBACK_WITH_OUT(vstack, TensorList tensors);
+PULLBACK_WITH_OUT(row_stack, TensorList tensors);
+PULLBACK_WITH_OUT(dstack, TensorList tensors);
+PULLBACK_WITH_OUT(column_stack, TensorList tensors);
+PULLBACK_WITH_OUT(block_diag, TensorList tensors);
 /// Every combination of one element from each vector, a row each.
 Tensor cartesian_prod(TensorList tensors);
+/// Every choice of `r` of a vector's elements, a row each, in lexicographic order of their positions.
+Tensor combinations(const Tensor& self, int64_t r = 2, bool with_replacement = false);
 
 /// `Tensor::repeat`, with ones put before `repeats` if it is too short.
 Tensor tile(const Tensor& self, IntArrayRef repeats);
-Tensor flip(const Tensor& self, IntArrayRef dims);
+PULLBACK_WITH_OUT(flip, const Tensor& self, IntArrayRef dims);
 Tensor fliplr(const Tensor& self);
 Tensor flipud(const Tensor& self);
 /// Without `dims`, rolls the flattened tensor.
-Tensor roll(const Tensor& self, IntArrayRef shifts, IntArrayRef dims = {});
-Tensor rot90(const Tensor& self, int64_t k = 1, IntArrayRef dims = {0, 1});
+PULLBACK_WITH_OUT(roll, const Tensor& self, IntArrayRef shifts, IntArrayRef dims = {});
+PULLBACK_WITH_OUT(rot90, const Tensor& self, int64_t k = 1, IntArrayRef dims = {0, 1});
 
 /// Each matrix with zeros above, or below, the given diagonal.
-Tensor tril(const Tensor& self, int64_t diagonal = 0);
-Tensor triu(const Tensor& self, int64_t diagonal = 0);
+PULLBACK_WITH_OUT(tril, const Tensor& self, int64_t diagonal = 0);
+PULLBACK_WITH_OUT(triu, const Tensor& self, int64_t diagonal = 0);
 /// A vector as a diagonal matrix, or a copy of a matrix's diagonal.
-Tensor diag(const Tensor& self, int64_t diagonal = 0);
+PULLBACK_WITH_OUT(diag, const Tensor& self, int64_t diagonal = 0);
 Tensor diagflat(const Tensor& self, int64_t offset = 0);
 /// The last dimension as the diagonals of square matrices.
-Tensor diag_embed(const Tensor& self, int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1);
+PULLBACK_WITH_OUT(diag_embed, const Tensor& self, int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1);
 
 }  // namespace pullback

@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <optional>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 namespace pullback {
 
 /// `exp(self)` scaled to sum to 1 along `dim`, or its logarithm, without overflow. The input is first cast to `dtype`.
-Tensor softmax(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype = std::nullopt);
-Tensor log_softmax(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype = std::nullopt);
+PULLBACK_WITH_OUT(softmax, const Tensor& self, int64_t dim, std::optional<ScalarType> dtype = std::nullopt);
+PULLBACK_WITH_OUT(log_softmax, const Tensor& self, int64_t dim, std::optional<ScalarType> dtype = std::nullopt);
 
 }  // namespace pullback

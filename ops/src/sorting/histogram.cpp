@@ -1,0 +1,75 @@
+#include <cmath>
+
+#include "indexing/lookup.h"
+#include "pullback/ops/factories.h"
+#include "pullback/ops/sorting.h"
+
+namespace pullback {
+namespace {
+
+void check_dtype(const char* name, const Tensor& other, const Tensor& self) {
+  PULLBACK_CHECK(other.scalar_type() == self.scalar_type(), TypeError,
+                 "the {} {} must have the dtype of the input {}. Convert them with to.", name, other, self);
+}
+
+void check_values(const Tensor& self, const Tensor& weight) {
+  PULLBACK_CHECK(self.is_floating_point(), TypeError, "the input must be floating, not {}. For integers, use bincount.",
+                 self);
+  if (!weight.defined()) return;
+  check_dtype("weights", weight, self);
+  PULLBACK_CHECK(weight.sizes() == self.sizes(), ShapeError, "the weights {} must have the shape of the input {}.",
+                 weight, self);
+}
+
+Tensor totals_between(const Tensor& edges, const Tensor& self, const Tensor& weight, bool density) {
+  // What lies below the edges goes to a slot before the bins; what lies above, and NaN, to one after them.
+  const Tensor values = self.detach().flatten();
+  const Tensor slots = searchsorted(edges, values, false, /*right=*/true).sub_(values.eq(edges[-1]).to(kLong));
+  const Tensor terms = weight.defined() ? weight.flatten().to(kDouble) : values.new_ones({}, kDouble);
+  Tensor totals = lookup::spread(terms, slots, lookup::Axes::slices(0), edges.numel() + 1).slice(0, 1, -1);
+  if (density) totals = totals.div(totals.sum()).div(edges.to(kDouble).diff());
+  return totals.to(self.scalar_type(), false, /*copy=*/true);
+}
+
+}  // namespace
+
+Tensor::Pair histogram(const Tensor& self, const Tensor& edges, const std::optional<Tensor>& weight, bool density) {
+  PULLBACK_OP("histogram", self, edges, weight);
+  check_values(self, or_undefined(weight));
+  check_dtype("edges", edges, self);
+  PULLBACK_CHECK(edges.dim() == 1 && edges.numel() >= 2, ShapeError,
+                 "the edges must be a vector of at least two, not {}.", edges);
+  Tensor own_edges = edges.detach().clone();
+  PULLBACK_CHECK(own_edges.slice(0, 1).ge(own_edges.slice(0, 0, -1)).all().item<bool>(), ValueError,
+                 "the edges {} must rise and hold no NaN. Sort them.", edges);
+  return {totals_between(own_edges, self, or_undefined(weight), density), own_edges};
+}
+
+Tensor::Pair histogram(const Tensor& self, int64_t bins, std::optional<ArrayRef<double>> range,
+                       const std::optional<Tensor>& weight, bool density) {
+  PULLBACK_OP("histogram", self, weight);
+  check_values(self, or_undefined(weight));
+  PULLBACK_CHECK(bins > 0 && bins < int64_t{1} << 59, ValueError, "the number of bins must be from 1 to 2^59, not {}.",
+                 bins);
+  PULLBACK_CHECK(!range || range->size() == 2, ValueError, "the range must be two numbers, not {}.", range->size());
+  double low = 0, high = 1;
+  if (range)
+    low = range->front(), high = range->back();
+  else if (self.numel() > 0)
+    low = self.detach().min().item<double>(), high = self.detach().max().item<double>();
+  PULLBACK_CHECK(std::isfinite(low) && std::isfinite(high) && low <= high, ValueError,
+                 "the range from {} to {} must be finite and rise. Pass one that does.", low, high);
+  if (low == high) low -= 0.5, high += 0.5;
+  Tensor edges = linspace(low, high, bins + 1, TensorOptions().dtype(self.scalar_type()).device(self.device()));
+  return {totals_between(edges, self, or_undefined(weight), density), edges};
+}
+
+Tensor::Pair Tensor::histogram(const Tensor& edges, const std::optional<Tensor>& weight, bool density) const {
+  PULLBACK_FORWARD(pullback::histogram(*this, edges, weight, density));
+}
+Tensor::Pair Tensor::histogram(int64_t bins, std::optional<ArrayRef<double>> range, const std::optional<Tensor>& weight,
+                               bool density) const {
+  PULLBACK_FORWARD(pullback::histogram(*this, bins, range, weight, density));
+}
+
+}  // namespace pullback

@@ -1,0 +1,39 @@
+#include "pullback/ops/ops.h"
+#include "support/results.h"
+
+using namespace pullback;
+using namespace testing;
+
+TEST_CASE("an _out form resizes its outputs, fills them and returns them") {
+  const Tensor x = constant({3, 1, 2, 6, 5, 4}, {{2, 3}}), values = empty(0, kDouble), positions = empty(0, kLong);
+  const auto [first, second] = topk_out(values, positions, x, 2);
+  CHECK((first.is_same(values) && second.is_same(positions)));
+  const Tensor u = empty(0, kDouble), s = empty(0, kDouble), v = empty(0, kDouble), in_place = x.clone();
+  linalg_svd_out(u, s, v, x, false);
+  check_results({{values, {2, 2}, {3, 2, 6, 5}},
+                 {positions, {2, 2}, {0, 2, 0, 1}},
+                 {u.mul(s).mm(v), {2, 3}, values_of(x)},
+                 {flip_out(in_place, in_place, 1), {2, 3}, {2, 1, 3, 4, 5, 6}},
+                 {var_out(empty(0), x, 1), {2}, {1, 1}},
+                 {index_select_out(empty(0, kDouble), x, 1, tensor({2})), {2, 1}, {2, 4}}});
+}
+
+TEST_CASE("factories and reductions take their dtype from the output") {
+  check_results({{arange_out(empty(0, kInt), 3), {3}, {0, 1, 2}},
+                 {linspace_out(empty(0, kDouble), 0, 0.2, 3), {3}, {0, 0.1, 0.2}},
+                 {prod_out(empty(0, kDouble), full(2, 0x1p100)), {}, {0x1p200}}},
+                1e-15);
+  CHECK(same_bits(randn_out(empty(0, kDouble), {5}, Generator(1)), randn(5, Generator(1), kDouble)));
+  CHECK(eye_out(empty(0, Device(kSim, 0)), 2).device() == Device(kSim, 0));
+}
+
+TEST_CASE("an _out form that is refused writes to none of its outputs") {
+  const Tensor x = constant({2, 1}), values = zeros(2, kDouble);
+  check_refusals({{CALL(sort_out(values, empty(2, kBool), x)), "sort_out"},
+                  {CALL(sort_out(values, values, x)), "one tensor"},
+                  {CALL(sort_out(values, empty(1, kLong).expand(2), x)), "share memory"},
+                  {CALL(sort_out(values, empty(2, kLong), leaf({2, 1}))), "requires grad"},
+                  {CALL(sort_out(values, empty(2, kLong), x, 3)), "sort_out"},
+                  {CALL(zeros_out(Tensor(), 2)), "zeros_out"}});
+  CHECK(holds(values, {0, 0}));
+}
