@@ -13,8 +13,8 @@
 namespace pullback {
 namespace {
 
-// Enough for a late helper, or a slow core, to cost little.
-constexpr int64_t kPiecesPerThread = 4;
+// Enough for a late helper, or a slow core, to cost little. Pieces are claimed several at a time until few are left.
+constexpr int64_t kPiecesPerThread = 16;
 
 constinit std::atomic<int> thread_count{0};
 PULLBACK_THREAD_LOCAL bool inside_loop = false;
@@ -29,8 +29,8 @@ int initial_thread_count() {
 
 class Loop final : public arena::SharedWork {
  public:
-  Loop(int64_t begin, int64_t count, int64_t pieces, FunctionRef<void(int64_t, int64_t)> body)
-      : begin_(begin), count_(count), pieces_(pieces), body_(body), left_(pieces) {}
+  Loop(int64_t begin, int64_t count, int64_t pieces, int64_t threads, FunctionRef<void(int64_t, int64_t)> body)
+      : begin_(begin), count_(count), pieces_(pieces), threads_(threads), body_(body), left_(pieces) {}
 
   void run() {
     {
@@ -38,7 +38,7 @@ class Loop final : public arena::SharedWork {
       arena::summon(static_cast<int>(pieces_) - 1);
       // The owner works up from the first piece and helpers down from the last, so that from one kernel to the next a
       // thread tends to meet the data that its own cache holds.
-      for (int64_t piece = 0; claim(); ++piece) run_piece(piece);
+      for (int64_t first = 0; const int64_t count = claim(); first += count) run_pieces(first, count);
     }
     if (error_) std::rethrow_exception(error_);
   }
@@ -47,23 +47,29 @@ class Loop final : public arena::SharedWork {
     const SiteScope site(caller_.site);
     const ModuleScope module(caller_.module);
     bool helped = false;
-    for (; claim(); helped = true) run_piece(pieces_ - 1 - from_back_.fetch_add(1, std::memory_order_relaxed));
+    for (; const int64_t count = claim(); helped = true)
+      run_pieces(pieces_ - count - from_back_.fetch_add(count, std::memory_order_relaxed), count);
     return helped;
   }
 
  private:
-  bool claim() {
-    return left_.load(std::memory_order_relaxed) > 0 && left_.fetch_sub(1, std::memory_order_relaxed) > 0;
+  /// How many pieces this thread takes next: two thirds of its share of those that are left.
+  int64_t claim() {
+    for (int64_t left = left_.load(std::memory_order_relaxed); left > 0;)
+      if (const int64_t count = (2 * left - 1) / (3 * threads_) + 1;
+          left_.compare_exchange_weak(left, left - count, std::memory_order_relaxed))
+        return count;
+    return 0;
   }
 
   int64_t start_of(int64_t piece) const {
     return begin_ + count_ / pieces_ * piece + std::min(piece, count_ % pieces_);
   }
 
-  void run_piece(int64_t piece) noexcept {
+  void run_pieces(int64_t first, int64_t count) noexcept {
     inside_loop = true;
     try {
-      body_(start_of(piece), start_of(piece + 1));
+      body_(start_of(first), start_of(first + count));
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
       left_.store(0, std::memory_order_relaxed);
@@ -71,7 +77,7 @@ class Loop final : public arena::SharedWork {
     inside_loop = false;
   }
 
-  const int64_t begin_, count_, pieces_;
+  const int64_t begin_, count_, pieces_, threads_;
   const FunctionRef<void(int64_t, int64_t)> body_;
   const Caller caller_ = caller;
   std::atomic<int64_t> left_;
@@ -104,7 +110,7 @@ void parallel_for(int64_t begin, int64_t end, int64_t grain, FunctionRef<void(in
   int64_t pieces = std::min(count / grain, threads * kPiecesPerThread);
   // Three pieces for two threads would take as long as four.
   if (pieces > threads && grain > 1) pieces -= pieces % threads;
-  Loop(begin, count, pieces, body).run();
+  Loop(begin, count, pieces, threads, body).run();
 }
 
 }  // namespace pullback

@@ -79,7 +79,9 @@ void record_on_lane(const Span& span, const Stream* stream) {
     recording->events.push_back({span, lane});
     recording->events.back().span.name = *name;
     if (std::string& title = recording->lanes[lane]; title.empty())
-      title = stream ? message("{} stream {}", stream->device(), int{stream->id()}) : message("thread {}", lane);
+      title = !stream                     ? message("thread {}", lane)
+              : stream->device().is_cpu() ? "communication"
+                                          : message("{} stream {}", stream->device(), int{stream->id()});
   }
 }
 

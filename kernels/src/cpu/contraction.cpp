@@ -134,6 +134,7 @@ void run_split_sum(const Plan& plan, const Product<T>& p, Loops sums, int64_t pi
 struct Grid {
   int64_t rows = 1;
   int64_t columns = 1;
+  bool by_columns = false;  ///< Whether consecutive parts lie side by side, or one below the other.
 };
 
 /// Cuts an m by n result into about `count` parts. Each reads its own share of `a`, and may pack its own of `b`.
@@ -150,30 +151,44 @@ Grid grid_for(int64_t m, int64_t n, int64_t count) {
   return best;
 }
 
+/// Cuts each part again, so that a quick thread can relieve a slow one. A sliver is long enough to repay reading the
+/// operand that it shares with its neighbours, and those that fall to one thread are joined.
+template <class T>
+Grid with_slivers(Grid grid, const Product<T>& p) {
+  const int64_t across = p.n / grid.columns / (p.a.column_stride > 1 ? 256 : 128), down = p.m / grid.rows / 256;
+  grid.by_columns = across >= down;
+  (grid.by_columns ? grid.columns : grid.rows) *= std::clamp<int64_t>(std::max(across, down), 1, 8);
+  return grid;
+}
+
 template <class T>
 void run_batch(const Plan& plan, const Product<T>& p, Loops batch, Loops sums) {
   const int64_t products = iterations(batch), terms = iterations(sums), threads = get_num_threads();
   const double work = work_of(p) * static_cast<double>(terms);
   Grid grid;
   if (threads > 1 && products < 4 * threads && work >= 2 * kWorkPerTask) {
-    // Very large products are cut finer than the threads, so that a slow thread holds the others up less.
-    const int64_t wanted = work > 1000 * kWorkPerTask * threads ? 2 * threads : threads;
-    const int64_t each = products % wanted == 0 ? 1 : products == 1 ? wanted : divide_up(2 * wanted, products);
+    const int64_t each = products % threads == 0 ? 1 : products == 1 ? threads : divide_up(2 * threads, products);
     grid = grid_for(p.m, p.n, static_cast<int64_t>(std::min<double>(each, work / kWorkPerTask)));
+    if (work > 20 * kWorkPerTask * threads) grid = with_slivers(grid, p);
   }
   const int64_t parts = grid.rows * grid.columns;
   if (products * parts == 1) return run_sum(plan, p, sums, 0, terms);
 
+  // Whole panels, if there are enough to go round.
+  const int64_t unit = p.n >= 8 * kColumnUnit * grid.columns ? 4 * kColumnUnit : kColumnUnit;
   const auto grain = static_cast<int64_t>(std::max(1.0, kWorkPerTask / work));
-  parallel_for(0, products * parts, grain, [&](int64_t first, int64_t last) {
-    for (int64_t task = first; task < last; ++task) {
+  parallel_for(0, products * parts, grain, [&](int64_t task, int64_t last) {
+    for (int64_t joined = 1; task < last; task += joined) {
       Product<T> part = at_iteration(p, batch, parts == 1 ? task : task / parts);
       if (parts > 1) {
-        const int64_t row = task % parts / grid.columns, column = task % grid.columns;
+        const int64_t line = grid.by_columns ? grid.columns : grid.rows, along = task % line,
+                      across = task % parts / line;
+        joined = std::min(last - task, line - along);
+        const int64_t row = grid.by_columns ? across : along, column = grid.by_columns ? along : across;
         const int64_t i = tiles::cut(p.m, kRowUnit, grid.rows, row);
-        const int64_t j = tiles::cut(p.n, kColumnUnit, grid.columns, column);
-        part = part.part(i, tiles::cut(p.m, kRowUnit, grid.rows, row + 1) - i, j,
-                         tiles::cut(p.n, kColumnUnit, grid.columns, column + 1) - j);
+        const int64_t j = tiles::cut(p.n, unit, grid.columns, column);
+        part = part.part(i, tiles::cut(p.m, kRowUnit, grid.rows, row + (grid.by_columns ? 1 : joined)) - i, j,
+                         tiles::cut(p.n, unit, grid.columns, column + (grid.by_columns ? joined : 1)) - j);
       }
       run_sum(plan, part, sums, 0, terms);
     }

@@ -30,7 +30,7 @@ int64_t packed_bytes() {
 #else
   constexpr int64_t cache = 0;
 #endif
-  return std::clamp<int64_t>(cache * 3 / 8, 128 << 10, 768 << 10);
+  return std::clamp<int64_t>(cache / 2, 128 << 10, 768 << 10);
 }
 
 /// Whether `rows` rows, `stride` apart, are too scattered for the caches and their prefetchers.
