@@ -53,28 +53,24 @@ void copy_runs(D d, T* to, const T* from, CopyAxis z, CopyAxis x, int64_t length
 #if HWY_TARGET != HWY_SCALAR
 
 template <class D, class T>
-HWY_INLINE hn::Vec<D> load_squares(D d, const T* from, int64_t square_stride) {
+HWY_INLINE hn::Vec<D> load_halves(D d, const T* from, int64_t half_stride) {
   if constexpr (hn::MaxLanes(D()) == kSide<T>) {
     return hn::LoadU(d, from);
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, hn::LoadU(half, from + square_stride), hn::LoadU(half, from));
+    return hn::Combine(d, hn::LoadU(half, from + half_stride), hn::LoadU(half, from));
   }
 }
 
-/// Reads `kSide` elements from each of a vector's worth of rows, and writes `kSide` rows of one vector.
+/// Transposes each 128-bit square of `kSide` vectors, and writes them as rows.
 template <class D, class T>
-HWY_INLINE void transpose_squares(D d, T* to, int64_t to_stride, const T* from, int64_t from_stride) {
-  const int64_t square_stride = kSide<T> * from_stride;
-  const auto r0 = load_squares(d, from, square_stride), r1 = load_squares(d, from + from_stride, square_stride);
+HWY_INLINE void store_squares(D d, T* to, int64_t to_stride, const hn::Vec<D>* rows) {
   if constexpr (kSide<T> == 2) {
-    hn::StoreU(hn::InterleaveLower(d, r0, r1), d, to);
-    hn::StoreU(hn::InterleaveUpper(d, r0, r1), d, to + to_stride);
+    hn::StoreU(hn::InterleaveLower(d, rows[0], rows[1]), d, to);
+    hn::StoreU(hn::InterleaveUpper(d, rows[0], rows[1]), d, to + to_stride);
   } else {
-    const auto r2 = load_squares(d, from + 2 * from_stride, square_stride);
-    const auto r3 = load_squares(d, from + 3 * from_stride, square_stride);
-    const auto low02 = hn::InterleaveLower(d, r0, r2), high02 = hn::InterleaveUpper(d, r0, r2);
-    const auto low13 = hn::InterleaveLower(d, r1, r3), high13 = hn::InterleaveUpper(d, r1, r3);
+    const auto low02 = hn::InterleaveLower(d, rows[0], rows[2]), high02 = hn::InterleaveUpper(d, rows[0], rows[2]);
+    const auto low13 = hn::InterleaveLower(d, rows[1], rows[3]), high13 = hn::InterleaveUpper(d, rows[1], rows[3]);
     hn::StoreU(hn::InterleaveLower(d, low02, low13), d, to);
     hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, to + to_stride);
     hn::StoreU(hn::InterleaveLower(d, high02, high13), d, to + 2 * to_stride);
@@ -82,10 +78,45 @@ HWY_INLINE void transpose_squares(D d, T* to, int64_t to_stride, const T* from, 
   }
 }
 
+/// How many elements one step reads from each row. Vectors of four squares take whole cache lines: they read more rows
+/// at once than a cache set has ways, so a line would not last until the next step.
+template <class D>
+constexpr int64_t kStepWidth = hn::MaxLanes(D()) == 4 * kSide<hn::TFromD<D>> ? hn::MaxLanes(D()) : kSide<hn::TFromD<D>>;
+
+/// Reads `kStepWidth` elements from each of a vector's worth of rows, and writes that many rows of one vector.
+template <class D, class T>
+HWY_INLINE void transpose_squares(D d, T* to, int64_t to_stride, const T* from, int64_t from_stride) {
+  constexpr int64_t kWidth = kStepWidth<D>, kHalf = hn::MaxLanes(D()) / 2;
+  hn::Vec<D> rows[kWidth];
+  if constexpr (kWidth == kSide<T>) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kWidth; ++i) rows[i] = load_halves(d, from + i * from_stride, kHalf * from_stride);
+    store_squares(d, to, to_stride, rows);
+  } else {
+#pragma GCC unroll 8
+    for (int i = 0; i < kHalf; ++i, from += from_stride) {
+      rows[i] = load_halves(d, from, kHalf * from_stride);
+      rows[i + kHalf] = load_halves(d, from + kHalf, kHalf * from_stride);
+    }
+#pragma GCC unroll 2
+    for (int half = 0; half < kWidth; half += kHalf) {
+#pragma GCC unroll 4
+      for (int i = half; i < half + kSide<T>; ++i) {
+        const auto first = rows[i], second = rows[i + kSide<T>];
+        rows[i] = hn::OddEvenBlocks(hn::SwapAdjacentBlocks(second), first);
+        rows[i + kSide<T>] = hn::OddEvenBlocks(second, hn::SwapAdjacentBlocks(first));
+      }
+      store_squares(d, to + half * to_stride, to_stride, rows + half);
+      store_squares(d, to + (half + kSide<T>)*to_stride, to_stride, rows + half + kSide<T>);
+    }
+  }
+}
+
 /// The source is contiguous along `x`, and the target along `y`.
 template <class D, class T>
-void transpose(D d, T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
-  const int64_t lanes = hn::Lanes(d), last_x = x.size - kSide<T>, last_y = y.size - lanes;
+HWY_NOINLINE void transpose(D d, T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
+  constexpr int64_t kWidth = kStepWidth<D>;
+  const int64_t lanes = hn::Lanes(d), last_x = x.size - kWidth, last_y = y.size - lanes;
   // The side whose rows lie further apart is walked as a few long streams.
   if (std::abs(y.from) > std::abs(x.to)) {
     for (int64_t row = 0; row < y.size; row += lanes) {
@@ -93,19 +124,22 @@ void transpose(D d, T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
       for (int64_t k = 0; k < z.size; ++k) {
         T* target = to + k * z.to + j;
         const T* source = from + k * z.from + j * y.from;
-        for (int64_t i = 0; i < last_x; i += kSide<T>)
+        for (int64_t column = 0; column < x.size; column += kWidth) {
+          const int64_t i = std::min(column, last_x);
           transpose_squares(d, target + i * x.to, x.to, source + i, y.from);
-        transpose_squares(d, target + last_x * x.to, x.to, source + last_x, y.from);
+        }
       }
     }
   } else {
-    for (int64_t column = 0; column < x.size; column += kSide<T>) {
+    for (int64_t column = 0; column < x.size; column += kWidth) {
       const int64_t i = std::min(column, last_x);
       for (int64_t k = 0; k < z.size; ++k) {
         T* target = to + k * z.to + i * x.to;
         const T* source = from + k * z.from + i;
-        for (int64_t j = 0; j < last_y; j += lanes) transpose_squares(d, target + j, x.to, source + j * y.from, y.from);
-        transpose_squares(d, target + last_y, x.to, source + last_y * y.from, y.from);
+        for (int64_t row = 0; row < y.size; row += lanes) {
+          const int64_t j = std::min(row, last_y);
+          transpose_squares(d, target + j, x.to, source + j * y.from, y.from);
+        }
       }
     }
   }
@@ -119,7 +153,11 @@ void copy_three_axes(T* to, const T* from, const CopyAxis* axes) {
   if (y.to == 1 && y.from == 1 && y.size >= kSide<T>) return copy_runs(hn::ScalableTag<T>(), to, from, z, x, y.size);
 #if HWY_TARGET != HWY_SCALAR
   if (y.to == 1 && x.from == 1 && x.size >= kSide<T> && y.size >= kSide<T>) {
-    // Wider vectors would read more rows at once than a cache set has ways.
+    constexpr int64_t kLine = 4 * kSide<T>;
+    // A ragged end is done twice over, which must not undo the gain.
+    const auto fills_lines = [](int64_t size) { return size >= kLine && (-size & (kLine - 1)) * 3 <= size; };
+    if constexpr (hn::MaxLanes(hn::ScalableTag<T>()) == kLine)
+      if (fills_lines(x.size) && fills_lines(y.size)) return transpose(hn::ScalableTag<T>(), to, from, z, x, y);
     if (y.size >= 2 * kSide<T>) return transpose(hn::CappedTag<T, 2 * kSide<T>>(), to, from, z, x, y);
     return transpose(hn::CappedTag<T, kSide<T>>(), to, from, z, x, y);
   }

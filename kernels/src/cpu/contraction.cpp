@@ -145,7 +145,8 @@ Grid grid_for(int64_t m, int64_t n, int64_t count) {
     const int64_t rows = std::min(count / columns, std::max<int64_t>(1, m / kRowUnit));
     const auto height = static_cast<double>(divide_up(m, rows));
     const auto width = static_cast<double>(std::min(n, round_up(divide_up(n, columns), kColumnUnit)));
-    const double cost = (height + 8) * (width + 4);
+    // Other kernels divide a tensor by rows, so with whole rows a thread finds its part in its own cache.
+    const double cost = (height + 8) * (width + 4) * (columns > 1 ? 1.03 : 1);
     if (cost < least) least = cost, best = {rows, columns};
   }
   return best;

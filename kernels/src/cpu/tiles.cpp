@@ -62,8 +62,8 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
       for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(d);
     }
 
-    // A long sum is likely one of several over a result that has left the cache meanwhile.
-    if (block.depth >= 128) {
+    // A long sum leaves time to fetch the result, which has likely left the cache.
+    if (block.depth >= 48) {
       for (int64_t i = 0; i < std::min<int64_t>(rows, kRows); ++i) {
         const T* c = block.c + (row + i) * block.c_stride + column;
         for (int64_t j = 0; j < kVectors * kLanes<T>; j += 64 / sizeof(T)) hwy::Prefetch(c + j);
