@@ -4,13 +4,15 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "functors/portable.h"
 #include "functors/special_functions.h"
 
 namespace pullback::kernels {
 
 /// One float, double or int64 with the vocabulary of `simd::Pack`, so that a functor is written once for both. A
-/// literal takes the element's type, and integer arithmetic wraps around and never traps.
-template <class T>
+/// literal takes the element's type, and integer arithmetic wraps around and never traps. `kFused` says that the
+/// processor multiplies and adds with one rounding.
+template <class T, bool kFused = false>
 struct Single {
   using Lane = T;
   static constexpr bool kIsInteger = std::is_integral_v<T>;
@@ -19,63 +21,72 @@ struct Single {
   struct Mask {
     bool raw;
 
-    friend Mask operator&&(Mask a, Mask b) { return {a.raw && b.raw}; }
-    friend Mask operator||(Mask a, Mask b) { return {a.raw || b.raw}; }
-    friend Mask operator^(Mask a, Mask b) { return {a.raw != b.raw}; }
-    friend Mask operator!(Mask a) { return {!a.raw}; }
+    friend PULLBACK_PORTABLE Mask operator&&(Mask a, Mask b) { return {a.raw && b.raw}; }
+    friend PULLBACK_PORTABLE Mask operator||(Mask a, Mask b) { return {a.raw || b.raw}; }
+    friend PULLBACK_PORTABLE Mask operator^(Mask a, Mask b) { return {a.raw != b.raw}; }
+    friend PULLBACK_PORTABLE Mask operator!(Mask a) { return {!a.raw}; }
   };
 
   T raw;
 
   template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
-  Single(Number number) : raw(static_cast<T>(number)) {}
+  PULLBACK_PORTABLE Single(Number number) : raw(static_cast<T>(number)) {}
 
-  friend Single operator+(Single a, Single b) { return Wrapping(a.raw) + Wrapping(b.raw); }
-  friend Single operator-(Single a, Single b) { return Wrapping(a.raw) - Wrapping(b.raw); }
-  friend Single operator*(Single a, Single b) { return Wrapping(a.raw) * Wrapping(b.raw); }
-  friend Single operator-(Single a) { return -Wrapping(a.raw); }
-  friend Single operator/(Single a, Single b) {
+  friend PULLBACK_PORTABLE Single operator+(Single a, Single b) { return Wrapping(a.raw) + Wrapping(b.raw); }
+  friend PULLBACK_PORTABLE Single operator-(Single a, Single b) { return Wrapping(a.raw) - Wrapping(b.raw); }
+  friend PULLBACK_PORTABLE Single operator*(Single a, Single b) { return Wrapping(a.raw) * Wrapping(b.raw); }
+  friend PULLBACK_PORTABLE Single operator-(Single a) { return -Wrapping(a.raw); }
+  friend PULLBACK_PORTABLE Single operator/(Single a, Single b) {
     if (kIsInteger && (b.raw == 0 || b.raw == -1)) return a * b;
     return a.raw / b.raw;
   }
-  friend Single mul_add(Single a, Single b, Single c) { return a * b + c; }
+  friend PULLBACK_PORTABLE Single mul_add(Single a, Single b, Single c) {
+    if constexpr (kFused && !kIsInteger)
+      return std::fma(a.raw, b.raw, c.raw);
+    else
+      return a * b + c;
+  }
 
-  friend Mask operator==(Single a, Single b) { return {a.raw == b.raw}; }
-  friend Mask operator!=(Single a, Single b) { return {a.raw != b.raw}; }
-  friend Mask operator<(Single a, Single b) { return {a.raw < b.raw}; }
-  friend Mask operator<=(Single a, Single b) { return {a.raw <= b.raw}; }
-  friend Mask operator>(Single a, Single b) { return {a.raw > b.raw}; }
-  friend Mask operator>=(Single a, Single b) { return {a.raw >= b.raw}; }
-  friend Mask is_nan(Single a) { return {std::isnan(a.raw)}; }
-  friend Mask is_inf(Single a) { return {std::isinf(a.raw)}; }
-  friend Mask is_finite(Single a) { return {std::isfinite(a.raw)}; }
-  friend Mask sign_bit(Single a) { return {std::signbit(a.raw)}; }
+  friend PULLBACK_PORTABLE Mask operator==(Single a, Single b) { return {a.raw == b.raw}; }
+  friend PULLBACK_PORTABLE Mask operator!=(Single a, Single b) { return {a.raw != b.raw}; }
+  friend PULLBACK_PORTABLE Mask operator<(Single a, Single b) { return {a.raw < b.raw}; }
+  friend PULLBACK_PORTABLE Mask operator<=(Single a, Single b) { return {a.raw <= b.raw}; }
+  friend PULLBACK_PORTABLE Mask operator>(Single a, Single b) { return {a.raw > b.raw}; }
+  friend PULLBACK_PORTABLE Mask operator>=(Single a, Single b) { return {a.raw >= b.raw}; }
+  friend PULLBACK_PORTABLE Mask is_nan(Single a) { return {std::isnan(a.raw)}; }
+  friend PULLBACK_PORTABLE Mask is_inf(Single a) { return {std::isinf(a.raw)}; }
+  friend PULLBACK_PORTABLE Mask is_finite(Single a) { return {std::isfinite(a.raw)}; }
+  friend PULLBACK_PORTABLE Mask sign_bit(Single a) { return {std::signbit(a.raw)}; }
 
-  friend Single select(Mask mask, Single yes, Single no) { return mask.raw ? yes.raw : no.raw; }
-  friend Single zero_if(Mask mask, Single no) { return select(mask, 0, no); }
-  friend Single zero_unless(Mask mask, Single yes) { return select(mask, yes, 0); }
-  friend Single at_least(Single a, Single bound) { return select(bound > a, bound, a); }
-  friend Single at_most(Single a, Single bound) { return select(bound < a, bound, a); }
+  friend PULLBACK_PORTABLE Single select(Mask mask, Single yes, Single no) { return mask.raw ? yes.raw : no.raw; }
+  friend PULLBACK_PORTABLE Single zero_if(Mask mask, Single no) { return select(mask, 0, no); }
+  friend PULLBACK_PORTABLE Single zero_unless(Mask mask, Single yes) { return select(mask, yes, 0); }
+  friend PULLBACK_PORTABLE Single at_least(Single a, Single bound) { return select(bound > a, bound, a); }
+  friend PULLBACK_PORTABLE Single at_most(Single a, Single bound) { return select(bound < a, bound, a); }
 
-  friend Single abs(Single a) { return kIsInteger ? select(a < 0, -a, a) : std::fabs(a.raw); }
-  friend Single floor(Single a) { return kIsInteger ? a : std::floor(a.raw); }
-  friend Single ceil(Single a) { return kIsInteger ? a : std::ceil(a.raw); }
-  friend Single trunc(Single a) { return kIsInteger ? a : std::trunc(a.raw); }
-  friend Single round_to_even(Single a) { return kIsInteger ? a : std::nearbyint(a.raw); }
-  friend Single fmod(Single a, Single b) { return kIsInteger ? a - a / b * b : std::fmod(a.raw, b.raw); }
-  friend Single pow(Single a, Single b) {
+  friend PULLBACK_PORTABLE Single abs(Single a) { return kIsInteger ? select(a < 0, -a, a) : std::fabs(a.raw); }
+  friend PULLBACK_PORTABLE Single floor(Single a) { return kIsInteger ? a : std::floor(a.raw); }
+  friend PULLBACK_PORTABLE Single ceil(Single a) { return kIsInteger ? a : std::ceil(a.raw); }
+  friend PULLBACK_PORTABLE Single trunc(Single a) { return kIsInteger ? a : std::trunc(a.raw); }
+  friend PULLBACK_PORTABLE Single round_to_even(Single a) { return kIsInteger ? a : std::nearbyint(a.raw); }
+  friend PULLBACK_PORTABLE Single fmod(Single a, Single b) {
+    return kIsInteger ? a - a / b * b : std::fmod(a.raw, b.raw);
+  }
+  friend PULLBACK_PORTABLE Single pow(Single a, Single b) {
     if constexpr (kIsInteger)
       return special::integer_power(a.raw, b.raw);
     else
       return std::pow(a.raw, b.raw);
   }
-  friend Single copy_sign(Single magnitude, Single sign) { return std::copysign(magnitude.raw, sign.raw); }
-  friend Single hypot(Single a, Single b) { return std::hypot(a.raw, b.raw); }
-  friend Single atan2(Single a, Single b) { return std::atan2(a.raw, b.raw); }
-  friend Single polygamma(Single order, Single x) { return special::polygamma(order.raw, x.raw); }
+  friend PULLBACK_PORTABLE Single copy_sign(Single magnitude, Single sign) {
+    return std::copysign(magnitude.raw, sign.raw);
+  }
+  friend PULLBACK_PORTABLE Single hypot(Single a, Single b) { return std::hypot(a.raw, b.raw); }
+  friend PULLBACK_PORTABLE Single atan2(Single a, Single b) { return std::atan2(a.raw, b.raw); }
+  friend PULLBACK_PORTABLE Single polygamma(Single order, Single x) { return special::polygamma(order.raw, x.raw); }
 
 #define PULLBACK_FROM(space, name) \
-  friend Single name(Single x) { return space::name(x.raw); }
+  friend PULLBACK_PORTABLE Single name(Single x) { return space::name(x.raw); }
   PULLBACK_FROM(std, sqrt)
   PULLBACK_FROM(std, exp)
   PULLBACK_FROM(std, exp2)
