@@ -199,3 +199,23 @@ TEST_CASE("bad operands are refused, and nothing is written") {
   CHECK_REFUSED(-mask, TypeError, "~mask");
   CHECK((holds(x, {1, 2, 3}) && holds(whole, {1, 2, 3})));
 }
+
+TEST_CASE("bools, bytes and int32 give what int64 gives, in a block and in its tail") {
+  for (const ScalarType dtype : {kBool, kByte, kInt}) {
+    INFO(dtype_name(dtype));
+    const double spread = dtype == kInt ? 2e9 : dtype == kByte ? 255 : 2;
+    const auto draw = [&](uint64_t seed) {
+      return sample({3, 300}, seed, dtype == kInt ? -spread : 0, spread).to(kLong).to(dtype);
+    };
+    const Tensor a = draw(1), b = draw(2);
+    const auto results = [](const Tensor& x, const Tensor& y) {
+      return std::vector{
+          x + y, x * y, x & y, x ^ y, x > y, maximum(x, y), x == 1, x < 300, logical_and(x, y), where(x > y, x, y)};
+    };
+    for (const Tensor& other : {b, b.slice(1, 0, 1), b.t().contiguous().t()}) {
+      const auto narrow = results(a, other), wide = results(a.to(kLong), other.to(kLong));
+      for (size_t i = 0; i < narrow.size(); ++i) CHECK(same_bits(narrow[i], wide[i].to(narrow[i].scalar_type())));
+    }
+    CHECK(same_bits(~~a, a));
+  }
+}

@@ -20,12 +20,6 @@ Tensor test_each(const char* name, const kernels::Functor& functor, ArrayRef<Arg
   return fresh(functor, arguments);
 }
 
-// Bools take the logical functor, which is vectorised.
-Tensor combine_bits(Into into, const kernels::Functor& bitwise, const kernels::Functor& logical, Argument a,
-                    Argument b) {
-  return into(a.dtype() == kBool && b.dtype() == kBool ? logical : bitwise, {a, b});
-}
-
 }  // namespace
 
 ScalarType result_type(const Tensor& a, const Tensor& b) {
@@ -103,11 +97,12 @@ PULLBACK_ELEMENTWISE(logical_or, (const Tensor& other), (other)) { return into(k
 PULLBACK_ELEMENTWISE(logical_xor, (const Tensor& other), (other)) { return into(kLogicalXor, {self, other}); }
 
 PULLBACK_ELEMENTWISE(bitwise_not, (), ()) {
-  return self.scalar_type() == kBool ? logical_not_into(into, self) : into(kBitXor, {self, -1});
+  if (self.scalar_type() == kBool) return logical_not_into(into, self);
+  return into(kBitXor, {self, self.scalar_type() == kByte ? 255 : -1});
 }
-PULLBACK_ELEMENTWISE_BINARY(bitwise_and) { return combine_bits(into, kBitAnd, kLogicalAnd, self, other); }
-PULLBACK_ELEMENTWISE_BINARY(bitwise_or) { return combine_bits(into, kBitOr, kLogicalOr, self, other); }
-PULLBACK_ELEMENTWISE_BINARY(bitwise_xor) { return combine_bits(into, kBitXor, kLogicalXor, self, other); }
+PULLBACK_ELEMENTWISE_BINARY(bitwise_and) { return into(kBitAnd, {self, other}); }
+PULLBACK_ELEMENTWISE_BINARY(bitwise_or) { return into(kBitOr, {self, other}); }
+PULLBACK_ELEMENTWISE_BINARY(bitwise_xor) { return into(kBitXor, {self, other}); }
 PULLBACK_ELEMENTWISE_BINARY(bitwise_left_shift) { return into(kShiftLeft, {self, other}); }
 PULLBACK_ELEMENTWISE_BINARY(bitwise_right_shift) { return into(kShiftRight, {self, other}); }
 

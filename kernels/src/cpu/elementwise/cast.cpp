@@ -6,11 +6,9 @@
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <limits>
-#include <type_traits>
 
+#include "cpu/elementwise/converted.h"
 #include "cpu/elementwise/tile.h"
 #include "cpu/simd.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -87,8 +85,44 @@ int64_t from_float(void* to, ScalarType dtype, const float* from, int64_t count)
   return i;
 }
 
+// For the pairs that Highway 1.0 cannot convert. Compilers vectorise a block of fixed length.
+template <class To, class From>
+int64_t cast_blocks(void* to, const void* from, int64_t count) {
+  constexpr int64_t kBlock = 64;
+  int64_t i = 0;
+  for (; i + kBlock <= count; i += kBlock) {
+    const From* given = static_cast<const From*>(from) + i;
+    To block[kBlock];
+    for (int64_t j = 0; j < kBlock; ++j) block[j] = converted<To>(given[j]);
+    std::memcpy(static_cast<To*>(to) + i, block, sizeof block);
+  }
+  return i;
+}
+
+template <class Other>
+int64_t cast_with_long(void* to, const void* from, bool to_long, int64_t count) {
+  return to_long ? cast_blocks<int64_t, Other>(to, from, count) : cast_blocks<Other, int64_t>(to, from, count);
+}
+
 // Returns how many elements it has converted.
 int64_t cast_vectors(void* to, ScalarType to_dtype, const void* from, ScalarType from_dtype, int64_t count) {
+  if (to_dtype == kLong || from_dtype == kLong) {
+    const bool to_long = to_dtype == kLong;
+    switch (to_long ? from_dtype : to_dtype) {
+      case kFloat:
+        return cast_with_long<float>(to, from, to_long, count);
+      case kDouble:
+        return cast_with_long<double>(to, from, to_long, count);
+      case kInt:
+        return cast_with_long<int32_t>(to, from, to_long, count);
+      case kByte:
+        return cast_with_long<uint8_t>(to, from, to_long, count);
+      case kBool:
+        return to_long ? cast_blocks<int64_t, uint8_t>(to, from, count) : cast_blocks<bool, int64_t>(to, from, count);
+      default:
+        return 0;
+    }
+  }
   if (to_dtype == kFloat) return to_float(static_cast<float*>(to), from, from_dtype, count);
   return from_dtype == kFloat ? from_float(to, to_dtype, static_cast<const float*>(from), count) : 0;
 }
@@ -133,19 +167,6 @@ namespace {
 
 HWY_EXPORT(cast_vectors);
 HWY_EXPORT(transpose_each_square);
-
-template <class To, class From>
-To converted(From value) {
-  if constexpr (std::is_integral_v<To> && !std::is_same_v<To, bool> && !std::is_integral_v<From>) {
-    // What int64 cannot hold becomes its lowest value, on every processor.
-    const auto real = +value;
-    return static_cast<To>(std::abs(real) < 0x1p63f ? static_cast<int64_t>(real) : std::numeric_limits<int64_t>::min());
-  } else if constexpr (isReducedFloatingType(kDtypeOf<To>)) {
-    return To(static_cast<float>(value));
-  } else {
-    return static_cast<To>(value);
-  }
-}
 
 template <class To, class From>
 void cast_each(void* to, const void* from, int64_t first, int64_t last) {

@@ -6,6 +6,9 @@
 #define PULLBACK_CPU_ELEMENTWISE_LOOPS_H
 #endif
 
+#include <algorithm>
+#include <cstring>
+#include <limits>
 #include <numbers>
 #include <type_traits>
 #include <utility>
@@ -111,15 +114,46 @@ HWY_INLINE void loop_over_reals(const Tile& tile) {
     tile.out.dtype == kFloat ? loop_over<F, kTraits, float>(tile) : loop_over<F, kTraits, double>(tile);
 }
 
-template <class F>
+// The functor still sees int64. Compilers vectorise a block of fixed length, in lanes as narrow as its elements.
+template <class F, class T, size_t... I>
+void loop_over_narrow(const Tile& tile, std::index_sequence<I...>) {
+  constexpr int64_t kBlock = 128 / sizeof(T);
+  const T largest = sizeof(T) == 1 && tile.out.dtype == kBool ? 1 : std::numeric_limits<T>::max();
+  const auto compute = [largest](auto... x) {
+    return std::min(static_cast<T>(F::of(Single<int64_t>(x)...).raw), largest);
+  };
+  T repeated[sizeof...(I)][kBlock];
+  const int64_t columns = tile.columns, moves[] = {tile.in[I].column_bytes ? -1 : 0 ...};
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    T* const out = tile.out.row<T>(row);
+    const T* in[] = {tile.in[I].template row<T>(row)...};
+    for (size_t input = 0; input < sizeof...(I) && columns >= kBlock; ++input)
+      if (!moves[input]) std::fill_n(repeated[input], kBlock, *std::exchange(in[input], repeated[input]));
+    int64_t i = 0;
+    for (; i + kBlock <= columns; i += kBlock) {
+      const T* const from[] = {in[I] + (i & moves[I])...};
+      T block[kBlock];
+      for (int64_t j = 0; j < kBlock; ++j) block[j] = compute(from[I][j]...);
+      std::memcpy(out + i, block, sizeof block);
+    }
+    for (; i < columns; ++i) out[i] = compute(in[I][i & moves[I]]...);
+  }
+}
+
+template <class F, unsigned kTraits>
 void loop_over_integers(const Tile& tile) {
-  loop_over_singles<F, int64_t>(tile, InputsOf<F, Single<int64_t>>());
+  constexpr InputsOf<F, Single<int64_t>> kInputs;
+  if constexpr ((kTraits & kCostly) == 0) {
+    if (tile.out.dtype == kInt) return loop_over_narrow<F, int32_t>(tile, kInputs);
+    if (tile.out.dtype != kLong) return loop_over_narrow<F, uint8_t>(tile, kInputs);
+  }
+  loop_over_singles<F, int64_t>(tile, kInputs);
 }
 
 template <class F, unsigned kTraits>
 constexpr Functor functor_of(void (*on_reals)(const Tile&)) {
   Functor functor{kTraits & kReals ? on_reals : nullptr, nullptr, kTraits};
-  if constexpr ((kTraits & kIntegers) != 0) functor.on_integers = loop_over_integers<F>;
+  if constexpr ((kTraits & kIntegers) != 0) functor.on_integers = loop_over_integers<F, kTraits>;
   return functor;
 }
 

@@ -1,7 +1,8 @@
 // The driver of every functor. It broadcasts, gathers, converts and divides the work, so a functor's own loop is tiny.
 
+#include <algorithm>
 #include <array>
-#include <cstring>
+#include <cstdint>
 
 #include "cpu/elementwise/tile.h"
 #include "pullback/kernels/internal/launch.h"
@@ -19,6 +20,10 @@ class NumberPlane {
       narrow_ = number.unchecked<float>();
     else if (dtype == kDouble)
       wide_ = number.toDouble();
+    else if (dtype == kInt)
+      word_ = number.unchecked<int32_t>();
+    else if (dtype == kByte)
+      byte_ = number.unchecked<uint8_t>();
     else
       whole_ = number.unchecked<int64_t>();
     return {reinterpret_cast<char*>(this), 0, 0, dtype};
@@ -29,26 +34,51 @@ class NumberPlane {
     float narrow_;
     double wide_;
     int64_t whole_;
+    int32_t word_;
+    uint8_t byte_;
   };
 };
 
-ScalarType loop_dtype(const Functor& functor, ScalarType dtype, ArrayRef<Input> inputs) {
+// Loops over bytes take bools as they are.
+bool is_stored_as(ScalarType given, ScalarType dtype) { return given == dtype || (given == kBool && dtype == kByte); }
+
+// Whether `dtype`, which is bool, uint8 or int32, holds every operand and the result.
+bool holds_all(ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
+  const int64_t highest = dtype == kInt ? INT32_MAX : dtype == kByte ? UINT8_MAX : 1;
+  const int64_t lowest = dtype == kInt ? INT32_MIN : 0;
+  const auto holds = [&](const View& view) { return view.dtype() == dtype || view.dtype() == kBool; };
+  return holds(out) && std::all_of(inputs.begin(), inputs.end(), [&](const Input& input) {
+           if (input.view) return holds(*input.view);
+           return !input.number.isFloatingPoint() && input.number.toLong() >= lowest &&
+                  input.number.toLong() <= highest;
+         });
+}
+
+ScalarType loop_dtype(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
   if (isFloatingType(dtype)) return dtype == kDouble ? kDouble : kFloat;
-  // Masks and bytes are exact in float32, whose loops are vectorised. Only their arithmetic must wrap around.
+  const bool has_narrow_loop =
+      !(functor.traits & Functor::kCostly) && (dtype == kBool || dtype == kByte || dtype == kInt);
+  if (has_narrow_loop && holds_all(dtype, out, inputs)) return dtype == kInt ? kInt : kByte;
+  // Other short integers are exact in float32, whose loops are vectorised. Only their arithmetic must wrap around.
   bool exact =
       functor.on_reals && (dtype == kBool || (functor.traits & Functor::kPredicate && elementSize(dtype) <= 2));
   for (const Input& input : inputs) exact = exact && (!input.view || elementSize(input.view->dtype()) <= 2);
   return exact ? kFloat : kLong;
 }
 
-bool loop_writes(const Plane& plane, ScalarType dtype) { return plane.dtype == dtype && plane.has_packed_rows(); }
+bool loop_writes(const Plane& plane, ScalarType dtype) {
+  return is_stored_as(plane.dtype, dtype) && plane.has_packed_rows();
+}
 bool loop_reads(const Plane& plane, ScalarType dtype) {
-  return plane.dtype == dtype && (plane.has_packed_rows() || plane.column_bytes == 0);
+  return is_stored_as(plane.dtype, dtype) && (plane.has_packed_rows() || plane.column_bytes == 0);
 }
 
 // Passes the operands that the loop cannot take through buffers.
 [[gnu::noinline]] void run_in_blocks(void (*loop)(const Tile&), ScalarType dtype, const Tile& tile, size_t inputs) {
   BlockBuffer buffers[kMostInputs + 1];
+  const auto buffer_for = [&](size_t index, const Plane& plane, int64_t columns) {
+    return buffers[index].plane(is_stored_as(plane.dtype, dtype) ? plane.dtype : dtype, columns);
+  };
   bool transposed = false;
   for (size_t i = 0; i < inputs; ++i) transposed = transposed || tile.in[i].is_transposed();
   for_each_block(tile.rows, tile.columns, transposed, [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
@@ -57,11 +87,11 @@ bool loop_reads(const Plane& plane, ScalarType dtype) {
     bool one_run = true;
     for (size_t i = 0; i < inputs; ++i) {
       const Plane given = block.in[i] = tile.in[i].from(row, column);
-      if (!loop_reads(given, dtype)) copy_plane(block.in[i] = buffers[i].plane(dtype, columns), given, rows, columns);
+      if (!loop_reads(given, dtype)) copy_plane(block.in[i] = buffer_for(i, given, columns), given, rows, columns);
       one_run = one_run && block.in[i].row_bytes == columns * block.in[i].column_bytes;
     }
     const Plane out = tile.out.from(row, column);
-    block.out = loop_writes(out, dtype) ? out : buffers[inputs].plane(dtype, columns);
+    block.out = loop_writes(out, dtype) ? out : buffer_for(inputs, out, columns);
     if (one_run && block.out.row_bytes == columns * block.out.column_bytes) block.rows = 1, block.columns *= rows;
     loop(block);
     if (!loop_writes(out, dtype)) copy_plane(out, block.out, rows, columns);
@@ -69,8 +99,8 @@ bool loop_reads(const Plane& plane, ScalarType dtype) {
 }
 
 void map_on_host(const Functor& functor, ScalarType given, const View& out, ArrayRef<Input> inputs) {
-  const ScalarType dtype = loop_dtype(functor, given, inputs);
-  const auto loop = dtype == kLong ? functor.on_integers : functor.on_reals;
+  const ScalarType dtype = loop_dtype(functor, given, out, inputs);
+  const auto loop = isFloatingType(dtype) ? functor.on_reals : functor.on_integers;
   NumberPlane held[kMostInputs];
   Tile numbers{};
   for (size_t i = 0; i < inputs.size(); ++i)
