@@ -4,6 +4,7 @@
 import argparse
 import json
 import math
+import statistics
 import sys
 from pathlib import Path
 
@@ -35,6 +36,9 @@ def main() -> int:
         print(f"{name:48}{ours[name]:14.1f}{'none':>14}")
     over = sum(ratio > arguments.limit for ratio in ratios.values())
     print(f"{over} of {len(ratios)} take more than {arguments.limit} times libtorch's time")
+    finite = [ratio for ratio in ratios.values() if math.isfinite(ratio)]
+    if finite:
+        print(f"the geometric mean of the ratios is {statistics.geometric_mean(finite):.2f}")
     return 1 if over or not ratios else 0
 
 

@@ -31,7 +31,8 @@ const Rows rows{
     Row("randperm", {{9}}, SEEDED(torch::randperm(x[0].numel(), longs_beside(x[0]))))
         .not_differentiable()
         .sweep(kMatrix),
-    Row("normal", {{2, 3}, {3}}, SEEDED(torch::normal(as_float(x[0]), as_float(x[1]))))
+    // In libtorch, `torch::normal` names the factory alone.
+    Row("normal", {{2, 3}, {3}}, SEEDED(normal(as_float(x[0]), as_float(x[1]))))
         .within(0.5, 1)
         .not_differentiable()
         .sweep({{1000, 1000}, {1000, 1000}}),

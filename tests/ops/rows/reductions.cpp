@@ -54,7 +54,9 @@ const Rows rows{
     Row("argmin", kSmall, OF(torch::argmin(x[0]))).not_differentiable().sweep(kLarge),
     Row("all", kSmall, OF(torch::all(with_zeros(x[0]), 1))).not_differentiable().sweep(kLarge),
     Row("any", kSmall, OF(torch::any(with_zeros(x[0]), 0))).not_differentiable().sweep(kLarge),
-    Row("count_nonzero", kSmall, OF(torch::count_nonzero(x[0].relu(), 1))).not_differentiable().sweep(kLarge),
+    Row("count_nonzero", kSmall, OF(torch::count_nonzero(x[0].relu(), torch::IntArrayRef{1})))
+        .not_differentiable()
+        .sweep(kLarge),
 
     Row("var", kSmall, OF(torch::var(x[0]))).sweep(kLarge),
     Row("std", kSmall, OF(torch::std(x[0], {0, 1}, false, true))).convention(kFlat).sweep(kLarge),
