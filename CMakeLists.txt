@@ -24,6 +24,7 @@ add_subdirectory(compat)
 if(PULLBACK_CUDA)
   include(cmake/Cuda.cmake)
 endif()
+add_subdirectory(train/distributed)
 
 include(cmake/SourceLines.cmake)
 include(cmake/Install.cmake)

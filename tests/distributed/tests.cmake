@@ -1,0 +1,36 @@
+# These start real processes, on this machine alone. No file here is named *_test.cpp, since those run by themselves.
+set(here ${CMAKE_CURRENT_LIST_DIR})
+
+add_executable(distributed_ranks ${here}/collectives.cpp ${here}/data_and_files.cpp ${here}/data_parallel.cpp)
+target_link_libraries(distributed_ranks PRIVATE test_support pullback::distributed)
+add_custom_target(distributed_tests DEPENDS distributed_ranks)
+
+function(add_distributed_test name)
+  add_test(NAME distributed_${name} COMMAND ${ARGN})
+  set_tests_properties(distributed_${name} PROPERTIES LABELS distributed TIMEOUT 900 SKIP_RETURN_CODE 77
+                       RESOURCE_LOCK mpi ENVIRONMENT MPIEXEC=${MPIEXEC_EXECUTABLE})
+endfunction()
+
+add_distributed_test(alone $<TARGET_FILE:distributed_ranks>)
+
+# Open MPI is not built for the sanitizers.
+find_package(MPI QUIET COMPONENTS CXX)
+if(NOT MPI_FOUND OR PULLBACK_SANITIZE)
+  return()
+endif()
+
+foreach(ranks 2 3 4)
+  add_distributed_test(${ranks}_ranks ${here}/launch ${ranks} $<TARGET_FILE:distributed_ranks> --order decl)
+endforeach()
+
+add_executable(distributed_job ${here}/job.cpp)
+target_link_libraries(distributed_job PRIVATE pullback::distributed MPI::MPI_CXX Threads::Threads)
+add_dependencies(distributed_tests distributed_job)
+foreach(script starts endings two_hosts)
+  add_distributed_test(${script} ${here}/${script}.sh $<TARGET_FILE:distributed_job>)
+endforeach()
+
+if(PULLBACK_BUILD_EXAMPLES AND EXISTS /usr/share/datasets/fashion-mnist)
+  add_distributed_test(fashion_mnist ${here}/fashion_mnist.sh $<TARGET_FILE:example_fashion_mnist>)
+  add_dependencies(distributed_tests example_fashion_mnist)
+endif()

@@ -1,0 +1,75 @@
+#include "pullback/distributed/data_parallel.h"
+
+#include <map>
+
+#include "group.h"
+#include "pullback/engine/internal/op.h"
+#include "reducer.h"
+
+namespace pullback::distributed::detail {
+namespace {
+
+using NamedTensors = OrderedDict<std::string, Tensor>;
+
+/// Some of a module's tensors, with each tied one once.
+struct Inventory {
+  Inventory(const char* kind, const NamedTensors& named) {
+    std::map<const void*, std::string> first_names;
+    for (const auto& item : named) {
+      const auto [first, is_new] = first_names.emplace(item->unsafeGetTensorImpl(), item.key());
+      statement += message("\nhas the {} '{}', {}", kind, item.key(),
+                           is_new ? outline_of(*item) : message("tied to '{}'", first->second));
+      if (is_new) tensors.push_back({item.key(), *item});
+    }
+    statement += message("\nhas no more {}s", kind);
+  }
+
+  void broadcast(const ProcessGroup& group) const {
+    const NoGradGuard no_grad;
+    for (const Parameter& item : tensors) group.broadcast(item.tensor);
+  }
+
+  std::vector<Parameter> tensors;
+  std::string statement;
+};
+
+}  // namespace
+
+Replica::Replica(std::shared_ptr<nn::Module> module, const ProcessGroup& group,
+                 const DistributedDataParallelOptions& options)
+    : module_(std::move(module)), group_(group) {
+  PULLBACK_OP("DistributedDataParallel");
+  PULLBACK_CHECK(options.bucket_bytes().value_or(1) > 0, ValueError, "bucket_bytes must be positive, not {}.",
+                 *options.bucket_bytes());
+  Inventory parameters("parameter", module_->named_parameters());
+  for (const auto& [name, tensor] : parameters.tensors)
+    PULLBACK_CHECK(tensor.is_leaf(), AutogradError,
+                   "the parameter '{}' is the result of an op, so backward does not fill its grad(). Register a leaf.",
+                   name);
+  if (is_alone(group)) return;
+
+  const Inventory buffers("buffer", module_->named_buffers());
+  agree(group, message("makes a DistributedDataParallel{}{}", parameters.statement, buffers.statement));
+  parameters.broadcast(group);
+  buffers.broadcast(group);
+  std::erase_if(parameters.tensors, [](const Parameter& item) { return !item.tensor.is_floating_point(); });
+  reducer_ = std::make_shared<Reducer>(std::move(parameters.tensors), group, options.bucket_bytes());
+  reducer_->attach_hooks();
+}
+
+void Replica::broadcast_buffers() const {
+  PULLBACK_OP("broadcast_buffers");
+  const Inventory buffers("buffer", module_->named_buffers());
+  agree(group_, message("calls broadcast_buffers{}", buffers.statement));
+  buffers.broadcast(group_);
+}
+
+Replica::NoSyncGuard::NoSyncGuard(std::shared_ptr<Reducer> reducer) : reducer_(std::move(reducer)) {
+  if (reducer_) ++reducer_->pauses;
+}
+
+Replica::NoSyncGuard::~NoSyncGuard() {
+  if (reducer_) --reducer_->pauses;
+}
+
+}  // namespace pullback::distributed::detail
