@@ -16,6 +16,7 @@ foreach(source ${sources})
   target_link_libraries(example_${name} PRIVATE pullback::torch CLI11::CLI11 Threads::Threads)
 endforeach()
 
+target_link_libraries(example_fashion_mnist PRIVATE pullback::distributed)
 if(TARGET example_custom_function)
   target_link_libraries(example_custom_function PRIVATE test_support)
 endif()
