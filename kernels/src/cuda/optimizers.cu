@@ -1,0 +1,146 @@
+// One launch updates a batch of parameters, whose addresses and coefficients travel in the kernel's arguments.
+
+#include <cmath>
+
+#include "cuda/vectors.h"
+#include "pullback/kernels/internal/optimizers.h"
+
+namespace pullback::kernels::gpu {
+namespace {
+
+using Rule = StepCoefficients::Rule;
+
+template <class T>
+struct Update {
+  T* parameter;
+  const T* gradient;
+  T *velocity, *squares, *extra;
+  int64_t count;
+  T rate, weight_decay, shrink, momentum, gradient_share, square_decay, square_share, root_scale, eps;
+  Rule rule;
+  bool nesterov;
+};
+
+template <class T>
+Update<T> update_of(const ParameterUpdate& given) {
+  const StepCoefficients& c = given.coefficients;
+  return {given.parameter.as<T>(),
+          given.gradient.as<T>(),
+          given.velocity.as<T>(),
+          given.squares.as<T>(),
+          given.extra.as<T>(),
+          given.parameter.numel(),
+          T(c.rate),
+          T(c.weight_decay),
+          T(c.shrink),
+          T(c.momentum),
+          T(c.gradient_share),
+          T(c.square_decay),
+          T(1 - c.square_decay),
+          T(c.root_scale),
+          T(c.eps),
+          c.rule,
+          c.nesterov};
+}
+
+template <class T>
+struct Batch {
+  static constexpr int kMost = 4000 / (sizeof(Update<T>) + sizeof(unsigned));
+  static constexpr int64_t kBlockElements = kBlock * Vector<T>::kLanes;
+
+  /// Whether `update` must wait for one that is already here.
+  bool overlaps(const Update<T>& update) const {
+    return std::any_of(updates, updates + count, [&](const Update<T>& other) {
+      return update.parameter < other.parameter + other.count && other.parameter < update.parameter + update.count;
+    });
+  }
+
+  int count = 0;
+  unsigned first_blocks[kMost + 1] = {};
+  Update<T> updates[kMost];
+};
+
+/// The CPU's arithmetic, operation for operation.
+template <class T>
+__device__ __forceinline__ void step(const Update<T>& c, T& p, T g, T& velocity, T& squares, T& extra) {
+  if (c.weight_decay != 0) g = std::fma(c.weight_decay, p, g);
+  T direction = g;
+  if (c.rule == Rule::Sgd) {
+    if (c.velocity) {
+      direction = velocity = std::fma(c.momentum, velocity, c.gradient_share * g);
+      if (c.nesterov) direction = std::fma(c.momentum, direction, g);
+    }
+  } else if (c.rule == Rule::Adagrad) {
+    squares = std::fma(g, g, squares);
+    direction = g / (std::sqrt(squares) + c.eps);
+  } else {
+    T square = squares = std::fma(c.square_share * g, g, c.square_decay * squares);
+    if (c.rule == Rule::Adam) {
+      velocity = std::fma(c.momentum, velocity, c.gradient_share * g);
+      if (c.extra) square = extra = extra > square ? extra : square;
+      p *= c.shrink;
+      direction = velocity / std::fma(std::sqrt(square), c.root_scale, c.eps);
+    } else {
+      if (c.extra) {
+        extra = std::fma(c.square_decay, extra, c.square_share * g);
+        // Rounding can take the variance of a steady gradient below zero.
+        square = std::fma(-extra, extra, square);
+        if (square < 0) square = 0;
+      }
+      direction = g / (std::sqrt(square) + c.eps);
+      if (c.velocity) direction = velocity = std::fma(c.momentum, velocity, direction);
+    }
+  }
+  p = std::fma(-c.rate, direction, p);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kBlock) update_batch(const __grid_constant__ Batch<T> batch) {
+  int own = 0;
+  for (int gap = 32; gap > 0; gap /= 2)
+    if (own + gap < batch.count && batch.first_blocks[own + gap] <= blockIdx.x) own += gap;
+  static_assert(Batch<T>::kMost <= 64, "the search above reaches no further");
+  const Update<T>& update = batch.updates[own];
+  const int64_t first = (int64_t{blockIdx.x - batch.first_blocks[own]} * kBlock + threadIdx.x) * Vector<T>::kLanes;
+  const int64_t room = update.count - first;
+  if (room <= 0) return;
+
+  const auto load = [&](const T* from) { return from ? load_within(from + first, room) : Vector<T>{}; };
+  Vector<T> parameter = load(update.parameter), gradient = load(update.gradient);
+  Vector<T> velocity = load(update.velocity), squares = load(update.squares), extra = load(update.extra);
+#pragma unroll
+  for (int lane = 0; lane < Vector<T>::kLanes; ++lane)
+    step(update, parameter[lane], gradient[lane], velocity[lane], squares[lane], extra[lane]);
+  store_within(parameter, update.parameter + first, room);
+  if (update.velocity) store_within(velocity, update.velocity + first, room);
+  if (update.squares) store_within(squares, update.squares + first, room);
+  if (update.extra) store_within(extra, update.extra + first, room);
+}
+
+template <class T>
+void update_all_of_dtype(const std::vector<ParameterUpdate>& updates) {
+  Batch<T> batch;
+  const auto flush = [&] {
+    launch_grid(updates[0].parameter.device(), update_batch<T>, exact_grid(batch.first_blocks[batch.count]), batch);
+    batch.count = 0;
+  };
+  for (const ParameterUpdate& given : updates) {
+    if (given.parameter.dtype() != kDtypeOf<T> || given.parameter.numel() == 0) continue;
+    const Update<T> update = update_of<T>(given);
+    if (batch.count == Batch<T>::kMost || batch.overlaps(update)) flush();
+    batch.first_blocks[batch.count + 1] =
+        batch.first_blocks[batch.count] + divide_up(update.count, Batch<T>::kBlockElements);
+    batch.updates[batch.count++] = update;
+  }
+  if (batch.count > 0) flush();
+}
+
+}  // namespace
+
+void update_parameters(const std::vector<ParameterUpdate>& updates) {
+  update_all_of_dtype<float>(updates);
+  update_all_of_dtype<double>(updates);
+}
+PULLBACK_TWIN(update_parameters);
+
+}  // namespace pullback::kernels::gpu
