@@ -49,6 +49,7 @@ FITS = [
     Fit("erf, below 1", lambda z: erf(sqrt(z)) / sqrt(z) - 1, 0, 1, 7),
     Fit("erf, from 1", lambda u: erfc(u + 1) ** 0.125, 0, 3, 10),
     Fit("erfc", scaled_erfc, -1, 0.68, 11),
+    Fit("lgamma", lambda t: mp.loggamma(2 + t) / t, -0.5, 0.5001, 0, 11),
     Fit("erfinv, centre", lambda u: erfinv_ratio(u + 2.5), -2.5, 2.5, 10),
     Fit("erfinv, tails", lambda u: erfinv_ratio((u + 3) ** 2), -0.77, 1, 10),
 ]

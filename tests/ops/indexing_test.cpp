@@ -168,3 +168,8 @@ TEST_CASE("bad indices are refused before anything is written") {
   });
   CHECK((close(x, counting({2, 3})) && x._version() == 0));
 }
+
+TEST_CASE("a long mask gives its positions in order at any thread count") {
+  const ThreadCount threads(3);
+  CHECK(same_bits(arange(300000).remainder(7).eq(3).nonzero().squeeze(1), arange(3, 300000, 7)));
+}

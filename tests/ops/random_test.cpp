@@ -205,7 +205,7 @@ TEST_CASE("binomial samples have their distribution, for few trials and for many
   const auto draw = [&](double trials, double p) {
     return binomial(full(kCount / 5, trials, kDouble), full({}, p, kDouble), generator);
   };
-  for (const auto& [n, p] : {std::pair{7.0, 0.3}, {25.0, 0.9}, {1000.0, 0.002}, {301.0, 0.5}}) {
+  for (const auto& [n, p] : {std::pair{7.0, 0.3}, {25.0, 0.9}, {1000.0, 0.002}, {301.0, 0.5}, {500.0, 0.8}}) {
     INFO(n << " trials at " << p);
     CHECK(misfit(draw(n, p), [n = n, p = p](double x) {
             double total = 0;

@@ -143,3 +143,12 @@ TEST_CASE("histogram counts between edges, the last of them included") {
                   {CALL(histogram(x, edges.to(kFloat))), "dtype"},
                   {CALL(histogram(x, edges, edges)), "shape of the input"}});
 }
+
+TEST_CASE("wide slices are ordered by as many columns as it takes") {
+  for (const int64_t decisive : {0, 2, 9, 19}) {
+    const Tensor rows = zeros({4, 20}, kDouble);
+    rows.select(1, decisive).copy_(constant({2, 1, 2, 0}));
+    const auto [slices, inverse, counts] = unique_dim(rows, 0);
+    CHECK((holds(slices.select(1, decisive), {0, 1, 2}) && holds(inverse, {2, 1, 2, 0}) && holds(counts, {1, 1, 2})));
+  }
+}

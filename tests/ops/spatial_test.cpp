@@ -217,3 +217,11 @@ TEST_CASE("circular padding repeats what cropping leaves, and its gradient count
   padded.sum().backward();
   CHECK(holds(x.grad(), {0, 0, 0, 0, 0, 0, 6, 4}));
 }
+
+TEST_CASE("wide averages, and pads of many rows, agree with reductions and selections") {
+  const Tensor x = sample({3, 5, 7, 37});
+  CHECK(close(adaptive_avg_pool1d(x[0].slice(2, 1), 2), x[0].slice(2, 1).unflatten(2, {2, 18}).mean(3)));
+  const Tensor rows = arange(-2, 8).clamp(0, 6), columns = arange(-3, 36).abs();
+  CHECK(same_bits(replication_pad2d(reflection_pad2d(x, {3, -1, 0, 0}), {0, 0, 2, 1}),
+                  x.index_select(2, rows).index_select(3, columns)));
+}

@@ -58,6 +58,18 @@ struct RealFold {
     return merge(total, x);
   }
 
+  /// Halves the vector until one lane is left.
+  template <class D>
+  static HWY_INLINE Accumulator merge_lanes(D, hn::Vec<D> lanes) {
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (hn::MaxLanes(D()) > 1) {
+      const hn::Half<D> half;
+      return merge_lanes(half, merge(hn::LowerHalf(half, lanes), hn::UpperHalf(half, lanes)));
+    }
+#endif
+    return hn::GetLane(lanes);
+  }
+
   static void across(Accumulator* accumulators, const FoldBlock& block) {
     const Full d;
     const auto lanes = static_cast<int64_t>(hn::Lanes(d));
@@ -77,9 +89,10 @@ struct RealFold {
           t3 = step(d, t3, x + i + 3 * lanes, centres);
         }
         for (; i + lanes <= count; i += lanes) t0 = step(d, t0, x + i, centres);
-        HWY_ALIGN Accumulator each[hn::MaxLanes(d)];
-        hn::Store(merge(merge(t0, t1), merge(t2, t3)), d, each);
-        for (int64_t lane = 0; lane < lanes; ++lane) total = merge(total, hn::Set(One(), each[lane]));
+        // An extreme may see an element twice.
+        if constexpr (kMerge == Merge::Larger || kMerge == Merge::Smaller)
+          t1 = step(d, t1, x + count - lanes, centres), i = count;
+        total = hn::Set(One(), merge_lanes(d, merge(merge(t0, t1), merge(t2, t3))));
       }
       for (; i < count; ++i) total = step(One(), total, x + i, hn::Set(One(), centre));
       accumulators[row] = merge_two(accumulators[row], hn::GetLane(total));
@@ -119,7 +132,10 @@ struct RealFold {
   static void down(Accumulator* accumulators, const FoldBlock& block) {
     const One d;
     // The last columns add their rows in the same order as the others, so equal columns have equal totals.
-    for (int64_t column = down_pairs(Full(), accumulators, block, 0); column < block.columns; ++column) {
+    int64_t column = down_pairs(Full(), accumulators, block, 0);
+    if constexpr (hn::MaxLanes(Full()) > 4)
+      column = down_pairs(hn::CappedTag<Accumulator, 4>(), accumulators, block, column);
+    for (; column < block.columns; ++column) {
       const Element* x = static_cast<const Element*>(block.data) + column;
       const auto centre = centres_at(d, block, column);
       auto even = hn::Set(d, kIdentity), odd = even;

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "cpu/runs.h"
+#include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/strided_iterator.h"
@@ -159,20 +160,6 @@ void cpu_scatter(const View& to, const View& index, int64_t step, const View& va
   });
 }
 
-void cpu_add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
-  const int64_t width = out.size(1), count = to.numel();
-  visit_real(out.dtype(), [&]<class T> {
-    parallel_for(0, width, std::max(kGrain / (count + 1), 4 * kBlock), [&](int64_t begin, int64_t end) {
-      const auto source = [&](int64_t i) { return table.as<T>() + from.as<int64_t>()[i] * width + begin; };
-      for (int64_t i = 0; i < count; ++i) {
-        if (i + kRowsAhead < count) prefetch_row(source(i + kRowsAhead), (end - begin) * sizeof(T));
-        update_row(out.as<T>() + to.as<int64_t>()[i] * width + begin, source(i), end - begin,
-                   [scale = scales ? scales.as<T>()[i] : T{1}](T old, T value) { return old + scale * value; });
-      }
-    });
-  });
-}
-
 std::optional<int64_t> cpu_index_outside(const View& given, int64_t lowest, int64_t highest) {
   if (given.numel() == 0) return std::nullopt;
   View index = given;
@@ -237,26 +224,36 @@ void cpu_coordinates_of(const View& out, const View& positions, const Dims& size
   });
 }
 
-int64_t cpu_count_true(const View& mask) {
-  const auto* flags = mask.as<uint8_t>();
+int64_t count_flags(const uint8_t* flags, int64_t length) {
   constexpr int64_t kBytes = 128;
   int64_t count = 0, i = 0;
-  for (const int64_t end = mask.numel(); i + kBytes <= end; i += kBytes) {
+  for (; i + kBytes <= length; i += kBytes) {
     uint8_t in_block = 0;
     for (int64_t j = 0; j < kBytes; ++j) in_block += flags[i + j] != 0;
     count += in_block;
   }
-  return count + std::count_if(flags + i, flags + mask.numel(), [](uint8_t flag) { return flag != 0; });
+  return count + std::count_if(flags + i, flags + length, [](uint8_t flag) { return flag != 0; });
 }
 
+int64_t cpu_count_true(const View& mask) { return count_flags(mask.as<uint8_t>(), mask.numel()); }
+
 void cpu_true_positions(const View& out, const View& mask) {
+  constexpr int64_t kChunk = 4 * kGrain;
   const auto* flags = mask.as<uint8_t>();
-  int64_t *next = out.as<int64_t>(), *const end = next + out.numel();
-  // Every position is written, and kept only if it is true: a branch would be unpredictable.
-  for (int64_t i = 0, count = mask.numel(); next < end && i < count; ++i) {
-    *next = i;
-    next += flags[i] != 0;
-  }
+  const int64_t length = mask.numel(), chunks = divide_up(length, kChunk);
+  // Where each chunk's positions start.
+  Dims starts(chunks + 1, out.numel());
+  starts[0] = 0;
+  for (int64_t i = 1; i < chunks; ++i)
+    starts[i] = std::min(starts[i - 1] + count_flags(flags + (i - 1) * kChunk, kChunk), out.numel());
+  parallel_for(0, chunks, 1, [&](int64_t first, int64_t last) {
+    int64_t *next = out.as<int64_t>() + starts[first], *const end = out.as<int64_t>() + starts[last];
+    // Every position is written, and kept only if it is true: a branch would be unpredictable.
+    for (int64_t i = first * kChunk, count = length; next < end && i < count; ++i) {
+      *next = i;
+      next += flags[i] != 0;
+    }
+  });
 }
 
 }  // namespace
@@ -269,11 +266,6 @@ void gather(const View& out, const View& from, const View& index, int64_t step) 
 void scatter(const View& to, const View& index, int64_t step, const View& values, Combine combine) {
   PULLBACK_RETURN_ON_CUDA(to, scatter, to, index, step, values, combine);
   launch(to.device(), cpu_scatter, to, index, step, values, combine);
-}
-
-void add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
-  PULLBACK_RETURN_ON_CUDA(out, add_rows, out, to, table, from, scales);
-  launch(out.device(), cpu_add_rows, out, to, table, from, scales);
 }
 
 std::optional<int64_t> index_outside(const View& index, int64_t lowest, int64_t highest) {

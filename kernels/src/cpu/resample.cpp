@@ -1,10 +1,13 @@
-// One pass for each axis, over blocks of planes that stay in the cache. Every output adds its taps in the map's order.
+// One pass for each axis, over blocks of planes that stay in the cache.
 
 #include "pullback/kernels/internal/resample.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "pullback/core/internal/shape.h"
@@ -28,6 +31,7 @@ constexpr int64_t kBlockElements = 4096;
 constexpr int64_t kGrainElements = 32768;
 // A table of shuffles pays once several rows share it, and while it is small.
 constexpr int64_t kFewestTabulatedRows = 4;
+constexpr int64_t kShortestLongRun = 8;
 constexpr int64_t kMostTabulatedTaps = 1 << 18;
 
 // A sum that starts from -0 keeps the sign of a zero that it copies.
@@ -70,7 +74,28 @@ void mix_lines(T* out, const T* in, int64_t in_size, const AxisMap& map, int64_t
   }
 }
 
-// Along the innermost axis, a vector of outputs is a sum of terms, each a weighted shuffle of one vector of inputs.
+// Along the innermost axis, where runs are long enough to fill vectors by themselves.
+template <class T>
+void sum_runs(T* out, const T* in, const AxisMap& map, int64_t first_row, int64_t last_row) {
+  for (int64_t row = first_row; row < last_row; ++row)
+    for (int64_t output = 0; output < map.outputs(); ++output) {
+      Pack<T> sum = 0;
+      for (const AxisMap::Run& run : map.runs(output)) {
+        const T* from = in + row * map.inputs() + run.first;
+        for (int64_t k = 0; k < run.count; k += kWidth<T>)
+          sum = mul_add(run.weight, load_within(from + k, run.count - k), sum);
+      }
+      out[row * map.outputs() + output] = hn::GetLane(hn::SumOfLanes(typename Pack<T>::Tag(), sum.raw));
+    }
+}
+
+bool has_long_runs(const AxisMap& map) {
+  int64_t runs = 0;
+  for (int64_t output = 0; output < map.outputs(); ++output) runs += std::ssize(map.runs(output));
+  return map.taps() >= kShortestLongRun * std::max(runs, map.outputs());
+}
+
+// Otherwise a vector of outputs is a sum of terms, each a weighted shuffle of one vector of inputs.
 template <class T>
 class Shuffles {
  public:
@@ -84,10 +109,34 @@ class Shuffles {
 
   void apply(T* out, const T* in, int64_t in_size, int64_t first, int64_t last) const {
     int64_t row = first;
-    for (; (row + 4) * inputs_ + kLanes <= in_size && (row + 4) * outputs_ + kLanes <= last * outputs_; row += 4)
-      apply_to_four(out + row * outputs_, in + row * inputs_);
+    for (; (row + 4) * inputs_ + kLanes <= in_size && has_room(row, last); row += 4) {
+      const T* from = in + row * inputs_;
+      apply_to_four(out + row * outputs_, {from, from + inputs_, from + 2 * inputs_, from + 3 * inputs_});
+    }
     for (; row < last; ++row)
       apply_to_one(out + row * outputs_, (last - row) * outputs_, in + row * inputs_, in_size - row * inputs_);
+  }
+
+  // Row `i` of each plane of the output is made of row `sources[i]` of the input's, which has `in_rows`.
+  void apply_to_chosen(T* out, const T* in, int64_t in_size, IntArrayRef sources, int64_t in_rows, int64_t first,
+                       int64_t last) const {
+    const int64_t rows = std::ssize(sources);
+    int64_t plane = first / rows, next = first % rows;
+    const auto next_source = [&] {
+      const int64_t offset = (plane * in_rows + sources[next]) * inputs_;
+      if (++next == rows) next = 0, ++plane;
+      return offset;
+    };
+    for (int64_t row = first; row < last; row += 4) {
+      const int64_t count = std::min<int64_t>(4, last - row);
+      int64_t from[4] = {};
+      for (int64_t i = 0; i < count; ++i) from[i] = next_source();
+      if (has_room(row, last) && std::max({from[0], from[1], from[2], from[3]}) + inputs_ + kLanes <= in_size)
+        apply_to_four(out + row * outputs_, {in + from[0], in + from[1], in + from[2], in + from[3]});
+      else
+        for (int64_t i = 0; i < count; ++i)
+          apply_to_one(out + (row + i) * outputs_, (last - row - i) * outputs_, in + from[i], in_size - from[i]);
+    }
   }
 
  private:
@@ -146,17 +195,18 @@ class Shuffles {
     return select(weights == 0, sum, mul_add(weights, shuffled, sum));
   }
 
-  void apply_to_four(T* out, const T* in) const {
-    const int64_t in_step = inputs_, out_step = outputs_;
+  bool has_room(int64_t row, int64_t last) const { return (row + 4) * outputs_ + kLanes <= last * outputs_; }
+
+  HWY_INLINE void apply_to_four(T* out, std::array<const T*, 4> in) const {
+    const int64_t out_step = outputs_;
     for (const Vector& vector : vectors_) {
       P a = P::load(vector.start), b = a, c = a, d = a;
       for (size_t i = vector.terms_begin; i < vector.terms_end; ++i) {
         const Term& term = terms_[i];
-        const T* from = in + term.base;
-        a = add_term(a, term, P::load(from));
-        b = add_term(b, term, P::load(from + in_step));
-        c = add_term(c, term, P::load(from + 2 * in_step));
-        d = add_term(d, term, P::load(from + 3 * in_step));
+        a = add_term(a, term, P::load(in[0] + term.base));
+        b = add_term(b, term, P::load(in[1] + term.base));
+        c = add_term(c, term, P::load(in[2] + term.base));
+        d = add_term(d, term, P::load(in[3] + term.base));
       }
       T* to = out + vector.first;
       a.store(to), b.store(to + out_step), c.store(to + 2 * out_step), d.store(to + 3 * out_step);
@@ -178,12 +228,17 @@ class Shuffles {
   std::vector<Term> terms_;
 };
 
+bool pays_to_tabulate(const AxisMap& map, int64_t rows) {
+  return rows >= kFewestTabulatedRows && map.taps() <= kMostTabulatedTaps;
+}
+
 // Sees each plane as `[slabs, the map's axis, width]`.
 template <class T>
 struct Pass {
   const AxisMap* map = nullptr;
   int64_t slabs = 1;
   int64_t width = 1;
+  bool long_runs = false;
   Shuffles<T> shuffles;
 
   int64_t plane_in() const { return slabs * map->inputs() * width; }
@@ -191,7 +246,10 @@ struct Pass {
 
   void run(T* out, const T* in, int64_t planes) const {
     const int64_t in_size = planes * plane_in(), taps = map->taps() + map->outputs();
-    if (shuffles.empty())
+    if (long_runs)
+      parallel_for(0, planes * slabs, divide_up(kGrainElements, taps),
+                   [&](int64_t first, int64_t last) { sum_runs(out, in, *map, first, last); });
+    else if (shuffles.empty())
       parallel_for(0, planes * slabs * map->outputs(), divide_up(kGrainElements * map->outputs() / taps + 1, width),
                    [&](int64_t first, int64_t last) { mix_lines(out, in, in_size, *map, width, first, last); });
     else
@@ -218,15 +276,46 @@ std::vector<Pass<T>> plan(const std::vector<AxisMap>& maps, int64_t planes, int6
     pass.map = &maps[axis];
     pass.slabs = checked_numel(IntArrayRef(sizes).slice(0, axis));
     pass.width = checked_numel(IntArrayRef(sizes).slice(axis + 1)) * interleaved;
-    if (pass.width == 1 && planes * pass.slabs >= kFewestTabulatedRows && pass.map->taps() <= kMostTabulatedTaps)
+    pass.long_runs = pass.width == 1 && has_long_runs(*pass.map);
+    if (pass.width == 1 && !pass.long_runs && pays_to_tabulate(*pass.map, planes * pass.slabs))
       pass.shuffles = Shuffles<T>(*pass.map);
     sizes[axis] = pass.map->outputs();
   }
   return passes;
 }
 
+bool only_copies(const AxisMap& map) {
+  for (int64_t output = 0; output < map.outputs(); ++output) {
+    const ArrayRef<AxisMap::Run> runs = map.runs(output);
+    if (runs.size() != 1 || runs[0].count != 1 || runs[0].weight != 1) return false;
+  }
+  return true;
+}
+
+// Padding and nearest neighbours only choose rows along the outer axes, which needs no pass of its own.
+template <class T>
+void copy_chosen_rows(T* out, const T* in, const std::vector<AxisMap>& maps, int64_t planes) {
+  std::vector<int64_t> sources = {0};
+  int64_t in_rows = 1;
+  for (const AxisMap& map : std::span(maps).first(maps.size() - 1)) {
+    for (const int64_t outer : std::exchange(sources, {}))
+      for (int64_t output = 0; output < map.outputs(); ++output)
+        sources.push_back(outer * map.inputs() + map.runs(output)[0].first);
+    in_rows *= map.inputs();
+  }
+  const AxisMap& inner = maps.back();
+  const Shuffles<T> shuffles(inner);
+  parallel_for(0, planes * std::ssize(sources), divide_up(kGrainElements, inner.outputs()),
+               [&](int64_t first, int64_t last) {
+                 shuffles.apply_to_chosen(out, in, planes * in_rows * inner.inputs(), sources, in_rows, first, last);
+               });
+}
+
 template <class T>
 void resample_planes(T* out, const T* in, const std::vector<AxisMap>& maps, int64_t planes, int64_t interleaved) {
+  if (interleaved == 1 && maps.size() > 1 && pays_to_tabulate(maps.back(), planes * maps[0].outputs()) &&
+      std::all_of(maps.begin(), maps.end(), only_copies))
+    return copy_chosen_rows(out, in, maps, planes);
   const std::vector<Pass<T>> passes = plan<T>(maps, planes, interleaved);
   int64_t largest = passes[0].plane_in(), between = 0;
   for (const Pass<T>& pass : passes) {

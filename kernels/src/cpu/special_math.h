@@ -201,24 +201,103 @@ HWY_INLINE Floats erfinv(Floats x) {
   return select(abs(x) == 1, INFINITY, ratio) * x;
 }
 
+/// From zero. Below 6.5 the recurrence leads to within one half of 2, and above it Stirling's series converges. The two
+/// share their logarithm.
+HWY_INLINE Doubles plain_lgamma(Doubles x) {
+  const Doubles whole = round_to_even(x), t = x - whole;
+  Doubles product = select(whole == 0, x * (x + 1), select(whole == 1, x, 1));
+  for (int k = 2; k < 6; ++k) product = select(whole > k, product * (t + k), product);
+  const auto far = whole > 6;
+  const Doubles logarithm = log(select(far, x, product));
+  const Doubles near =
+      mul_add(t,
+              polynomial(t, 0.42278433509845464, 0.32246703367426394, -0.06735230116555894, 0.020580788472357617,
+                         -0.007385541938148104, 0.0028909541911510254, -0.0011929571494679637, 0.0005056679470193071,
+                         -0.00022131724862260304, 0.00011498510533562276, -5.2069293669205516e-05),
+              select(whole < 2, -logarithm, logarithm));
+  if (!any(far)) return near;
+  constexpr double kHalfLogTwoPi = 0.9189385332046728;
+  const Doubles r = 1 / x,
+                series = mul_add(r, polynomial(r * r, 1. / 12, -1. / 360, 1. / 1260, -1. / 1680), kHalfLogTwoPi);
+  return select(far, mul_add(x - 0.5, logarithm, series - x), near);
+}
+
+HWY_INLINE Doubles reflected_lgamma(Doubles x) {
+  const Doubles a = abs(x), value = plain_lgamma(a);
+  if (!any(x < 0)) return value;
+  const Doubles sine = sin(abs(a - round_to_even(a)) * std::numbers::pi);
+  return select(x < 0, -log(a * sine * std::numbers::inv_pi) - value, value);
+}
+
+HWY_INLINE Floats lgamma(Floats x) {
+  const Floats value = in_doubles<reflected_lgamma>(x);
+  // The reflection cancels near the zeros that lie below -2.
+  const auto hard = !is_finite(x) || (x < 0 && abs(value) < 0x1p-6);
+  return HWY_UNLIKELY(any(hard)) ? select(hard, lgamma<float>(x), value) : value;
+}
+
 /// Of order 0 or 1, above zero: eight steps of the recurrence, two at a time, and then the asymptotic series.
-HWY_INLINE Doubles plain_polygamma(Doubles order, Doubles x) {
+HWY_INLINE Doubles low_polygamma(bool first_order, Doubles x) {
   Doubles inverses = 0, squares = 0;
   for (int step = 0; step < 4; ++step, x = x + 2) {
     const Doubles product = 1 / (x * (x + 1)), sum = mul_add(x, 2, 1) * product;
     inverses = inverses + sum, squares = squares + mul_add(sum, sum, product * -2);
   }
   const Doubles r = 1 / x, z = r * r;
-  if (any(order == 1)) return squares + r + z * mul_add(r, polynomial(z, 1. / 6, -1. / 30, 1. / 42, -1. / 30), 0.5);
+  if (first_order) return squares + r + z * mul_add(r, polynomial(z, 1. / 6, -1. / 30, 1. / 42, -1. / 30), 0.5);
   const Doubles series = polynomial(z, 1. / 12, -1. / 120, 1. / 252, -1. / 240, 1. / 132, -691. / 32760, 1. / 12);
   return log(x) - mul_add(z, series, mul_add(r, 0.5, inverses));
 }
 
+HWY_INLINE Doubles whole_power(Doubles x, int exponent) {
+  Doubles power = exponent % 2 ? x : 1;
+  while ((exponent /= 2) > 0) {
+    x = x * x;
+    if (exponent % 2) power = power * x;
+  }
+  return power;
+}
+
+/// The sum of (x + k)^-s over k from zero, for x above zero, by Euler and Maclaurin's formula.
+HWY_INLINE Doubles hurwitz_zeta(int s, Doubles x) {
+  Doubles sum = 0;
+  for (int step = 0; step < 5 + s; ++step, x = x + 1) sum = sum + whole_power(1 / x, s);
+  const Doubles r = 1 / x, z = r * r;
+  Doubles factor = r * (0.5 * s), series = 0.5;
+  for (int k = 1; k <= 6; ++k) {
+    series = mul_add(factor, special::bernoulli(k), series);
+    factor = factor * z * ((s + 2 * k - 1) * (s + 2 * k) * (1. / ((2 * k + 1) * (2 * k + 2))));
+  }
+  return mul_add(whole_power(r, s - 1), mul_add(series, r, 1. / (s - 1)), sum);
+}
+
+/// Away from the poles.
+HWY_INLINE Doubles plain_polygamma(Doubles orders, Doubles x) {
+  const auto order = static_cast<int>(hn::GetLane(orders.raw));
+  const auto reflected = x < 0;
+  const Doubles positive = select(reflected, 1 - x, x);
+  if (order <= 1) {
+    const Doubles value = low_polygamma(order == 1, positive);
+    if (!any(reflected)) return value;
+    const Doubles angle = (x - round_to_even(x)) * std::numbers::pi, cosecant = std::numbers::pi / sin(angle);
+    return select(reflected, order == 1 ? cosecant * cosecant - value : value - cosecant * cos(angle), value);
+  }
+  double scale = -1;
+  for (int k = 1; k <= order; ++k) scale *= -k;
+  const Doubles sum = hurwitz_zeta(order + 1, positive);
+  if (!any(reflected)) return sum * scale;
+  // The terms to the right of zero, and those to its left as a difference of two sums.
+  const Doubles right = hurwitz_zeta(order + 1, x - floor(x)), left = hurwitz_zeta(order + 1, ceil(x) - x);
+  return select(reflected, order % 2 ? (right + left) - sum : (right - left) + sum, sum) * scale;
+}
+
 /// Every lane has the same order.
 HWY_INLINE Floats polygamma(Floats order, Floats x) {
-  const auto plain = order <= 1 && x > 0 && is_finite(x);
-  const Floats value = in_doubles<plain_polygamma>(order, x);
-  return any(!plain) ? select(plain, value, polygamma<float>(order, x)) : value;
+  constexpr float kHighestPlainOrder = 20;
+  const auto plain = is_finite(x) && (x > 0 || floor(x) != x);
+  if (hn::GetLane(order.raw) > kHighestPlainOrder) return polygamma<float>(order, x);
+  const Floats value = in_doubles<plain_polygamma>(Floats(hn::GetLane(order.raw)), x);
+  return HWY_UNLIKELY(any(!plain)) ? select(plain, value, polygamma<float>(order, select(plain, NAN, x))) : value;
 }
 
 }  // namespace pullback::kernels::HWY_NAMESPACE::simd

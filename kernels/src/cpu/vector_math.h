@@ -134,9 +134,28 @@ struct LogParts {
   Pack<T> exponent, head, tail;
 };
 
-/// For a finite `x` above zero.
+/// x = mantissa * 2^exponent, with the mantissa from sqrt(1/2) up to sqrt(2).
 template <class T>
-HWY_INLINE LogParts<T> log_parts(Pack<T> x) {
+struct Factored {
+  Pack<T> mantissa, exponent;
+};
+
+template <class T>
+HWY_INLINE Factored<T> factored(Pack<T> x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  using Raw = typename Pack<T>::Raw;
+  // The forms without a mask read an undefined vector, of which GCC 12 warns.
+  Pack<T> mantissa = 0, exponent = 0;
+  if constexpr (kIsFloat<T>) {
+    mantissa = Raw{_mm512_maskz_getmant_ps(0xffff, x.raw.raw, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero)};
+    exponent = Raw{_mm512_maskz_getexp_ps(0xffff, x.raw.raw)};
+  } else {
+    mantissa = Raw{_mm512_maskz_getmant_pd(0xff, x.raw.raw, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero)};
+    exponent = Raw{_mm512_maskz_getexp_pd(0xff, x.raw.raw)};
+  }
+  const auto large = mantissa >= std::numbers::sqrt2;
+  return {select(large, mantissa * 0.5, mantissa), select(large, exponent + 1, exponent)};
+#else
   constexpr double kWhole = kRounder<T> / 1.5;
   const auto denormal = x < std::numeric_limits<T>::min();
   const auto lowest = bits_of(Pack<T>(std::numbers::sqrt2 / 2));
@@ -144,7 +163,15 @@ HWY_INLINE LogParts<T> log_parts(Pack<T> x) {
   const auto biased = hn::ShiftRight<kMantissaBits<T>>(bits);
   const Pack<T> exponent = from_bits<T>(hn::Or(biased, bits_of(Pack<T>(kWhole)))) -
                            (kWhole + kExponentBias<T>)-zero_unless(denormal, kMantissaBits<T>);
-  const Pack<T> f = from_bits<T>(hn::Add(hn::Sub(bits, hn::ShiftLeft<kMantissaBits<T>>(biased)), lowest)) - 1;
+  return {from_bits<T>(hn::Add(hn::Sub(bits, hn::ShiftLeft<kMantissaBits<T>>(biased)), lowest)), exponent};
+#endif
+}
+
+/// For a finite `x` above zero.
+template <class T>
+HWY_INLINE LogParts<T> log_parts(Pack<T> x) {
+  const auto [mantissa, exponent] = factored(x);
+  const Pack<T> f = mantissa - 1;
   if constexpr (kIsFloat<T>) {
     return {exponent, f,
             f * f *

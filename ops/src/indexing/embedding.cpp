@@ -52,14 +52,27 @@ Tensor sum_rows(const Tensor& table, const Tensor& from, const Tensor& to, const
                     }));
 }
 
-// For each bag and column, the first row that holds the maximum; zero for an empty bag.
-Tensor rows_of_maxima(const Tensor& weight, const Tensor& rows, const Tensor& bags, int64_t bag_count) {
-  const Tensor values = lookup::gathered(weight, rows, kRows);
-  const Dims sizes{bag_count, weight.size(1)};
-  const Tensor maxima = values.new_full(sizes, -INFINITY).index_reduce(0, bags, values, "amax");
+// For each bag and column, the maximum and the first row that holds it. Both are zero for a bag that `is_empty`.
+Tensor::Pair maxima_of(const Tensor& table, const Tensor& rows, const Tensor& bags, const Tensor& is_empty) {
+  const auto extremes = [&](const Tensor& terms, const Scalar& start, lookup::Combine combine) -> Tensor {
+    return lookup::Write{"", bags, kRows, terms, combine}.into(
+        terms.new_full({is_empty.size(0), table.size(1)}, start));
+  };
+  const Tensor values = lookup::gathered(table, rows, kRows),
+               maxima = extremes(values, -INFINITY, lookup::Combine::Max);
   const Tensor wins = values.eq(lookup::gathered(maxima, bags, kRows)).logical_or_(values.isnan());
-  const Tensor places = arange(rows.numel(), rows.options()).unsqueeze(1).where(wins, rows.numel());
-  return cat({rows, rows.new_zeros(1)}).take(rows.new_full(sizes, rows.numel()).index_reduce(0, bags, places, "amin"));
+  // Places are counted in float32 while it is exact, which halves the memory to be passed over.
+  const int64_t count = rows.numel();
+  const Tensor places = arange(count, rows.options().dtype(count <= 1 << 24 ? kFloat : kLong)).unsqueeze(1);
+  const Tensor firsts = extremes(places.where(wins, count), count, lookup::Combine::Min).to(kLong);
+  const Tensor winners = lookup::gathered(cat({rows, rows.new_zeros(1)}), firsts, kRows);
+  const auto formula = [input = raw(table).geometry](const Tensor& grad, const Tensor& at, const Tensor& empty) {
+    return lookup::spread(grad.masked_fill(empty, 0), at, Axes::elements(0), input->sizes());
+  };
+  // The caller may write into the winners where no version counts it, and backward trusts its own.
+  const Tensor kept = records(table) ? winners.clone() : winners;
+  return {record("EmbeddingBagBackward0", maxima.masked_fill(is_empty, 0), wrt(table, saving(kept, is_empty), formula)),
+          winners};
 }
 
 // The bag of each index that is in one.
@@ -156,8 +169,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
   const Tensor table = scale_grad_by_freq ? scaled_by_frequency(weight, rows) : weight;
   const Tensor sizes = counts_of(bags, bag_count);
   if (mode == kMaxOfBag) {
-    const Tensor winners = rows_of_maxima(weight, rows, bags, bag_count);
-    return {table.gather(0, winners).masked_fill(sizes.eq(0).unsqueeze(1), 0), every_bag, sizes, winners};
+    PULLBACK_CHECK(weight.size(0) > 0 || bag_count == 0, ShapeError, "the weight {} has no row to take a maximum from.",
+                   weight);
+    const auto [maxima, winners] = maxima_of(table, rows, bags, sizes.eq(0).unsqueeze(1));
+    return {maxima, every_bag, sizes, winners};
   }
   Tensor sums = sum_rows(table.to(wide), rows, bags, scales, bag_count);
   if (mode == kMeanOfBag) sums = sums.div(sizes.clamp_min(1).unsqueeze(1));

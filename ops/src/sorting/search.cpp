@@ -26,11 +26,23 @@ Tensor beside(const Tensor& other, const Scalar& value) {
 }
 
 // The stable order of a matrix's rows, by their first column, then their second, and so on.
-Tensor row_order(const Tensor& rows) {
+Tensor order_by_each_column(const Tensor& rows) {
   Tensor order = rows.select(1, -1).argsort();
   for (int64_t column = rows.size(1) - 2; column >= 0; --column)
     order = order.take(rows.select(1, column).take(order).argsort());
   return order;
+}
+
+// The same, from no more leading columns than it takes to tell the different rows apart.
+Tensor row_order(const Tensor& rows) {
+  for (int64_t columns = 1; 4 * columns <= rows.size(1); columns *= 4) {
+    const Tensor leading = rows.slice(1, 0, columns);
+    Tensor order = order_by_each_column(leading);
+    const Tensor sorted = leading.index_select(0, order), before = sorted.slice(0, 0, -1), after = sorted.slice(0, 1);
+    const Tensor ties = lookup::positions_of_nonzero(before.eq(after).logical_or_(before.isnan()).all(1));
+    if (rows.index_select(0, order.take(ties)).equal(rows.index_select(0, order.take(ties.add(1))))) return order;
+  }
+  return order_by_each_column(rows);
 }
 
 struct Grouping {
