@@ -13,6 +13,8 @@ says "rank 1 ends the job: out of luck"
 fails "$here/launch" 2 "$job" return
 says "rank 0 calls all_reduce (Sum) with float32 [3] at $(line_of 'vain wait'), but rank 1 has come to the end"
 
+fails "$here/launch" 2 "$job" late
+says "$(line_of 'lonely start')" "have not joined within 0.5 s"
 fails "$here/launch" 3 "$job" sleep
 says "ends the job: it has waited 1 s" "ranks 0-1: waiting where it calls all_reduce" "$(line_of 'vain wait')" \
   "rank 2: busy since the collective at job.cpp"

@@ -69,7 +69,7 @@ void train(const Arguments& arguments) {
 
 // The last rank does `action` while the others wait for it.
 void leave_the_others_waiting(FunctionRef<void()> action, std::chrono::milliseconds timeout = 5min) {
-  const auto world = join(timeout);  // first meeting
+  const auto world = join(timeout);
   if (world.rank() == world.size() - 1) return action();
   world.all_reduce(ones({3}));  // vain wait
 }
@@ -110,10 +110,16 @@ void fork_a_child(const Arguments&) {
   std::printf("the child's status is %d\n", WEXITSTATUS(status));
 }
 
+void join_late(const Arguments&) {
+  if (std::getenv("OMPI_COMM_WORLD_RANK") == std::string("1")) std::this_thread::sleep_for(1h);
+  distributed::init(500ms);  // lonely start
+}
+
 const std::map<std::string, void (*)(const Arguments&)> kScenarios{
     {"train", train},
     {"own_mpi", use_own_mpi},
     {"fork", fork_a_child},
+    {"late", join_late},
     {"threads", [](const Arguments&) { join(), std::printf("%d threads\n", get_num_threads()); }},
     {"caught", [](const Arguments&) { leave_the_others_waiting([] { bad_product(); }); }},
     {"uncaught", [](const Arguments&) { leave_the_others_waiting([] { std::thread(bad_product).join(); }); }},

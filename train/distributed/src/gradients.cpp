@@ -11,8 +11,7 @@ using Kind = Collective::Kind;
 
 Tensor gradient_of(const ProcessGroup& group, const Request& forward, const Tensor& grad, const Dims& input_sizes) {
   const auto run = [&](Kind kind, ReduceOp op = ReduceOp::Sum) {
-    const std::string what = forward.purpose.empty() ? "goes backward through a collective" : forward.purpose;
-    return run_recorded(group, {kind, op, 0, forward.purpose.empty() ? what : what + ", going backward"}, grad);
+    return run_recorded(group, {kind, op, 0, message("goes backward from where it {}", purpose_of(forward))}, grad);
   };
   switch (forward.kind) {
     case Kind::AllGather:
@@ -39,9 +38,11 @@ Tensor run_recorded(const ProcessGroup& group, const Request& request, const Ten
                          wrt(input, [group, request, sizes = Dims(input.sizes())](const Tensor& grad) {
                            return gradient_of(group, request, grad, sizes);
                          }));
-  // Such nodes run one at a time, in an order that the graph alone decides, and so in the same order on every rank.
-  result.grad_fn()->mark_as_user_code();
+  keep_in_order(result);
   return result;
 }
+
+// The user's code runs one node at a time, in an order that the graph alone decides.
+void keep_in_order(const Tensor& result) { result.grad_fn()->mark_as_user_code(); }
 
 }  // namespace pullback::distributed

@@ -21,6 +21,7 @@ Reducer::Reducer(std::vector<Parameter> parameters, const ProcessGroup& group, s
       own_group_(group.duplicate()),
       bucket_bytes_(bucket_bytes),
       history_(parameters_.size()),
+      backward_call_(caller.site.address),
       packed_(parameters_.size()) {}
 
 Reducer::~Reducer() {

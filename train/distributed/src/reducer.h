@@ -68,7 +68,7 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
   int64_t round_ = 0;
   /// Owned by the final callback, so it also expires when backward throws.
   std::weak_ptr<void> running_;
-  const void* backward_call_ = nullptr;
+  const void* backward_call_;  ///< The user's latest, since hooks cannot see the running one.
   std::vector<Packed> packed_;
   std::vector<Shipment> shipments_;
   size_t sent_ = 0;

@@ -34,14 +34,6 @@ const char* name_of(ReduceOp op) {
   return kNames[index];
 }
 
-std::string purpose_of(const Request& request) {
-  if (!request.purpose.empty()) return request.purpose;
-  if (request.kind == Kind::Broadcast) return message("calls broadcast from rank {}", request.root);
-  if (request.kind == Kind::AllGather) return "calls all_gather";
-  return message("calls {} ({})", request.kind == Kind::AllReduce ? "all_reduce" : "reduce_scatter",
-                 name_of(request.op));
-}
-
 void check_request(const Request& request, const Tensor& input, int ranks) {
   PULLBACK_CHECK(input.numel() <= INT_MAX, ShapeError,
                  "the {} tensor has more than the {} elements that MPI can count. Send it in pieces.", input, INT_MAX);
@@ -99,6 +91,14 @@ void stage(Collective& collective, const Tensor& input, Device place, const Memb
 }
 
 }  // namespace
+
+std::string purpose_of(const Request& request) {
+  if (!request.purpose.empty()) return request.purpose;
+  if (request.kind == Kind::Broadcast) return message("calls broadcast from rank {}", request.root);
+  if (request.kind == Kind::AllGather) return "calls all_gather";
+  return message("calls {} ({})", request.kind == Kind::AllReduce ? "all_reduce" : "reduce_scatter",
+                 name_of(request.op));
+}
 
 std::string outline_of(const Tensor& tensor) {
   const std::string outline = message("{} {}", tensor.scalar_type(), tensor.sizes());

@@ -10,6 +10,10 @@ namespace {
 
 using Kind = Collective::Kind;
 
+// NCCL can deadlock unless every rank launches in the same order, across all communicators. So rank 0 numbers the
+// launches, each once every rank has arrived at it.
+uint64_t gpu_turns_given = 0, gpu_turns_taken = 0;
+
 // Reductions come in four dtypes. Whatever is only copied goes as integers of its size.
 MPI_Datatype datatype_of(ScalarType dtype) {
   if (dtype == kFloat) return MPI_FLOAT;
@@ -60,10 +64,9 @@ bool Channel::decide(Collective& collective) {
     PULLBACK_MPI(MPI_Comm_idup, communicator_, &collective.duplicate->communicator_, &request_);
   if (collective.output.numel() == 0) return then(&Channel::finish);
   if (collective.output.is_cpu()) return then(&Channel::move_on_host);
-  if (!gpu_) {
-    if (rank_ == 0) invitation_ = gpu_library().invite();
-    PULLBACK_MPI(MPI_Ibcast, invitation_.data(), sizeof invitation_, MPI_BYTE, 0, communicator_, &request_);
-  }
+  if (rank_ == 0) gpu_orders_.turn = gpu_turns_given++;
+  if (rank_ == 0 && !gpu_) gpu_orders_.invitation = gpu_library().invite();
+  PULLBACK_MPI(MPI_Ibcast, &gpu_orders_, sizeof gpu_orders_, MPI_BYTE, 0, communicator_, &request_);
   return then(&Channel::move_on_gpu);
 }
 
@@ -103,7 +106,9 @@ bool Channel::move_on_host(Collective& collective) {
 }
 
 bool Channel::move_on_gpu(Collective& collective) {
-  if (!gpu_) gpu_ = gpu_library().connect(invitation_, rank_, size_, collective.output.device());
+  if (gpu_orders_.turn != gpu_turns_taken) return false;
+  ++gpu_turns_taken;
+  if (!gpu_) gpu_ = gpu_library().connect(gpu_orders_.invitation, rank_, size_, collective.output.device());
   transfer_start_ = Instant::clock::now();
   gpu_->start(collective);
   return then(&Channel::await_gpu);

@@ -55,7 +55,10 @@ class Channel {
   int length_ = 0;
   std::vector<int> lengths_, offsets_;
   std::string own_account_, accounts_;
-  GpuLibrary::Invitation invitation_{};
+  struct {
+    uint64_t turn;
+    GpuLibrary::Invitation invitation;
+  } gpu_orders_{};
   Instant transfer_start_;
 };
 

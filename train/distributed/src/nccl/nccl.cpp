@@ -27,10 +27,16 @@ ncclRedOp_t operation(ReduceOp op) {
   return op == ReduceOp::Product ? ncclProd : op == ReduceOp::Min ? ncclMin : op == ReduceOp::Max ? ncclMax : ncclSum;
 }
 
+// All communicators share it, so their kernels run in the order of their launches. A process uses NCCL on one device.
+Stream communication_stream(Device device) {
+  static const Stream stream = stream_from_pool(device);
+  return stream;
+}
+
 class NcclLink final : public GpuLink {
  public:
   NcclLink(const GpuLibrary::Invitation& invitation, int rank, int size, Device device)
-      : stream_(stream_from_pool(device)) {
+      : stream_(communication_stream(device)) {
     ncclUniqueId id;
     std::memcpy(&id, invitation.data(), sizeof id);
     native_stream(stream_);  // NCCL takes the thread's current device.
