@@ -25,6 +25,7 @@ class Channel {
 
   void push(std::shared_ptr<Collective> collective) { queue_.push_back(std::move(collective)); }
   bool is_idle() const { return queue_.empty(); }
+  bool is_moving_data() const { return next_ == &Channel::report_transfer; }
   /// Goes as far as it can without waiting, and says whether that was any way at all.
   bool advance();
 

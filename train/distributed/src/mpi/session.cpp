@@ -202,13 +202,16 @@ void Session::step() noexcept try {
   lock.unlock();
 
   const Instant start = now();
-  bool moved = false;
-  for (const auto& channel : channels_) moved |= channel->advance();
+  bool moved = false, transferring = false;
+  for (const auto& channel : channels_) {
+    moved |= channel->advance();
+    transferring |= channel->is_moving_data();
+  }
   std::erase_if(channels_, [](const auto& channel) { return channel.use_count() == 1 && channel->is_idle(); });
   busy_ = std::any_of(channels_.begin(), channels_.end(), [](const auto& channel) { return !channel->is_idle(); });
   const Instant stop = now();
   // MPI does not say when a transfer has got on, but a poll that finds nothing to do is far quicker than this.
-  if (moved || stop - start > 20us) last_progress_ = stop;
+  if (moved || (transferring && stop - start > 100us)) last_progress_ = stop;
   if (moved) {
     lock.lock();
     const bool wakes =
@@ -228,8 +231,8 @@ void Session::step() noexcept try {
 std::chrono::microseconds Session::pause() const {
   if (!busy_) return kTick;
   const auto quiet = std::chrono::duration_cast<std::chrono::microseconds>(now() - last_progress_);
-  if (!awaited_.empty() && quiet < 300us) return 0us;
-  return std::clamp(quiet / 8, 20us, quiet < 1s ? 500us : 5000us);
+  if (awaited_.empty()) return std::clamp(quiet, 50us, 2000us);
+  return quiet < 300us ? 0us : std::min(quiet / 8, quiet < 1s ? 500us : 5000us);
 }
 
 }  // namespace pullback::distributed
