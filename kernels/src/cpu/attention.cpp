@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "cpu/attention_loops.h"
+#include "cpu/block_copy.h"
 #include "cpu/gemm.h"
 #include "cpu/lines.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -49,7 +50,7 @@ class Worker {
       : attention_(attention),
         shape_(shape),
         loops_(attention_loops(T())),
-        memory_(kMostQueries * (shape.depth + shape.value_depth + 2 * kMostKeys + 3)) {}
+        memory_(kMostQueries * (shape.depth + 2 * shape.value_depth + 2 * kMostKeys + 3)) {}
 
   void forward(int64_t sample, int64_t head, int64_t block, const View& out, const View& statistics) {
     begin(sample, head, block, statistics);
@@ -63,12 +64,10 @@ class Worker {
                      mixed, width_);
     }
     const MatrixRef<T> rows = matrix_of<T>(out, sample, head).from(first_query_, 0);
-    for (int64_t i = 0; i < queries_; ++i) {
-      const T scale = scales_[i] == 0 ? 0 : 1 / scales_[i];
-      saved_peaks_[i] = peaks_[i], saved_scales_[i] = scale;
-      for (int64_t j = 0, depth = shape_.value_depth, width = width_; j < depth; ++j)
-        rows(i, j) = mixed[j * width + i] * scale;
-    }
+    loops_.normalize(mixed, shape_.value_depth, width_, scales_);
+    std::copy_n(peaks_, queries_, saved_peaks_);
+    std::copy_n(scales_, queries_, saved_scales_);
+    copy_block<T>(rows.data, mixed, {{queries_, rows.row_stride, 1}, {shape_.value_depth, rows.column_stride, width_}});
   }
 
   /// Writes the block's part of `query_grad`, and adds to the other two.
@@ -79,15 +78,12 @@ class Worker {
     const auto results = matrix_of<const T>(out, sample, head).from(first_query_, 0);
     const int64_t depth = shape_.depth, value_depth = shape_.value_depth;
     const auto scale = static_cast<T>(attention_.scale);
-    pack(by_value_, grads, value_depth, 1);
-    std::fill_n(peaks_, 3 * kMostQueries, 0);
+    pack(by_value_, grads, value_depth);
+    pack(results_, results, value_depth);
+    std::fill_n(peaks_, 2 * kMostQueries, 0);
     std::copy_n(saved_peaks_, queries_, peaks_);
     std::copy_n(saved_scales_, queries_, scales_);
-    for (int64_t i = 0; i < queries_; ++i) {
-      T total = 0;
-      for (int64_t j = 0; j < value_depth; ++j) total += grads(i, j) * results(i, j);
-      mean_grads_[i] = total;
-    }
+    loops_.correlate(mean_grads_, by_value_, results_, value_depth, width_);
 
     for (int64_t first = 0; first < visible_keys_; first += kMostKeys) {
       const int64_t keys = score(first);
@@ -120,21 +116,20 @@ class Worker {
     value_ = matrix_of<const T>(attention_.value, sample, key_head);
     saved_peaks_ = statistics.as<T>() + (sample * shape_.heads + head) * 2 * shape_.queries + first_query_;
     saved_scales_ = saved_peaks_ + shape_.queries;
-    pack(by_depth_, query_, shape_.depth, static_cast<T>(attention_.scale));
+    pack(by_depth_, query_, shape_.depth);
   }
 
   /// Transposes the block's rows into a tile, whose spare columns are zero.
-  void pack(T* to, MatrixRef<const T> rows, int64_t depth, T factor) const {
-    const int64_t queries = queries_, width = width_;
-    if (width > queries) std::fill_n(to, depth * width, 0);
-    for (int64_t i = 0; i < queries; ++i)
-      for (int64_t j = 0; j < depth; ++j) to[j * width + i] = rows(i, j) * factor;
+  void pack(T* to, MatrixRef<const T> rows, int64_t depth) const {
+    if (width_ > queries_) std::fill_n(to, depth * width_, 0);
+    copy_block(to, rows.data, {{queries_, 1, rows.row_stride}, {depth, width_, rows.column_stride}});
   }
 
   /// Fills the tile of masked scores that starts at key `first`, and says how many keys it has.
   int64_t score(int64_t first) const {
     const int64_t keys = std::min(kMostKeys, visible_keys_ - first);
-    serial_gemm<T>(keys, width_, shape_.depth, 1, key_.from(first, 0), tile(by_depth_), 0, scores_, width_);
+    serial_gemm<T>(keys, width_, shape_.depth, static_cast<T>(attention_.scale), key_.from(first, 0), tile(by_depth_),
+                   0, scores_, width_);
     if (attention_.causal)
       for (int64_t j = std::max<int64_t>(0, first_query_ - first); j < keys; ++j)
         std::fill_n(scores_ + j * width_, first + j - first_query_, -kInfinity);
@@ -165,8 +160,9 @@ class Worker {
   T* const mean_grads_ = scales_ + kMostQueries;
   T* const scores_ = mean_grads_ + kMostQueries;
   T* const score_grads_ = scores_ + kMostQueries * kMostKeys;
-  T* const by_depth_ = score_grads_ + kMostQueries * kMostKeys;  // The queries.
-  T* const by_value_ = by_depth_ + kMostQueries * shape_.depth;  // The results, or their gradients.
+  T* const by_depth_ = score_grads_ + kMostQueries * kMostKeys;       // The queries.
+  T* const by_value_ = by_depth_ + kMostQueries * shape_.depth;       // The results, or their gradients.
+  T* const results_ = by_value_ + kMostQueries * shape_.value_depth;  // Beside their gradients.
 
   int64_t sample_ = 0, head_ = 0, first_query_ = 0, queries_ = 0, width_ = 0, visible_keys_ = 0;
   MatrixRef<const T> query_{}, key_{}, value_{};

@@ -50,8 +50,30 @@ void weigh(T* scores, T* grads, int64_t keys, int64_t width, const T* peaks, con
   }
 }
 
-AttentionLoops<float> float_loops() { return {kPackLanes<float>, absorb<float>, weigh<float>}; }
-AttentionLoops<double> double_loops() { return {kPackLanes<double>, absorb<double>, weigh<double>}; }
+template <class T>
+void normalize(T* mixed, int64_t rows, int64_t width, T* totals) {
+  for (int64_t column = 0; column < width; column += kPackLanes<T>) {
+    const Pack<T> total = Pack<T>::load(totals + column), scale = zero_if(total == 0, 1 / total);
+    scale.store(totals + column);
+    for (int64_t at = column; at < rows * width; at += width) (Pack<T>::load(mixed + at) * scale).store(mixed + at);
+  }
+}
+
+template <class T>
+void correlate(T* sums, const T* a, const T* b, int64_t rows, int64_t width) {
+  for (int64_t column = 0; column < width; column += kPackLanes<T>) {
+    Pack<T> sum = 0;
+    for (int64_t at = column; at < rows * width; at += width)
+      sum = mul_add(Pack<T>::load(a + at), Pack<T>::load(b + at), sum);
+    sum.store(sums + column);
+  }
+}
+
+template <class T>
+constexpr AttentionLoops<T> kLoops{kPackLanes<T>, absorb<T>, weigh<T>, normalize<T>, correlate<T>};
+
+AttentionLoops<float> float_loops() { return kLoops<float>; }
+AttentionLoops<double> double_loops() { return kLoops<double>; }
 
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE

@@ -14,6 +14,10 @@ struct AttentionLoops {
   void (*absorb)(T* scores, int64_t keys, int64_t width, T* peaks, T* totals, T* mixed, int64_t rows);
   /// Turns scores into weights, and the weights' gradients into the scores'.
   void (*weigh)(T* scores, T* grads, int64_t keys, int64_t width, const T* peaks, const T* scales, const T* mean_grads);
+  /// Replaces `totals` with their inverses, or zero for zero, and multiplies the rows of `mixed` by those.
+  void (*normalize)(T* mixed, int64_t rows, int64_t width, T* totals);
+  /// Each column's sum of `a * b`.
+  void (*correlate)(T* sums, const T* a, const T* b, int64_t rows, int64_t width);
 };
 
 AttentionLoops<float> attention_loops(float);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/contraction.h"
@@ -155,22 +157,31 @@ Grid grid_for(int64_t m, int64_t n, int64_t count) {
 /// Cuts each part again, so that a quick thread can relieve a slow one. A sliver is long enough to repay reading the
 /// operand that it shares with its neighbours, and those that fall to one thread are joined.
 template <class T>
-Grid with_slivers(Grid grid, const Product<T>& p) {
-  const int64_t across = p.n / grid.columns / (p.a.column_stride > 1 ? 256 : 128), down = p.m / grid.rows / 256;
-  grid.by_columns = across >= down;
-  (grid.by_columns ? grid.columns : grid.rows) *= std::clamp<int64_t>(std::max(across, down), 1, 8);
+Grid with_slivers(Grid grid, const Plan& plan, const Product<T>& p) {
+  const auto is_cached = [&](int64_t side) { return side * p.k * sizeof(T) <= 512 << 10; };
+  const int64_t height = p.m / grid.rows, width = p.n / grid.columns;
+  const int64_t across = width / (plan.packs_a ? 256 : is_cached(height) ? 64 : 128);
+  const int64_t down = height / (p.packed_b || (!plan.packs_b && is_cached(width)) ? 2 * kRowUnit : 256);
+  grid.by_columns = across > down && !p.packed_b;
+  (grid.by_columns ? grid.columns : grid.rows) *= std::clamp<int64_t>(grid.by_columns ? across : down, 1, 16);
   return grid;
 }
 
 template <class T>
-void run_batch(const Plan& plan, const Product<T>& p, Loops batch, Loops sums) {
+void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
   const int64_t products = iterations(batch), terms = iterations(sums), threads = get_num_threads();
   const double work = work_of(p) * static_cast<double>(terms);
   Grid grid;
+  std::optional<Scratch<T>> packed;
   if (threads > 1 && products < 4 * threads && work >= 2 * kWorkPerTask) {
     const int64_t each = products % threads == 0 ? 1 : products == 1 ? threads : divide_up(2 * threads, products);
     grid = grid_for(p.m, p.n, static_cast<int64_t>(std::min<double>(each, work / kWorkPerTask)));
-    if (work > 20 * kWorkPerTask * threads) grid = with_slivers(grid, p);
+    if constexpr (std::is_floating_point_v<T>) {
+      // A tall product's threads share one packed copy of its small operand.
+      const int64_t room = products * terms == 1 && p.m >= 256 * threads ? room_to_pack_ahead(plan, p) : 0;
+      if (room > 0) pack_ahead(plan, p, packed.emplace(room).data()), grid = {grid.rows * grid.columns, 1};
+    }
+    if (work > 10 * kWorkPerTask * threads) grid = with_slivers(grid, plan, p);
   }
   const int64_t parts = grid.rows * grid.columns;
   if (products * parts == 1) return run_sum(plan, p, sums, 0, terms);

@@ -76,7 +76,8 @@ void pack_panels(const tiles::Panels& panels, T* to, MatrixRef<const T> b, int64
 
 /// The rows of `c` are contiguous and have room for at least one vector.
 template <class T>
-void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, int64_t most_depth) {
+void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Plan& plan) {
+  const int64_t most_depth = plan.depth;
   const tiles::Panels& panels = kernels.panels;
   const bool narrow = p.n < panels.lanes;
   if (p.addend.data && p.addend.column_stride != 0 && (narrow || p.addend.column_stride != 1)) {
@@ -84,9 +85,7 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, int64_t m
     p.addend = {p.c.data, p.c.row_stride, 1};
   }
 
-  const bool packs_a = is_scattered<T>(most_depth, p.a.column_stride) && p.a.column_stride > p.a.row_stride;
-  const bool packs_b =
-      narrow || p.b.column_stride != 1 || (p.m > kFewRows && is_scattered<T>(most_depth, p.b.row_stride));
+  const bool packs_a = plan.packs_a, packs_b = !p.packed_b && (narrow || plan.packs_b);
   const int64_t most_columns = std::max<int64_t>(packed_bytes() / sizeof(T) / most_depth, 2 * panels.usual);
   const int64_t column_blocks = p.n <= most_columns ? 1 : divide_up(p.n, most_columns);
   const int64_t a_room = packs_a ? kRowChunk * most_depth : 0;
@@ -104,6 +103,7 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, int64_t m
     for (int64_t k = 0; k < p.k; k += most_depth) {
       const int64_t depth = std::min(most_depth, p.k - k);
       if (packs_b) pack_panels(panels, scratch->data() + a_room, p.b.from(k, j), depth, columns);
+      const T* const packed = packs_b ? scratch->data() + a_room : p.packed_b ? p.packed_b + k * p.n : nullptr;
       for (int64_t i = 0; i < p.m; i += kRowChunk) {
         const int64_t rows = std::min(kRowChunk, p.m - i);
         if (packs_a)
@@ -114,9 +114,9 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, int64_t m
                               .a = packs_a ? scratch->data() : &p.a(i, k),
                               .a_rows = a_rows,
                               .a_depth = a_depth,
-                              .b = packs_b ? scratch->data() + a_room : &p.b(k, j),
+                              .b = packed ? packed : &p.b(k, j),
                               .b_stride = p.b.row_stride,
-                              .packed_depth = packs_b ? depth : 0,
+                              .packed_depth = packed ? depth : 0,
                               .b_first = 0,
                               .c = &p.c(i, j),
                               .c_stride = p.c.row_stride,
@@ -136,10 +136,10 @@ bool is_staged(const Product<T>& p, int64_t lanes) {
 }
 
 template <class T>
-void by_tiles(const Product<T>& p, int64_t depth) {
+void by_tiles(const Product<T>& p, const Plan& plan) {
   const tiles::Kernels<T>& kernels = tiles::for_this_processor<T>();
   const int64_t lanes = kernels.panels.lanes;
-  if (!is_staged(p, lanes)) return by_tiles_in_place(kernels, p, depth);
+  if (!is_staged(p, lanes)) return by_tiles_in_place(kernels, p, plan);
 
   // Tiles cannot write this result, so it passes through a buffer.
   const int64_t stride = round_up(std::min(p.n, kStagedColumns), lanes), height = std::min(p.m, kStagedRows);
@@ -149,7 +149,7 @@ void by_tiles(const Product<T>& p, int64_t depth) {
     for (int64_t i = 0; i < p.m; i += height) {
       Product<T> part = p.part(i, std::min(height, p.m - i), j, std::min(kStagedColumns, p.n - j));
       part.c = {buffer.data(), stride, 1};
-      by_tiles_in_place(kernels, part, depth);
+      by_tiles_in_place(kernels, part, plan);
       copy_block<T>(&p.c(i, j), buffer.data(), {{part.m, p.c.row_stride, stride}, {part.n, p.c.column_stride, 1}});
     }
   }
@@ -159,8 +159,8 @@ void by_tiles(const Product<T>& p, int64_t depth) {
 template <class T>
 double cost_of_tiles(const Product<T>& p, int64_t lanes) {
   const auto m = static_cast<double>(p.m), n = static_cast<double>(p.n), k = static_cast<double>(p.k);
-  const double vectors = p.n <= lanes ? 1.25 : static_cast<double>(divide_up(p.n, lanes));
-  const double packing_b = p.b.column_stride == 1 ? 0 : p.b.row_stride == 1 ? 0.5 : 1.5;
+  const double vectors = p.n <= lanes ? 1.6 : static_cast<double>(divide_up(p.n, lanes));
+  const double packing_b = p.b.column_stride == 1 ? 0 : p.b.row_stride == 1 ? 0.45 : 1.5;
   const double packing_a = p.a.column_stride <= 1 ? 0 : 0.1;
   const double staging = !is_staged(p, lanes) ? 0 : p.c.row_stride == 1 && p.n >= 4 ? 0.7 : 1.5;
   return std::max(m, 4.0) * vectors * k + packing_b * k * n + packing_a * m * k + staging * m * n;
@@ -186,7 +186,11 @@ Plan plan(const Product<T>& p) {
       // A `b` that is read just once is read in place, as few enough rows at a time for the prefetchers to follow.
       const bool streams = chosen.m <= kFewRows && chosen.b.column_stride == 1 && chosen.n > 4 * lanes &&
                            is_scattered<T>(p.k, chosen.b.row_stride);
-      return {Plan::kTiles, transposed, tiles::even_piece(p.k, streams ? 16 : tiles::kMostDepth)};
+      const int64_t depth = tiles::even_piece(p.k, streams ? 16 : tiles::kMostDepth);
+      const MatrixRef<const T>&a = chosen.a, &b = chosen.b;
+      return {Plan::kTiles, transposed, depth,
+              is_scattered<T>(depth, a.column_stride) && a.column_stride > a.row_stride,
+              b.column_stride != 1 || (chosen.m > kFewRows && is_scattered<T>(depth, b.row_stride))};
     }
   }
   return {Plan::kLoops, false, p.k};
@@ -195,12 +199,30 @@ Plan plan(const Product<T>& p) {
 template <class T>
 void run(const Plan& plan, const Product<T>& product) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (plan.method == Plan::kTiles) return by_tiles(product, plan.depth);
+    if (plan.method == Plan::kTiles) return by_tiles(product, plan);
     if (plan.method == Plan::kDots) return by_dots(product);
   }
   by_loops(product);
 }
 
+template <class T>
+int64_t room_to_pack_ahead(const Plan& plan, const Product<T>& p) {
+  const bool fits = p.k * p.n * static_cast<int64_t>(sizeof(T)) <= packed_bytes();
+  return plan.packs_b && fits && !is_staged(p, tiles::for_this_processor<T>().panels.lanes) ? p.k * p.n : 0;
+}
+
+template <class T>
+void pack_ahead(const Plan& plan, Product<T>& p, T* room) {
+  for (int64_t k = 0; k < p.k; k += plan.depth)
+    pack_panels(tiles::for_this_processor<T>().panels, room + k * p.n, p.b.from(k, 0), std::min(plan.depth, p.k - k),
+                p.n);
+  p.packed_b = room;
+}
+
+template int64_t room_to_pack_ahead(const Plan&, const Product<float>&);
+template int64_t room_to_pack_ahead(const Plan&, const Product<double>&);
+template void pack_ahead(const Plan&, Product<float>&, float*);
+template void pack_ahead(const Plan&, Product<double>&, double*);
 template Plan plan(const Product<float>&);
 template Plan plan(const Product<double>&);
 template Plan plan(const Product<uint64_t>&);
