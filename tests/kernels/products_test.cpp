@@ -238,7 +238,8 @@ TEST_CASE("products that are packed, streamed or split match plain loops") {
   Dice dice;
   const std::vector<Sizes> shapes{{1, 53, 400, 150}, {1, 3, 300, 500},  {1, 500, 9, 259},  {1, 1, 9000, 1},
                                   {1, 7, 4500, 3},   {1, 20, 5000, 18}, {40, 20, 130, 17}, {2, 200, 70, 2},
-                                  {300, 2, 3, 2},    {0, 3, 4, 5}};
+                                  {1, 2100, 40, 45}, {1, 520, 390, 20}, {1, 60, 60, 1100}, {300, 2, 3, 2},
+                                  {0, 3, 4, 5}};
   for (const Sizes& shape : shapes)
     for (int repeat = 0; repeat < 3; ++repeat) check_product(dice, shape[0], shape[1], shape[2], shape[3]);
 }
@@ -285,6 +286,17 @@ TEST_CASE("convolutions large enough for Winograd tiles, slices and boxes match 
       {3, 1, 1, {31, 30}, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, 20}},
       {5, 9, 10, {20, 23}, {1, 1}, {{1, 1}, {0, 0}, {1, 1}, 2}},
       {2, 2, 3, {4}, {2}, {{1 << 30}, {1 << 30}, {1 << 30}, 1}},
+  };
+  for (const Convolution& c : cases) check_convolution(dice, c);
+}
+
+TEST_CASE("convolutions whose weights outweigh their images match plain loops") {
+  Dice dice;
+  const std::vector<Convolution> cases{
+      {1, 131, 133, {12, 15}, {3, 3}},
+      {1, 103, 130, {4, 3}, {5, 5}, {{2, 2}, {2, 2}, {1, 1}, 2}},
+      {1, 300, 290, {9}, {1}, {{2}, {0}, {1}, 1}},
+      {3, 330, 130, {470}, {1}, {{3}, {0}, {1}, 1}},
   };
   for (const Convolution& c : cases) check_convolution(dice, c);
 }

@@ -1,6 +1,7 @@
 #include "cpu/correlation_plan.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 #include "cpu/winograd.h"
@@ -11,6 +12,7 @@ namespace pullback::kernels::conv {
 namespace {
 
 constexpr int64_t kBoxBytes = 128 << 10;
+constexpr int64_t kStreamedBytes = 320 << 10;  // For a slice of weights, and again for its sums.
 constexpr int64_t kLeastCells = 24;
 constexpr int64_t kCacheLine = 64;
 
@@ -58,28 +60,12 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
     : shape(shape), method(kDirect), lanes(lanes), planes(shape.taps()) {
   if (shape.in.count == 1 && shape.out.count == 1) {
     method = kDepthwise;
-    in_block = out_block = block_of(shape.groups, 2 * kCacheLine / element_bytes, lanes);
-    slices = divide_up(shape.groups, out_block);
-  } else {
-    if (winograd_pays(shape, lanes)) {
-      method = kWinograd;
-      points = winograd::points_for(shape.axes[3].taps);
-      planes = points * points;
-      side = points + 1 - shape.axes[3].taps;
-    }
-    // A slice's Winograd sums are rewritten by every box, so they are kept smaller.
-    const int64_t most = (goal == kWeight && method == kWinograd ? 4 : 8) * kCacheLine / element_bytes;
-    out_block = block_of(shape.out.count, most, lanes);
-    in_block = goal == kWeight ? block_of(shape.in.count, most, lanes) : shape.in.count;
-    slices = shape.groups * divide_up(shape.out.count, out_block) * divide_up(shape.in.count, in_block);
+  } else if (winograd_pays(shape, lanes)) {
+    method = kWinograd;
+    points = winograd::points_for(shape.axes[3].taps);
+    planes = points * points;
+    side = points + 1 - shape.axes[3].taps;
   }
-
-  // Positions that lie a large power of two apart would compete for a few cache sets.
-  const int64_t line = kCacheLine / element_bytes;
-  const auto skewed = [&](int64_t count) { return count % (4 * line) == 0 ? count + line : count; };
-  const int64_t in_pixel = skewed(method == kDirect ? in_block : round_up(in_block, lanes));
-  const int64_t out_pixel = skewed(round_up(out_block, lanes));
-
   cell_ = {1, 1, side, side};
   int64_t inputs_per_cell = side * side;
   for (int i = 0; i < kAxes; ++i) {
@@ -87,12 +73,22 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
     total_cells *= cells_[i];
     inputs_per_cell *= std::min(shape.axes[i].stride, shape.axes[i].taps);
   }
+  cut_channels(goal, element_bytes);
+
+  // Positions that lie a large power of two apart would compete for a few cache sets.
+  const int64_t line = kCacheLine / element_bytes;
+  const auto skewed = [&](int64_t count) { return count % (4 * line) == 0 ? count + line : count; };
+  const int64_t in_pixel = skewed(method == kDirect ? in_block : round_up(in_block, lanes));
+  const int64_t out_pixel = skewed(round_up(out_block, lanes));
+
   // Each box passes over all of its slice's weights, so large weights call for large boxes.
   const int64_t products = method == kWinograd ? planes * (in_pixel + out_pixel) : 0;
   const int64_t per_cell = inputs_per_cell * in_pixel + side * side * out_pixel + products;
   const int64_t weights = planes * (method == kDepthwise ? 1 : in_block) * out_block;
   int64_t most_cells = std::max<int64_t>(1, std::max(kBoxBytes / element_bytes, weights) / per_cell);
-  if (const int64_t threads = get_num_threads(); goal == kOutput && slices < 2 * threads) {
+  if (streams_weights) {
+    most_cells = 2 * kStreamedBytes / element_bytes / (out_pixel * (method == kWinograd ? planes : 2));
+  } else if (const int64_t threads = get_num_threads(); goal == kOutput && slices < 2 * threads) {
     const int64_t even_share = threads / std::gcd(threads, slices);
     most_cells = divide_up(total_cells, round_up(divide_up(total_cells, most_cells), even_share));
   }
@@ -116,6 +112,30 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
   counting = grid_offsets(in_block, 1);
   input_plane = round_up(cells * in_pixel, 2 * line) + line;
   output_plane = round_up(cells * out_pixel, 2 * line) + line;
+}
+
+void Plan::cut_channels(Goal goal, int64_t element_bytes) {
+  const int64_t line = kCacheLine / element_bytes, ins = shape.in.count, outs = shape.out.count;
+  if (method == kDepthwise) {
+    in_block = out_block = block_of(shape.groups, 2 * line, lanes);
+    slices = divide_up(shape.groups, out_block);
+    return;
+  }
+  // Streaming packs the weights again for each box, and spares loading the inputs again for each slice. Those loads
+  // weigh most where there is just one tap.
+  const bool is_heavy = planes * ins * outs * element_bytes > (planes == 1 ? 1 : 4) * kStreamedBytes;
+  const bool has_few_cells = total_cells <= (method == kWinograd ? 160 : 1024);
+  streams_weights = goal == kOutput && outs > 8 * line && is_heavy && (has_few_cells || planes == 1);
+  taps_inner = goal == kOutput && (streams_weights || method == kWinograd) &&
+               std::abs(shape.axes[3].tap_step) < shape.in.weight_step;
+  // A slice's Winograd sums are rewritten by every box, so they are kept smaller.
+  const int64_t most = (streams_weights || (goal == kWeight && method == kWinograd) ? 4 : 8) * line;
+  out_block = block_of(outs, most, lanes);
+  in_block = goal == kWeight ? block_of(ins, most, lanes) : ins;
+  if (streams_weights)
+    in_block = block_of(ins, std::clamp(kStreamedBytes / element_bytes / (planes * most), line, 8 * line), lanes);
+  in_blocks = divide_up(ins, in_block);
+  slices = shape.groups * divide_up(outs, out_block) * in_blocks;
 }
 
 // A box is whole along the inner axes, cut along one, and one cell thick along the rest. So a short box at the end of
@@ -144,7 +164,7 @@ Plan::Slice Plan::slice(int64_t index) const {
     const int64_t first = index * out_block, count = std::min(out_block, shape.groups - first);
     return {first, count, first, count, round_up(count, lanes), 1, first * shape.group_weight_step};
   }
-  const int64_t in_blocks = divide_up(shape.in.count, in_block), out_blocks = divide_up(shape.out.count, out_block);
+  const int64_t out_blocks = divide_up(shape.out.count, out_block);
   const int64_t in = index % in_blocks * in_block, out = index / in_blocks % out_blocks * out_block;
   const int64_t group = index / in_blocks / out_blocks;
   const int64_t ins = std::min(in_block, shape.in.count - in), outs = std::min(out_block, shape.out.count - out);
@@ -159,17 +179,25 @@ Plan::Slice Plan::slice(int64_t index) const {
 
 std::vector<int64_t> Plan::patch_offsets(const Slice& slice) const {
   const PerAxis steps = input.tap_steps();
+  if (taps_inner)
+    return grid_offsets({slice.depth, shape.axes[1].taps, shape.axes[2].taps, shape.axes[3].taps},
+                        {1, steps[1], steps[2], steps[3]});
   return grid_offsets({shape.axes[1].taps, shape.axes[2].taps, shape.axes[3].taps, slice.depth},
                       {steps[1], steps[2], steps[3], 1});
 }
 
 std::array<CopyAxis, 5> Plan::filter_axes(const Slice& slice, int64_t columns, int64_t row_stride) const {
   std::array<CopyAxis, 5> axes;
-  axes[0] = {slice.depth, row_stride, shape.in.weight_step};
+  axes[0] = {slice.depth, taps_inner ? shape.taps() * row_stride : row_stride, shape.in.weight_step};
   axes[kAxes] = {columns, 1, method == kDepthwise ? shape.group_weight_step : shape.out.weight_step};
-  int64_t step = plane_rows(slice.depth) * row_stride;
+  int64_t step = taps_inner ? row_stride : plane_rows(slice.depth) * row_stride;
   for (int i = kAxes; i-- > 1; step *= shape.axes[i].taps) axes[i] = {shape.axes[i].taps, step, shape.axes[i].tap_step};
   return axes;
+}
+
+int64_t Plan::work_per_cell() const {
+  const Slice largest = slice(0);
+  return (planes * largest.depth + 8) * largest.width;
 }
 
 }  // namespace pullback::kernels::conv

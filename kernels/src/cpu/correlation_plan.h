@@ -14,6 +14,9 @@ namespace pullback::kernels::conv {
 /// How a correlation is cut up. Channels are cut into slices, and positions into boxes of cells, where a cell is one
 /// output or one Winograd square of them. For each slice and box, a task copies the images into windows that fit the
 /// cache and multiplies there, with output channels in the vectors' lanes.
+///
+/// An output is usually computed box by box, from weights that are packed ahead. Where weights outweigh the images it
+/// is the other way round: a box's inputs are loaded ahead, and the weights stream past them one slice at a time.
 struct Plan {
   enum Method { kDirect, kDepthwise, kWinograd };
   enum Goal { kOutput, kWeight };
@@ -39,20 +42,26 @@ struct Plan {
   Box box(int64_t index) const;
   /// Where each tap of each of a slice's input channels lies in the input window, relative to its cell.
   std::vector<int64_t> patch_offsets(const Slice& slice) const;
-  /// Copies a slice's filters, from the weight to a buffer of `[taps][depth][columns]`.
+  /// Copies a slice's filters, from the weight to a buffer with a row of `columns` for each tap and input channel.
   std::array<CopyAxis, 5> filter_axes(const Slice& slice, int64_t columns, int64_t row_stride) const;
   /// A slice's matrix of weights for one tap, or one Winograd product, has this many rows. Being odd keeps the
   /// products out of each other's cache sets.
   int64_t plane_rows(int64_t depth) const { return method == kWinograd ? depth | 1 : depth; }
+  /// Multiply-adds for one cell of one slice, with copying a channel counted as a few.
+  int64_t work_per_cell() const;
 
   Correlation shape;
   Method method;
+  bool streams_weights = false;
+  /// Whether filters are copied as `[depth][taps]`, as a weight usually has them, and not as `[taps][depth]`.
+  bool taps_inner = false;
   int64_t lanes;
   int64_t planes;  ///< Taps, or Winograd products.
   int64_t points = 0;
   int64_t side = 1;  ///< Of a cell.
   int64_t in_block;
   int64_t out_block;
+  int64_t in_blocks = 1;  ///< Consecutive slices that differ in their inputs alone.
   int64_t slices;
   int64_t boxes = 1;
   int64_t total_cells = 1;
@@ -68,6 +77,7 @@ struct Plan {
   int64_t output_plane = 0;
 
  private:
+  void cut_channels(Goal goal, int64_t element_bytes);
   void cut_positions(int64_t most_cells);
 
   PerAxis cell_;

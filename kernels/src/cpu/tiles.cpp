@@ -78,6 +78,11 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
       Vector factors[kVectors];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + starts[v]);
+      // The widest tile reads the second-level cache faster than the processor fetches ahead by itself.
+      if constexpr (kVectors == 4) {
+#pragma GCC unroll 4
+        for (int j = 0; j < kVectors * kLanes<T>; j += 64 / sizeof(T)) hwy::Prefetch(b + 8 * b_stride + j);
+      }
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {
         const Vector element = kByColumn ? hn::LoadU(d, a[i] + (*offset + column)) : hn::Set(d, a[i][*offset]);

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/correlation_plan.h"
+#include "cpu/winograd.h"
+#include "pullback/core/internal/shape.h"
+#include "pullback/kernels/internal/scratch.h"
+
+// One box of one slice, as a window and as its Winograd transform. Lanes beyond the last channel are computed and
+// dropped, and start as zeros because leftover denormals would make that slow.
+namespace pullback::kernels::conv {
+
+template <class T>
+class InputBuffers {
+ public:
+  explicit InputBuffers(const Plan& plan)
+      : window(plan.input.size()), projected(plan.planes * plan.input_plane), plan_(plan) {
+    if (plan.method != Plan::kDirect && plan.slice(plan.slices - 1).ins % plan.lanes != 0)
+      std::fill_n(window.data(), plan.input.size(), T(0));
+  }
+
+  void load(const T* image, const Plan::Slice& slice, const Plan::Box& box) const {
+    plan_.input.load(window.data(), image + slice.first_in * plan_.shape.in.image_step, box.origin, slice.ins);
+    if (plan_.method != Plan::kWinograd) return;
+    const PerAxis steps = plan_.input.output_steps();
+    winograd::run(winograd::Job<T>{
+        .transform = winograd::Transform::kProject,
+        .points = plan_.points,
+        .side = plan_.points,
+        .to = {projected.data(), plan_.input_rows.data(), plan_.points * plan_.input_plane, plan_.input_plane},
+        .from = {window.data(), plan_.input_cells.data(), steps[2], steps[3]},
+        .squares = box.cells,
+        .channels = round_up(slice.ins, plan_.lanes)});
+  }
+
+  const Scratch<T> window;
+  const Scratch<T> projected;
+
+ private:
+  const Plan& plan_;
+};
+
+template <class T>
+class OutputBuffers {
+ public:
+  explicit OutputBuffers(const Plan& plan)
+      : window(plan.output.size()), products(plan.planes * plan.output_plane), plan_(plan) {
+    if (const Plan::Slice last = plan.slice(plan.slices - 1); last.outs != last.width)
+      std::fill_n(window.data(), plan.output.size(), T(0));
+  }
+
+  void load(const T* image, const Plan::Slice& slice, const Plan::Box& box) const {
+    plan_.output.load(window.data(), image + slice.first_out * plan_.shape.out.image_step, box.origin, slice.outs);
+    if (plan_.method != Plan::kWinograd) return;
+    winograd::run(winograd::Job<T>{winograd::Transform::kSpread, plan_.points, plan_.side, product_squares<T>(),
+                                   output_squares<const T>(), box.cells, slice.width});
+  }
+
+  /// The direct methods have added the bias already.
+  void store(T* image, const Plan::Slice& slice, const Plan::Box& box, const T* bias) const {
+    if (plan_.method == Plan::kWinograd)
+      winograd::run(winograd::Job<T>{winograd::Transform::kGather, plan_.points, plan_.side, output_squares<T>(),
+                                     product_squares<const T>(), box.cells, slice.width, bias});
+    plan_.output.store(image + slice.first_out * plan_.shape.out.image_step, window.data(), box.origin, slice.outs);
+  }
+
+  const Scratch<T> window;
+  const Scratch<T> products;
+
+ private:
+  template <class Element>
+  winograd::Squares<Element> output_squares() const {
+    const PerAxis steps = plan_.output.output_steps();
+    return {window.data(), plan_.output_cells.data(), steps[2], steps[3]};
+  }
+  template <class Element>
+  winograd::Squares<Element> product_squares() const {
+    return {products.data(), plan_.output_rows.data(), plan_.points * plan_.output_plane, plan_.output_plane};
+  }
+
+  const Plan& plan_;
+};
+
+}  // namespace pullback::kernels::conv
