@@ -293,10 +293,10 @@ TEST_CASE("convolutions large enough for Winograd tiles, slices and boxes match 
 TEST_CASE("convolutions whose weights outweigh their images match plain loops") {
   Dice dice;
   const std::vector<Convolution> cases{
-      {1, 131, 133, {12, 15}, {3, 3}},
-      {1, 103, 130, {4, 3}, {5, 5}, {{2, 2}, {2, 2}, {1, 1}, 2}},
-      {1, 300, 290, {9}, {1}, {{2}, {0}, {1}, 1}},
-      {3, 330, 130, {470}, {1}, {{3}, {0}, {1}, 1}},
+      {1, 131, 133, {8, 12}, {3, 3}},
+      {1, 103, 130, {3}, {25}, {{2}, {12}, {1}, 1}},
+      {1, 300, 290, {5}, {1}, {{2}, {0}, {1}, 2}},
+      {3, 320, 129, {3}, {1}, {{2}, {107}, {1}, 1}},
   };
   for (const Convolution& c : cases) check_convolution(dice, c);
 }

@@ -22,6 +22,8 @@ namespace {
 
 using tiles::kWorkPerTask;
 
+// Below this, moving the operands and the result between two cores' caches costs more than the second core saves.
+constexpr int64_t kLeastSharedWork = 5 * kWorkPerTask;
 constexpr int64_t kColumnUnit = 16;
 constexpr int64_t kRowUnit = 12;
 
@@ -173,7 +175,7 @@ void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
   const double work = work_of(p) * static_cast<double>(terms);
   Grid grid;
   std::optional<Scratch<T>> packed;
-  if (threads > 1 && products < 4 * threads && work >= 2 * kWorkPerTask) {
+  if (threads > 1 && products < 4 * threads && work >= kLeastSharedWork) {
     const int64_t each = products % threads == 0 ? 1 : products == 1 ? threads : divide_up(2 * threads, products);
     grid = grid_for(p.m, p.n, static_cast<int64_t>(std::min<double>(each, work / kWorkPerTask)));
     if constexpr (std::is_floating_point_v<T>) {

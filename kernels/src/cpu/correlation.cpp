@@ -121,6 +121,7 @@ void add_term(const Plan& plan, const Term<T>& term, const InputBuffers<T>& in, 
   block.depth = term.slice.depth;
   block.a_rows = plan.input_rows.data();
   block.a_depth = plan.counting.data();
+  block.a_step = 1;
   for (int product = 0; product < plan.planes; ++product) {
     block.a = &in.projected[product * plan.input_plane];
     block.b_first = product * plan.plane_rows(term.slice.depth);

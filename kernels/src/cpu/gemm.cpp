@@ -17,7 +17,7 @@ namespace gemm {
 namespace {
 
 constexpr int64_t kLevel1Bytes = 32 << 10;
-constexpr int64_t kRowChunk = 48;  // A multiple of every tile's height.
+constexpr int64_t kRowChunk = tiles::kPackedRows;
 constexpr int64_t kStagedRows = 480;
 constexpr int64_t kStagedColumns = 256;
 constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
@@ -114,6 +114,7 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Pla
                               .a = packs_a ? scratch->data() : &p.a(i, k),
                               .a_rows = a_rows,
                               .a_depth = a_depth,
+                              .a_step = packs_a ? kRowChunk : p.a.column_stride,
                               .b = packed ? packed : &p.b(k, j),
                               .b_stride = p.b.row_stride,
                               .packed_depth = packed ? depth : 0,

@@ -40,7 +40,8 @@ struct PanelRun {
 };
 
 /// Computes `kRows` rows, from `row` on, of each panel of the run. A ragged tile computes its last row several times.
-template <int kRows, int kVectors, bool kByColumn, bool kRagged, class T>
+/// With a `kStep`, that is the block's `a_step` and the panels are packed, so every address is a constant offset.
+template <int kRows, int kVectors, bool kByColumn, bool kRagged, int64_t kStep = 0, class T>
 HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, int64_t row) {
   const hn::ScalableTag<T> d;
   using Vector = hn::Vec<decltype(d)>;
@@ -51,7 +52,7 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
   int64_t starts[kVectors];
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) starts[v] = v * kLanes<T>;
-  if constexpr (kVectors > 1) starts[kVectors - 1] = run.width - kLanes<T>;
+  if constexpr (kVectors > 1 && kStep == 0) starts[kVectors - 1] = run.width - kLanes<T>;
 
   for (int64_t panel = 0; panel < run.count; ++panel) {
     const int64_t column = run.first_column + panel * run.width;
@@ -71,26 +72,35 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
     }
 
     const T* b = run.b + panel * run.b_panel_stride;
-    const int64_t b_stride = run.b_stride;
+    const int64_t b_stride = kStep == 0 ? run.b_stride : kVectors * kLanes<T>;
     const int64_t* offset = block.a_depth;
     const int64_t* const end = offset + block.depth;
-    do {
+    const auto add_term = [&](int64_t at) HWY_ATTR __attribute__((always_inline)) {
       Vector factors[kVectors];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + starts[v]);
-      // The widest tile reads the second-level cache faster than the processor fetches ahead by itself.
-      if constexpr (kVectors == 4) {
+      // The main tile reads the second-level cache faster than the processor fetches ahead by itself. Asking for
+      // every line would cost more than it saves.
+      if constexpr (kVectors == kUsualVectors) {
 #pragma GCC unroll 4
-        for (int j = 0; j < kVectors * kLanes<T>; j += 64 / sizeof(T)) hwy::Prefetch(b + 8 * b_stride + j);
+        for (int j = 0; j < kVectors * kLanes<T>; j += 128 / sizeof(T)) hwy::Prefetch(b + 8 * b_stride + j);
       }
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {
-        const Vector element = kByColumn ? hn::LoadU(d, a[i] + (*offset + column)) : hn::Set(d, a[i][*offset]);
+        const Vector element = kByColumn ? hn::LoadU(d, a[i] + (at + column)) : hn::Set(d, a[i][at]);
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(element, factors[v], sums[i][v]);
       }
       b += b_stride;
-    } while (++offset != end);
+    };
+    if constexpr (kStep != 0) {
+      for (int64_t at = *offset; end - offset >= 4; offset += 4, at += 4 * kStep) {
+        asm("" : "+r"(at));  // One index serves all the rows, where the compiler would step a pointer for each.
+#pragma GCC unroll 4
+        for (int k = 0; k < 4; ++k) add_term(at + k * kStep);
+      }
+    }
+    for (; offset != end; ++offset) add_term(*offset);
 
     if (block.alpha != 1) {
       const Vector alpha = hn::Set(d, block.alpha);
@@ -131,6 +141,13 @@ template <int kVectors, bool kByColumn, class T>
 HWY_NOINLINE void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
   constexpr int kRows = most_rows(kVectors);
   int64_t row = 0;
+  if constexpr (kVectors == kUsualVectors && kLanes < T >> 1) {
+    const int64_t step = run.width == kPanels<T>.usual && run.b_stride == run.width ? block.a_step : 0;
+    for (; step == 1 && row + kRows <= block.rows; row += kRows)
+      multiply_tiles<kRows, kVectors, false, false, 1>(block, run, row);
+    for (; step == kPackedRows && row + kRows <= block.rows; row += kRows)
+      multiply_tiles<kRows, kVectors, false, false, kPackedRows>(block, run, row);
+  }
   for (; row + kRows <= block.rows; row += kRows) multiply_tiles<kRows, kVectors, kByColumn, false>(block, run, row);
   for (; row + 2 < block.rows; row += 4) multiply_tiles<4, kVectors, kByColumn, true>(block, run, row);
   if (row < block.rows) multiply_tiles<2, kVectors, kByColumn, true>(block, run, row);

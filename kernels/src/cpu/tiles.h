@@ -7,6 +7,9 @@
 /// The register tiles that do the arithmetic of every matrix product and convolution.
 namespace pullback::kernels::tiles {
 
+/// The height of a packed block of `a`, and a multiple of every tile's.
+inline constexpr int64_t kPackedRows = 48;
+
 /// `c = alpha * a * b + beta * addend`, for operands that are about the size of the cache.
 ///
 /// Element (i, k) of `a` is `a[a_rows[i] + a_depth[k]]`. Two tables describe a matrix of any strides, and equally the
@@ -20,6 +23,8 @@ struct Block {
   const T* a;
   const int64_t* a_rows;
   const int64_t* a_depth;
+  /// If it is not zero, `a_depth` rises evenly by this much. The main tile is quicker for 1 and for `kPackedRows`.
+  int64_t a_step = 0;
 
   /// Either plain rows, `b_stride` apart, or, if `packed_depth` is above zero, one panel after another, each of that
   /// many rows of its own width. The product starts at row `b_first`.
