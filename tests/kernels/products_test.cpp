@@ -293,7 +293,7 @@ TEST_CASE("convolutions large enough for Winograd tiles, slices and boxes match 
 TEST_CASE("convolutions whose weights outweigh their images match plain loops") {
   Dice dice;
   const std::vector<Convolution> cases{
-      {1, 131, 133, {8, 12}, {3, 3}},
+      {1, 131, 133, {6, 6}, {3, 3}, {{1, 1}, {14, 14}, {1, 1}, 1}},
       {1, 103, 130, {3}, {25}, {{2}, {12}, {1}, 1}},
       {1, 300, 290, {5}, {1}, {{2}, {0}, {1}, 2}},
       {3, 320, 129, {3}, {1}, {{2}, {107}, {1}, 1}},
