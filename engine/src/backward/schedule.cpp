@@ -25,21 +25,28 @@ void run_in_order(Pass& pass) {
   }
 }
 
-// Whether a good share of the work lies off the longest chain of nodes.
+// Whether a good share of the work lies off the longest chain of nodes, in branches long enough to repay moving their
+// operands to another core's cache.
 bool has_costly_branches(const Plan& plan) {
+  constexpr int64_t kLeastPerBranch = 1 << 14;
   if (plan.num_costly < 2) return false;
   PooledVector<int64_t> start(plan.steps.size());
-  int64_t total = 0, longest = 0;
+  int64_t total = 0, longest = 0, branches = 0;
   for (const uint32_t index : plan.order) {
     const Plan::Step& step = plan.steps[index];
     const int64_t cost = step.costly ? cost_of(*step.node) : 0, end = start[index] + cost;
     total += cost;
     longest = std::max(longest, end);
-    for (uint32_t edge = 0; edge < step.node->num_outputs(); ++edge)
-      if (const uint32_t next = plan.links[step.first_link + edge]; next != Plan::kNone)
-        start[next] = std::max(start[next], end);
+    int64_t costly_edges = 0;
+    for (uint32_t edge = 0; edge < step.node->num_outputs(); ++edge) {
+      const uint32_t next = plan.links[step.first_link + edge];
+      if (next == Plan::kNone) continue;
+      start[next] = std::max(start[next], end);
+      costly_edges += plan.steps[next].costly;
+    }
+    branches += std::max<int64_t>(0, costly_edges - 1);
   }
-  return total - longest > std::max<int64_t>(total / 4, 1 << 15);
+  return total - longest > std::max(total / 4, (branches + 1) * kLeastPerBranch);
 }
 
 bool stack_is_low() {
