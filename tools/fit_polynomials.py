@@ -24,10 +24,15 @@ def odd_tail(function: Function) -> Function:
     return lambda z: (function(sqrt(z)) - sqrt(z)) / z**1.5
 
 
+def erfc_over_gaussian(t: mpf) -> mpf:
+    """P, where erfc(x) = exp(-x^2) P(t) and t = (x - 2) / (x + 2)."""
+    x = 2 * (1 + t) / (1 - t)
+    return erfc(x) * exp(x * x)
+
+
 def scaled_erfc(t: mpf) -> mpf:
     """P, where erfc(x) = exp(-x^2) (1 + P(t)) / (1 + 2x) and t = (x - 2) / (x + 2)."""
-    x = 2 * (1 + t) / (1 - t)
-    return erfc(x) * exp(x * x) * (1 + 2 * x) - 1
+    return erfc_over_gaussian(t) * (1 + 4 * (1 + t) / (1 - t)) - 1
 
 
 def erfinv_ratio(w: mpf) -> mpf:
@@ -46,8 +51,9 @@ FITS = [
     Fit("tanh", odd_tail(tanh), 0, 0.625**2, 5, 12),
     Fit("asin", odd_tail(asin), 0, 0.25, 6),
     Fit("atan", odd_tail(atan), 0, 1, 9),
-    Fit("erf, below 1", lambda z: erf(sqrt(z)) / sqrt(z) - 1, 0, 1, 7),
+    Fit("erf, below 1", lambda z: erf(sqrt(z)) / sqrt(z) - 1, 0, 1, 7, 12),
     Fit("erf, from 1", lambda u: erfc(u + 1) ** 0.125, 0, 3, 10),
+    Fit("erf, from 1", erfc_over_gaussian, -1 / 3, 0.5, 0, 17),
     Fit("erfc", scaled_erfc, -1, 0.68, 11),
     Fit("lgamma", lambda t: mp.loggamma(2 + t) / t, -0.5, 0.5001, 0, 11),
     Fit("erfinv, centre", lambda u: erfinv_ratio(u + 2.5), -2.5, 2.5, 10),

@@ -40,7 +40,6 @@ PULLBACK_BY_LANE(std, cosh)
 PULLBACK_BY_LANE(std, asinh)
 PULLBACK_BY_LANE(std, acosh)
 PULLBACK_BY_LANE(std, atanh)
-PULLBACK_BY_LANE(std, erf)
 PULLBACK_BY_LANE(std, erfc)
 PULLBACK_BY_LANE(special, erfinv)
 PULLBACK_BY_LANE(special, lgamma)
@@ -173,6 +172,20 @@ HWY_INLINE Floats erf(Floats x) {
                  -7.94568623e-05, 7.6387485e-05, -1.12365015e-05, 5.55731276e-07);
   const Floats fourth_root = eighth_root * eighth_root, root = fourth_root * fourth_root;
   return copy_sign(select(a < 1, mul_add(a, near, a), mul_add(-root, root, 1)), x);
+}
+
+HWY_INLINE Doubles erf(Doubles x) {
+  const Doubles a = at_most(abs(x), 6), square = a * a;
+  const Doubles near =
+      polynomial(square, 0.12837916709551256, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777,
+                 0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707, -1.492473690741966e-05,
+                 1.6447424703317362e-06, -1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10);
+  const Doubles ratio = polynomial(
+      (a - 2) / (a + 2), 0.25539567631050575, -0.4271858474139585, 0.24165819424246585, -0.07897858101570611,
+      0.0037328924043978336, 0.006997461736971578, -0.00084714325299195, -0.0009819769411038642, 4.355558686575482e-05,
+      0.00017435947400205157, 2.7527175557227246e-05, -2.7562209161129353e-05, -1.3998283772784976e-05,
+      1.3058577122278017e-06, 4.011749647325067e-06, 1.272567661840228e-06, -1.1352571477273627e-06);
+  return copy_sign(select(a < 1, mul_add(a, near, a), mul_add(-exp(-square), ratio, 1)), x);
 }
 
 HWY_INLINE Floats erfc(Floats x) {
