@@ -3,7 +3,10 @@
 
 #include <torch/torch.h>
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <random>
 #include <tuple>
 #include <vector>
 
@@ -299,6 +302,7 @@ TEST_CASE("pools choose the CPU's winners") {
                   CASE(max_pool2d(channels_last(x({2, 5, 9, 12})), 3, 2, 1)),
                   CASE(max_pool3d(x({2, 2, 7, 8, 9}).round(), {2, 3, 4}, {1, 2, 3}, {1, 0, 2})),
                   CASE(max_pool2d(x({1, 1, 40, 40}), 17, 9)),
+                  CASE(max_pool2d(x({2, 3, 11, 14}), {2, 3}, {3, 3}, {1, 0})),
                   CASE(max_pool2d_with_indices(x.odd({2, 3, 9, 9}), 2, 1, 1)),
                   CASE(adaptive_max_pool2d(x({2, 3, 17, 5}), {5, 7})),
               });
@@ -331,6 +335,78 @@ TEST_CASE("optimizers step more parameters than one launch holds") {
                   CASE(stepped<RMSprop>(x, RMSpropOptions(0.1).centered(true).momentum(0.5))),
                   CASE(stepped<Adagrad>(x, AdagradOptions(0.1))),
               });
+}
+
+TEST_CASE("empty operands launch nothing, or give the identity") {
+  check_cases({kFloat}, 0,
+              {
+                  CASE((x({0, 3}) * x({3})).t().contiguous().flip({0}).tril().softmax(1).cumsum(0)),
+                  CASE(x.fixed({2, 0}).prod(1)),
+                  CASE(var_mean(x.fixed({2, 0}), {1}, false)),
+                  CASE(x({4, 0}).sort(1)),
+                  CASE(x({4, 3}).index_select(0, x.below(4, {0}))),
+                  CASE(x.below(1, {9}).nonzero()),
+                  CASE(searchsorted(x.fixed({0}), x.fixed({3}))),
+                  CASE(randperm(0, x.options().dtype(kLong)) + randn({0}, x.options())),
+                  CASE(max_pool2d(x({0, 2, 4, 4}), 2)),
+                  CASE(adaptive_max_pool2d(x({1, 2, 4, 4}), {0, 2})),
+                  CASE(adaptive_avg_pool2d(x({1, 2, 4, 4}), {0, 2})),
+                  CASE(grid_sampler(x({1, 2, 4, 4}), x.fixed({1, 0, 3, 2}), 0, 0, false)),
+                  CASE(cdist(x.fixed({3, 0}), x.fixed({2, 0}), 1)),
+                  CASE(cross_entropy_loss(x({0, 3}), x.below(3, {0}))),
+                  CASE(huber_loss(x({0}), x({0}))),
+              });
+}
+
+TEST_CASE("random layouts agree") {
+  std::mt19937 engine(5);
+  const auto below = [&](int64_t bound) { return static_cast<int64_t>(engine() % bound); };
+  constexpr int64_t kSizes[] = {1, 2, 3, 4, 8, 13, 16, 36};
+  constexpr ScalarType kDtypes[] = {kFloat, kFloat, kHalf, kDouble, kInt, kShort, kBool};
+  const Tensor pool = randint(-2, 3, {1 << 16});
+  for (int round = 0; round < 300; ++round) {
+    // Strides that nest in any order, some with gaps and some of zero.
+    std::vector<int64_t> sizes(1 + below(4)), strides(sizes.size()), order(sizes.size()), dims;
+    std::iota(order.begin(), order.end(), 0);
+    std::shuffle(order.begin(), order.end(), engine);
+    int64_t span = 1;
+    for (const int64_t dim : order) {
+      sizes[dim] = span > 500 ? 2 : kSizes[below(std::size(kSizes))];
+      strides[dim] = below(8) ? span : 0;
+      span *= sizes[dim] + (below(4) ? 0 : 1);
+      if (dims.empty() || below(2)) dims.push_back(dim);
+    }
+    std::rotate(dims.begin(), dims.begin() + below(std::ssize(dims)), dims.end());
+    dims.resize(1 + below(std::ssize(dims)));
+    const int64_t offset = below(2) ? 0 : below(9), dim = dims[0];
+    const Tensor memory = pool.slice(0, 0, span + offset).to(kDtypes[below(std::size(kDtypes))]);
+    const Tensor index = randint(sizes[dim], sizes);
+    const auto results = [&](Device device) {
+      const Tensor x = memory.to(device).as_strided(sizes, strides, offset), at = index.to(device);
+      return std::vector<Tensor>{x.contiguous(),
+                                 x.to(kBFloat16),
+                                 x.flip(dims),
+                                 x * x.amax(dims, true),
+                                 x.sum(dims),
+                                 x.gather(dim, at),
+                                 x.scatter(dim, at, x),
+                                 x.scatter_add(dim, at, x),
+                                 x.cumsum(dim),
+                                 x.to(kFloat).argmax(dim),
+                                 x.to(kDouble).argsort(dim)};
+    };
+    const std::vector<Tensor> expected = results(kCPU), actual = results(kCUDA);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      INFO("result " << i << " of " << memory.scalar_type() << IntArrayRef(sizes) << " with strides "
+                     << IntArrayRef(strides) << " along " << IntArrayRef(dims));
+      CHECK(actual[i].cpu().equal(expected[i]));
+    }
+  }
+}
+
+TEST_CASE("too many dimensions that cannot be merged are refused") {
+  const std::vector<int64_t> sizes(26, 2), strides(26, 1);
+  CHECK_REFUSED(zeros({27}, kCUDA).as_strided(sizes, strides).sum(), NotImplementedError, "25 dimensions");
 }
 
 TEST_CASE("a search of a long tensor names the first offender") {

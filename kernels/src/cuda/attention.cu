@@ -277,10 +277,12 @@ __global__ void __launch_bounds__(kBlock, 1)
       if (has_values) mix(value_sums, shared, scores, result_grads.from(0, task.left));
       if (has_keys) mix(key_sums, shared, grads, queries.from(0, task.left));
     }
-  Patch<T>::write(key_grad.of(task.sample, task.head).from(task.top, task.left),
-                  [&](int i, int j) { return key_sums[i][j] * problem.scale; });
-  Patch<T>::write(value_grad.of(task.sample, task.head).from(task.top, task.left),
-                  [&](int i, int j) { return value_sums[i][j]; });
+  if (has_keys)
+    Patch<T>::write(key_grad.of(task.sample, task.head).from(task.top, task.left),
+                    [&](int i, int j) { return key_sums[i][j] * problem.scale; });
+  if (has_values)
+    Patch<T>::write(value_grad.of(task.sample, task.head).from(task.top, task.left),
+                    [&](int i, int j) { return value_sums[i][j]; });
 }
 
 template <class T>

@@ -1,4 +1,5 @@
-// A thread for each element that is written. The gradient asks which windows cover an element, so it needs no atomics.
+// A thread takes each window. Where windows overlap, the gradient has one for each input element instead, which asks
+// the windows that cover it, so it needs no atomics.
 
 #include "cuda/cudnn_layers.h"
 #include "cuda/teams.h"
@@ -161,39 +162,55 @@ __global__ void __launch_bounds__(kBlock)
   });
 }
 
-template <class T>
+/// Copies from each window's winner, or to it if `kToWinners`.
+template <class T, bool kToWinners>
 __global__ void __launch_bounds__(kBlock)
-    read_winners(T* pooled, const T* whole, int64_t count, const __grid_constant__ Pool pool) {
+    follow_winners(T* out, const T* in, int64_t count, const __grid_constant__ Pool pool) {
   for_each_index(count, [&](int64_t i) {
     const Place place = pool.place_of<&PoolAxis::output>(i);
-    pooled[i] =
-        whole[pool.start<&PoolAxis::input>(place) + pool.winner(i, place.z, place.y, place.x) * pool.channels.value()];
+    const int64_t winner =
+        pool.start<&PoolAxis::input>(place) + pool.winner(i, place.z, place.y, place.x) * pool.channels.value();
+    out[kToWinners ? winner : i] = in[kToWinners ? i : winner];
+  });
+}
+
+bool windows_overlap(const Windows& windows) {
+  return std::any_of(windows.axes.begin(), windows.axes.end(), [](const WindowAxis& axis) {
+    return axis.adaptive || (axis.kernel - 1) * axis.dilation >= axis.stride;
   });
 }
 
 template <class T>
-void run(void (*kernel)(T*, const T*, int64_t, Pool), const View& out, const View& in, const Pool& pool) {
-  launch_grid(out.device(), kernel, grid_for(out.device(), out.numel()), out.as<T>(), in.as<T>(), out.numel(), pool);
+void run(void (*kernel)(T*, const T*, int64_t, Pool), int64_t count, const View& out, const View& in,
+         const Pool& pool) {
+  launch_grid(out.device(), kernel, grid_for(out.device(), count), out.as<T>(), in.as<T>(), count, pool);
 }
 
 }  // namespace
 
 void max_pool(const View& pooled, const View& winners, const View& in, const Windows& windows) {
   if (pooled.numel() == 0 || cudnn_max_pool(pooled, winners, in, windows)) return;
+  const Pool pool(windows, winners);
   visit_among<float, double, int64_t>(in.dtype(),
-                                      [&]<class T> { run(find_maxima<T>, pooled, in, Pool(windows, winners)); });
+                                      [&]<class T> { run(find_maxima<T>, pooled.numel(), pooled, in, pool); });
 }
 PULLBACK_TWIN(max_pool);
 
 void scatter_to_winners(const View& whole, const View& pooled, const View& winners, const Windows& windows) {
   if (whole.numel() == 0) return;
-  if (pooled.numel() == 0) return set_bytes(whole.device(), whole.data, 0, whole.numel() * width_of(whole));
-  visit_real(whole.dtype(), [&]<class T> { run(sum_wins<T>, whole, pooled, Pool(windows, winners)); });
+  const Pool pool(windows, winners);
+  visit_real(whole.dtype(), [&]<class T> {
+    if (pooled.numel() > 0 && windows_overlap(windows)) return run(sum_wins<T>, whole.numel(), whole, pooled, pool);
+    set_bytes(whole.device(), whole.data, 0, whole.numel() * sizeof(T));
+    run(follow_winners<T, true>, pooled.numel(), whole, pooled, pool);
+  });
 }
 PULLBACK_TWIN(scatter_to_winners);
 
 void gather_winners(const View& pooled, const View& whole, const View& winners, const Windows& windows) {
-  visit_real(whole.dtype(), [&]<class T> { run(read_winners<T>, pooled, whole, Pool(windows, winners)); });
+  if (pooled.numel() == 0) return;
+  const Pool pool(windows, winners);
+  visit_real(whole.dtype(), [&]<class T> { run(follow_winners<T, false>, pooled.numel(), pooled, whole, pool); });
 }
 PULLBACK_TWIN(gather_winners);
 

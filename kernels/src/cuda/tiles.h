@@ -24,7 +24,8 @@ struct Matrix {
     return data[row * row_stride + column * column_stride];
   }
   __device__ Matrix from(int64_t row, int64_t column) const {
-    return {&(*this)(row, column), rows - row, columns - column, row_stride, column_stride};
+    return {data + (row * row_stride + column * column_stride), rows - row, columns - column, row_stride,
+            column_stride};
   }
   __device__ Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
 
@@ -83,7 +84,7 @@ class Stager {
  public:
   __device__ __forceinline__ explicit Stager(const Matrix<T>& from)
       : down_(from.row_stride < from.column_stride),
-        next_(&from(row(0), column(0))),
+        next_(from.from(row(0), column(0)).data),
         step_(down_ ? kColumnStep * from.column_stride : kRowStep * from.row_stride),
         row_stride_(from.row_stride),
         rows_(from.rows),
