@@ -55,7 +55,9 @@ const Rows reads{
     Row("gather", {{3, 4}}, OF(torch::gather(x[0], 1, elements(x, 1)))).sweep(kMatrix),
     Row("gather/repeated", {{2, 3}}, OF(torch::gather(x[0], 0, positions(x[0], {5, 2}, 2)))),
     Row("take", {{3, 4}}, OF(torch::take(x[0], positions(x[0], x[0].sizes(), x[0].numel())))).sweep(kMatrix),
-    Row("take_along_dim", {{3, 4}}, OF(torch::take_along_dim(x[0], positions(x[0], {1, 2}, 4), 1))),
+    Row("take_along_dim", {{3, 4}},
+        OF(torch::take_along_dim(x[0], positions(x[0], {1, x[0].size(1) / 2}, x[0].size(1)), 1)))
+        .sweep(kMatrix),
     Row("masked_select", {{3, 4}}, OF(torch::masked_select(x[0], half_of(x[0])))).sweep(kMatrix),
     Row("nonzero", {{3, 4}}, OF(torch::nonzero(x[0].gt(0))))
         .not_differentiable()
@@ -103,7 +105,8 @@ const Rows writes{
         .sweep(kTwoMatrices),
     Row("scatter_reduce/mean", {{3}, {5}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "mean", false)))
         .sweep(kTwoMatrices),
-    Row("put", {{2, 2}, {5}}, OF(torch::put(x[0], positions(x[0], 5, 4), x[1], true))),
+    Row("put", {{2, 2}, {5}}, OF(torch::put(x[0], positions(x[0], x[1].sizes(), x[0].numel()), x[1], true)))
+        .sweep({{1000, 1000}, {1000000}}),
     Row("masked_scatter", {{3, 4}, {3, 4}}, OF(torch::masked_scatter(x[0], half_of(x[0]), x[1]))).sweep(kTwoMatrices),
 };
 

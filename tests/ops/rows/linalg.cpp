@@ -102,7 +102,9 @@ const Rows rows{
     Row("linalg_matrix_norm/columns", {{2, 3, 2}}, OF(torch::linalg_matrix_norm(x[0], -1))),
     Row("nuclear_norm", {{2, 3}}, OF(torch::nuclear_norm(regular(x[0])))),
     Row("linalg_cond", {{3, 3}}, OF(torch::linalg_cond(regular(x[0])).add(torch::linalg_cond(regular(x[0]), "fro")))),
-    Row("linalg_matrix_exp", {{2, 2, 2}}, OF(torch::linalg_matrix_exp(x[0]))).also({"matrix_exp"}),
+    Row("linalg_matrix_exp", {{2, 2, 2}}, OF(torch::linalg_matrix_exp(x[0])))
+        .also({"matrix_exp"})
+        .sweep({{256, 64, 64}}),
 };
 
 }  // namespace

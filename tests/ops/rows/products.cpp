@@ -11,10 +11,12 @@ const Rows rows{
     Row("bmm", {{2, 2, 3}, {2, 3, 2}}, OF(torch::bmm(x[0], x[1]))).sweep({{256, 64, 64}, {256, 64, 64}}),
     Row("mv", {{3, 4}, {4}}, OF(torch::mv(x[0], x[1]))).sweep({{1000, 1000}, {1000}}),
     Row("dot", {{5}, {5}}, OF(torch::dot(x[0], x[1]))).also({"vdot"}).sweep({{1000000}, {1000000}}),
-    Row("matmul", {{2, 1, 2, 3}, {2, 3, 2}}, OF(torch::matmul(x[0], x[1]))).also({"linalg_matmul"}),
+    Row("matmul", {{2, 1, 2, 3}, {2, 3, 2}}, OF(torch::matmul(x[0], x[1])))
+        .also({"linalg_matmul"})
+        .sweep({{8, 1, 128, 128}, {8, 128, 128}}),
     Row("matmul/vector_batch", {{3}, {2, 3, 2}}, OF(torch::matmul(x[0], x[1]))),
     Row("matmul/batch_vector", {{2, 2, 3}, {3}}, OF(torch::matmul(x[0], x[1]))),
-    Row("inner", {{2, 3}, {2, 2, 3}}, OF(torch::inner(x[0], x[1]))),
+    Row("inner", {{2, 3}, {2, 2, 3}}, OF(torch::inner(x[0], x[1]))).sweep({{1000, 64}, {2, 500, 64}}),
     Row("outer", {{2}, {3}}, OF(torch::outer(x[0], x[1]))).also({"ger"}).sweep({{1000}, {1000}}),
     Row("kron", {{2, 3}, {2}}, OF(torch::kron(x[0], x[1]))).sweep({{32, 32}, {32, 32}}),
     Row("cross", {{2, 3}, {1, 3}}, OF(torch::cross(x[0], x[1], 1)))
@@ -33,10 +35,13 @@ const Rows rows{
     Row("bilinear", {{2, 2}, {2, 3}, {2, 2, 3}, {2}}, OF(torch::bilinear(x[0], x[1], x[2], x[3])))
         .sweep({{256, 64}, {256, 64}, {64, 64, 64}, {64}}),
     Row("linalg_vecdot", {{2, 3}, {3}}, OF(torch::linalg_vecdot(x[0], x[1]))).sweep({{1000, 1000}, {1000, 1000}}),
-    Row("linalg_multi_dot", {{2}, {2, 4}, {4, 1}, {1, 3}}, OF(torch::linalg_multi_dot(x))),
+    Row("linalg_multi_dot", {{2}, {2, 4}, {4, 1}, {1, 3}}, OF(torch::linalg_multi_dot(x)))
+        .sweep({{256}, {256, 1000}, {1000, 64}, {64, 1000}}),
     Row("vander", {{3}}, OF(torch::vander(x[0], 4))).also({"linalg_vander"}).sweep({{250000}}),
     Row("trace", {{2, 3}}, OF(torch::trace(x[0]))).sweep({{1000, 1000}}),
-    Row("matrix_power", {{2, 2, 2}}, OF(torch::matrix_power(x[0], 5))).also({"linalg_matrix_power"}),
+    Row("matrix_power", {{2, 2, 2}}, OF(torch::matrix_power(x[0], 5)))
+        .also({"linalg_matrix_power"})
+        .sweep({{256, 64, 64}}),
 };
 
 }  // namespace

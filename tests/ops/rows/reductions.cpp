@@ -32,7 +32,7 @@ const Rows rows{
     Row("sum/rows", kSmall, OF(torch::sum(x[0], -1))).sweep(kLarge),
     Row("sum/columns", kSmall, OF(torch::sum(x[0], 0, true))).sweep(kLarge),
     Row("sum/channels", {{2, 3, 2, 9}}, OF(torch::sum(x[0], {0, 2, 3}))).sweep({{16, 64, 32, 32}}),
-    Row("sum_to_size", kSmall, OF(x[0].sum_to_size({3, 1}))),
+    Row("sum_to_size", kSmall, OF(x[0].sum_to_size({x[0].size(1), 1}))).sweep({{100, 100, 100}}),
     Row("nansum", kSmall, OF(torch::nansum(with_nans(x[0]), 1))).convention("Zero at NaN.").sweep(kLarge),
     Row("mean", kSmall, OF(torch::mean(x[0]))).sweep(kLarge),
     Row("mean/dims", kSmall, OF(torch::mean(x[0], {0, -1}))).sweep({{100, 100, 100}}),

@@ -74,7 +74,8 @@ const Rows rows{
     Row("grid_sampler_3d", kVolumeAndGrid, OF(torch::grid_sampler_3d(x[0], x[1], 0, 1, false)))
         .convention(kGridKinks)
         .sweep({{2, 16, 32, 32, 32}, {2, 32, 32, 32, 3}}),
-    Row("affine_grid_generator", {{2, 2, 3}}, OF(torch::affine_grid_generator(x[0], {2, 1, 3, 4}, false))),
+    Row("affine_grid_generator", {{2, 2, 3}}, OF(torch::affine_grid_generator(x[0], {x[0].size(0), 1, 3, 4}, false)))
+        .sweep({{40000, 2, 3}}),
     Row("affine_grid_generator/3d", {{1, 3, 4}}, OF(torch::affine_grid_generator(x[0], {1, 1, 2, 3, 2}, true))),
 
     Row("im2col", {{1, 2, 4, 5}}, OF(torch::im2col(x[0], {2, 3}, {1, 2}, {1, 1}, {2, 1}))).sweep({{16, 32, 32, 32}}),
