@@ -225,3 +225,12 @@ TEST_CASE("wide averages, and pads of many rows, agree with reductions and selec
   CHECK(same_bits(replication_pad2d(reflection_pad2d(x, {3, -1, 0, 0}), {0, 0, 2, 1}),
                   x.index_select(2, rows).index_select(3, columns)));
 }
+
+TEST_CASE("a few wide windows have the maxima of tall ones, and the same winners with indices or without") {
+  const Tensor x = sample({2, 3, 5, 50}).mul(4).round().requires_grad_();
+  const Tensor wide = max_pool2d(x, {2, 20}, {1, 15}, {1, 3}, {2, 1});
+  const Tensor tall = max_pool2d(x.mT(), {20, 2}, {15, 1}, {3, 1}, {1, 2}).mT();
+  const auto [values, positions] = max_pool2d_with_indices(x, {2, 20}, {1, 15}, {1, 3}, {2, 1});
+  CHECK((close(wide, tall) && close(wide, x.flatten(2).gather(2, positions.flatten(2)).view_as(wide))));
+  CHECK(close(autograd::grad({wide.sum()}, {x})[0], autograd::grad({values.sum()}, {x})[0]));
+}

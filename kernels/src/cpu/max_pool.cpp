@@ -67,14 +67,24 @@ void for_each_window(const Windows& windows, Visit visit) {
       for (int64_t x = 0; x < windows.axes[2].output; ++x) visit(z, y, x);
 }
 
+// The number, within window `(z, y, x)`, of the tap at a position in the plane.
+uint8_t tap_number(const Windows& windows, int64_t z, int64_t y, int64_t x, int64_t position) {
+  const auto& [depth, height, width] = windows.axes;
+  const int64_t row = position / width.input;
+  return Lattice{height.kernel, width.kernel, 1}.at((row / height.input - depth.origin(z)) / depth.dilation,
+                                                    (row % height.input - height.origin(y)) / height.dilation,
+                                                    (position % width.input - width.origin(x)) / width.dilation);
+}
+
 // Any windows at all, one element at a time.
 template <class T>
-void pool_plainly(T* pooled, int64_t* winners, const T* in, const Windows& windows, const Planes& planes) {
+void pool_plainly(T* pooled, const View& winners, const T* in, const Windows& windows, const Planes& planes) {
   std::vector<WindowAxis::Taps> taps[3];
   for (int axis = 0; axis < 3; ++axis)
     for (int64_t i = 0; i < windows.axes[axis].output; ++i) taps[axis].push_back(windows.axes[axis].taps(i));
   const Lattice positions{windows.axes[1].input, windows.axes[2].input, 1};
   const int64_t channels = windows.interleaved, step = windows.axes[2].dilation;
+  const bool numbered = winners && winners.dtype() == kByte;
 
   planes.for_each([&](int64_t first, int64_t last) {
     int64_t next = first * planes.pooled;
@@ -91,11 +101,16 @@ void pool_plainly(T* pooled, int64_t* winners, const T* in, const Windows& windo
                                               high.first + j * windows.axes[1].dilation, wide.first);
               for (int64_t k = 0; k < wide.count; ++k, position += step) {
                 const T value = source[position * channels];
-                if (value > best || std::isnan(value)) best = value, winner = position;
+                if (value <= best) [[likely]]
+                  continue;
+                if (std::isnan(value) || !std::isnan(best)) best = value, winner = position;
               }
             }
           pooled[next] = best;
-          if (winners) winners[next] = winner;
+          if (numbered)
+            winners.as<uint8_t>()[next] = tap_number(windows, z, y, x, winner);
+          else if (winners)
+            winners.as<int64_t>()[next] = winner;
         }
       });
   });
@@ -250,9 +265,11 @@ void expand_winners(const View& positions, const View& numbers, const Windows& w
 void max_pool_on_cpu(const View& pooled, const View& winners, const View& in, const Windows& windows) {
   const Planes planes(pooled, windows);
   if (planes.count == 0) return;
-  if (in.dtype() == kLong || !windows.fits_byte())
+  // A row of a few wide windows would leave most of a vector's lanes idle.
+  const bool few_and_wide = windows.interleaved == 1 && windows.axes[2].output <= 4 && windows.axes[2].kernel >= 16;
+  if (in.dtype() == kLong || !windows.fits_byte() || few_and_wide)
     return visit_among<float, double, int64_t>(
-        in.dtype(), [&]<class T> { pool_plainly(pooled.as<T>(), winners.as<int64_t>(), in.as<T>(), windows, planes); });
+        in.dtype(), [&]<class T> { pool_plainly(pooled.as<T>(), winners, in.as<T>(), windows, planes); });
 
   const bool expands = winners && winners.dtype() == kLong;
   const Scratch<uint8_t> compact(expands ? pooled.numel() : 0);
