@@ -1,4 +1,4 @@
-# Shared by the scripts that judge whole jobs. They set $job, the program.
+# Shared by the scripts that judge whole jobs.
 here=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -28,7 +28,7 @@ TEST_CASE("The group is what the launcher started, or else this process alone") 
   CHECK(world().all_gather(tensor(int64_t{world().rank()})).equal(arange(world().size())));
 }
 
-TEST_CASE("Each collective takes every dtype and layout, on every device") {
+TEST_CASE("Each collective takes every dtype and layout, on every device", "[devices]") {
   const auto group = world();
   const int rank = group.rank(), last = group.size() - 1;
   const Tensor all = all_values();
@@ -65,7 +65,7 @@ TEST_CASE("Collectives take bools, empty tensors and long ones, and a mean does 
   CHECK(same_on_every_rank(group.all_reduce(sample({300'001}, group.rank()).to(kFloat))));
 }
 
-TEST_CASE("Started collectives end by themselves, and can be waited for in any order") {
+TEST_CASE("Started collectives end by themselves, and can be waited for in any order", "[devices]") {
   const auto group = world();
   for (const Device device : devices()) {
     const Tensor own = values_on(group.rank()).to(device), summed = own.clone(), received = own.clone();

@@ -97,7 +97,7 @@ struct Reentrant : autograd::Function<Reentrant> {
 
 }  // namespace
 
-TEST_CASE("After 50 steps the ranks have the same weights, those of one process on the joined batch") {
+TEST_CASE("After 50 steps the ranks have the same weights, those of one process on the joined batch", "[devices]") {
   sim::set_delays(50, world().rank());
   for (const Device device : devices())
     for (const auto& [dtype, tolerance] : {std::pair(kDouble, 1e-10), std::pair(kFloat, 1e-5)}) {
@@ -112,7 +112,7 @@ TEST_CASE("After 50 steps the ranks have the same weights, those of one process 
   sim::set_delays(0);
 }
 
-TEST_CASE("Parameters may be used by some ranks, in some steps, late or never") {
+TEST_CASE("Parameters may be used by some ranks, in some steps, late or never", "[devices]") {
   check_training([](Net& net, const Tensor& x, int step, int rank) {
     Tensor y = net->through(x, 0);
     if ((step + rank) % 5 == 0) y = net->through(y, 1);
@@ -194,7 +194,7 @@ TEST_CASE("An averaged gradient can be differentiated again") {
   CHECK(close(second_order(model.ptr(), share_of(x)), second_order(make_net(0), x)));
 }
 
-TEST_CASE("A model may be on the stack, span devices and dtypes, and move after it is wrapped") {
+TEST_CASE("A model may be on the stack, span devices and dtypes, and move after it is wrapped", "[devices]") {
   const auto slopes = [](NetImpl& net, const Tensor& x, Device device) {
     net.to(kDouble);
     net.layers[1]->to(device), net.layers[2]->to(kFloat);
@@ -280,7 +280,7 @@ TEST_CASE("Ranks that disagree on the model, or on going backward, get an error 
                 "data_parallel.cpp:" + std::to_string(__LINE__ - 1), "rank 1 calls barrier");
 }
 
-TEST_CASE("Synchronised batch norms train as one does on the joined batch") {
+TEST_CASE("Synchronised batch norms train as one does on the joined batch", "[devices]") {
   const auto make = [](Device device) {
     manual_seed(0);
     nn::Sequential net(nn::Unflatten(nn::UnflattenOptions(1, {1, 2, 3})),

@@ -29,6 +29,17 @@ add_dependencies(distributed_tests distributed_job)
 foreach(script starts endings two_hosts)
   add_distributed_test(${script} ${here}/${script}.sh $<TARGET_FILE:distributed_job>)
 endforeach()
+add_distributed_test(installed ${here}/installed.sh ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+
+# The cases that take a device again, on the CUDA harness: by a stand-in for NCCL, and through the host.
+if(TARGET pullback_nccl)
+  add_library(nccl_on_host MODULE ${here}/nccl_on_host.cpp)
+  target_include_directories(nccl_on_host SYSTEM PRIVATE ${PULLBACK_NCCL_INCLUDE_DIR})
+  target_link_libraries(nccl_on_host PRIVATE pullback_cuda_on_host)
+  add_dependencies(distributed_tests nccl_on_host pullback_nccl)
+  add_distributed_test(cuda ${here}/cuda.sh $<TARGET_FILE:distributed_ranks> $<TARGET_FILE:pullback_cuda_on_host>
+                       $<TARGET_FILE:nccl_on_host>)
+endif()
 
 if(PULLBACK_BUILD_EXAMPLES AND EXISTS /usr/share/datasets/fashion-mnist)
   add_distributed_test(fashion_mnist ${here}/fashion_mnist.sh $<TARGET_FILE:example_fashion_mnist>)
