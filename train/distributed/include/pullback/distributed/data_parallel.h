@@ -67,9 +67,13 @@ class DistributedDataParallel : public nn::ModuleHolder<Impl>, public detail::Re
                                                  const Options& options = {})
       : DistributedDataParallel(nn::ModuleHolder<Impl>(std::move(module)), group, options) {}
   /// The module must outlive this.
-  [[gnu::always_inline]] DistributedDataParallel(
-      Impl& module, const ProcessGroup& group, const Options& options = {}) requires std::is_base_of_v<nn::Module, Impl>
+  [[gnu::always_inline]] DistributedDataParallel(std::type_identity_t<Impl>& module, const ProcessGroup& group,
+                                                 const Options& options = {})
       : DistributedDataParallel(std::shared_ptr<Impl>(std::shared_ptr<void>(), &module), group, options) {}
 };
+
+template <class Impl, class = std::enable_if_t<std::is_base_of_v<nn::Module, Impl>>>
+DistributedDataParallel(Impl&, const ProcessGroup&, const DistributedDataParallelOptions& = {})
+    -> DistributedDataParallel<Impl>;
 
 }  // namespace pullback::distributed
