@@ -283,9 +283,9 @@ TEST_CASE("Ranks that disagree on the model, or on going backward, get an error 
 TEST_CASE("Synchronised batch norms train as one does on the joined batch", "[devices]") {
   const auto make = [](Device device) {
     manual_seed(0);
-    nn::Sequential net(nn::Unflatten(nn::UnflattenOptions(1, {1, 2, 3})),
-                       nn::Conv2d(nn::Conv2dOptions(1, 3, 1).bias(false)), nn::BatchNorm2d(3), nn::Tanh(),
-                       nn::Flatten(), nn::Linear(nn::LinearOptions(18, kWidth).bias(false)),
+    nn::Sequential net(nn::Linear(nn::LinearOptions(kWidth, 18).bias(false)),
+                       nn::Unflatten(nn::UnflattenOptions(1, {3, 2, 3})), nn::BatchNorm2d(3), nn::Tanh(), nn::Flatten(),
+                       nn::Linear(nn::LinearOptions(18, kWidth).bias(false)),
                        nn::BatchNorm1d(nn::BatchNormOptions(kWidth).affine(false).momentum(std::nullopt)));
     net->to(device, kDouble);
     return net;
