@@ -106,11 +106,13 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
                  num_classes);
   constexpr int64_t kMostClasses = int64_t{1} << 59;
   const int64_t limit = num_classes == -1 ? kMostClasses : num_classes;
-  const std::optional<int64_t> bad = kernels::index_outside(raw(labels), 0, limit - 1);
+  const bool deferred = labels.is_cuda() && num_classes > 0;
+  const std::optional<int64_t> bad = deferred ? std::nullopt : kernels::index_outside(raw(labels), 0, limit - 1);
   PULLBACK_CHECK(!bad, IndexError, "the label {} is out of range: it must be at least 0 and below {}.", *bad, limit);
   Dims sizes(labels.sizes());
   sizes.push_back(num_classes == -1 ? labels.max().item<int64_t>() + 1 : num_classes);
-  return lookup::spread(labels.new_ones({}), labels.unsqueeze(-1), Axes::elements(labels.dim()), sizes);
+  const Tensor checked = deferred ? lookup::checked_positions(labels, limit, labels) : labels;
+  return lookup::spread(labels.new_ones({}), checked.unsqueeze(-1), Axes::elements(labels.dim()), sizes);
 }
 
 Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding_idx, bool scale_grad_by_freq,

@@ -9,6 +9,7 @@
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/confine.h"
 
 namespace pullback::lookup {
 namespace {
@@ -117,6 +118,12 @@ Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, 
   PULLBACK_CHECK(index.scalar_type() == kLong || index.scalar_type() == kInt, TypeError,
                  "the index must be int64 or int32, not {}. Convert it with to(kLong).", index);
   Tensor positions = converted(index, kLong);
+  if (positions.is_cuda() && self.is_cuda() && size > 0) {
+    if (!positions.geometry().is_dense()) positions = positions.contiguous();
+    const Tensor confined = allocate_like(positions);
+    kernels::confine_positions(raw(confined), raw(positions), size, negative == Negative::FromTheEnd);
+    return confined.to(self.device());
+  }
   // Backward trusts these positions, and no version counter would notice the user refilling or freeing their buffer.
   if (positions.storage().is_borrowed() && GradMode::is_enabled()) positions = positions.clone();
   std::optional<int64_t> bad = kernels::index_outside(raw(positions), 0, size - 1);

@@ -3,6 +3,7 @@
 
 #include "losses/common.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/kernels/internal/confine.h"
 #include "pullback/kernels/internal/losses.h"
 
 namespace pullback {
@@ -67,13 +68,33 @@ Tensor along_classes(const Tensor& weight, const Tensor& batch) {
   return batch.dim() == 3 ? weight.unsqueeze(1) : weight;
 }
 
-Tensor label_loss(const Tensor& log_probs, const Tensor& labels, const Tensor& weight, int64_t reduction,
+/// Labels that are known to be classes, and what the sum of their terms is divided by.
+struct CheckedLabels {
+  // A GPU's host waits neither for the verdict nor for the count.
+  CheckedLabels(const Tensor& given, int64_t classes, int64_t ignored, int64_t reduction) : labels(given) {
+    if (!given.is_cuda() || classes == 0) {
+      divisor = divisor_of(reduction, kernels::count_labels(raw(given), classes, ignored));
+      return;
+    }
+    check_reduction(reduction);
+    labels = allocate_like(given);
+    const Tensor count = allocate(IntArrayRef(), kLong, given.device());
+    kernels::confine_labels(raw(labels), raw(count), raw(given), classes, ignored);
+    if (reduction == Reduction::Mean) divisor_on_device = count;
+  }
+
+  Tensor labels;
+  double divisor = 1;
+  Tensor divisor_on_device;  ///< If defined, it stands for `divisor`.
+};
+
+Tensor label_loss(const Tensor& log_probs, const Tensor& given_labels, const Tensor& weight, int64_t reduction,
                   int64_t ignored, double smoothing) {
   const Tensor scores = as_batch(log_probs);
   const int64_t classes = scores.size(1);
   check_class_weights(weight, log_probs, classes);
-  const double divisor = divisor_of(reduction, kernels::count_labels(raw(labels), classes, ignored));
-  if (!weight.defined() && smoothing == 0)
+  const auto [labels, divisor, divisor_on_device] = CheckedLabels(given_labels, classes, ignored, reduction);
+  if (!weight.defined() && smoothing == 0 && !divisor_on_device.defined())
     return negated_picks(scores, labels,
                          {ignored, reduction == Reduction::None ? std::nullopt : std::optional(divisor)});
 
@@ -95,7 +116,8 @@ Tensor label_loss(const Tensor& log_probs, const Tensor& labels, const Tensor& w
       isReducedFloatingType(terms.scalar_type()) ? std::optional(kFloat) : std::nullopt;
   const Tensor total = terms.sum(wide);
   const bool by_weight = weight.defined() && reduction == Reduction::Mean;
-  return in_dtype(by_weight ? total.div(shares.sum(wide)) : total.div(divisor), terms.scalar_type());
+  const Tensor share = by_weight ? shares.sum(wide) : divisor_on_device;
+  return in_dtype(share.defined() ? total.div(share) : total.div(divisor), terms.scalar_type());
 }
 
 Tensor probability_loss(const Tensor& log_probs, const Tensor& target, const Tensor& weight, int64_t reduction,

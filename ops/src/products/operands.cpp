@@ -19,7 +19,7 @@ void check_dtypes(const Tensor& a, const Tensor& b, const Tensor& addend) {
 Tensor compute(Ref<const Geometry> geometry, const Tensor& a, const Tensor& b, const Tensor& addend, Kernel kernel) {
   Tensor out = allocate(std::move(geometry));
   const ScalarType dtype = out.scalar_type();
-  if (dtype == kFloat || dtype == kDouble || dtype == kLong) {
+  if (dtype == kFloat || dtype == kDouble || dtype == kLong || (out.is_cuda() && isFloatingType(dtype))) {
     kernel(raw(out), raw(a), raw(b), raw(addend));
     return out;
   }
