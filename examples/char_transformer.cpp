@@ -68,7 +68,7 @@ void write_text(Writer& model, Tensor window, int64_t count) {
 }
 
 int main(int argc, char** argv) try {
-  std::string path;
+  std::string path, device_name = "cpu";
   int64_t steps = 2000, batch_size = 32, context = 64, width = 128, layers = 4, sample = 500;
   uint64_t seed = 1;
   CLI::App app("A character-level transformer");
@@ -81,19 +81,23 @@ int main(int argc, char** argv) try {
   app.add_option("--layers", layers)->check(CLI::PositiveNumber);
   app.add_option("--sample", sample, "How many bytes to write")->check(CLI::NonNegativeNumber);
   app.add_option("--seed", seed);
+  app.add_option("--device", device_name, "cpu, cuda, cuda:N or sim");
   CLI11_PARSE(app, argc, argv);
 
-  const Tensor text = read_bytes(path);
+  const torch::Device device(device_name);
+  const Tensor text = read_bytes(path).to(device);
   TORCH_CHECK(text.numel() > context, path, " has ", text.numel(), " bytes, and needs more than --context, ", context);
   TORCH_CHECK(width % kHeads == 0, "--width must be a multiple of ", kHeads, ", but is ", width);
   const Tensor windows = text.unfold(0, context + 1, 1);
 
   torch::manual_seed(seed);
   Writer model(context, width, layers);
+  model->to(device);
   torch::optim::AdamW optimizer(model->parameters(), 2e-3);
   torch::logging::ProgressBar progress(torch::logging::ProgressBarOptions(steps).unit("steps"));
   for (int64_t step = 0; step < steps; ++step) {
-    const Tensor batch = windows.index_select(0, torch::randint(windows.size(0), {batch_size})).to(torch::kLong);
+    const Tensor chosen = torch::randint(windows.size(0), {batch_size}, text.options().dtype(torch::kLong));
+    const Tensor batch = windows.index_select(0, chosen).to(torch::kLong);
     const Tensor loss =
         nn::functional::cross_entropy(model(batch.slice(1, 0, -1)).flatten(0, 1), batch.slice(1, 1).flatten());
     optimizer.zero_grad();

@@ -58,7 +58,7 @@ struct ResNet18Impl : nn::Module {
 TORCH_MODULE(ResNet18);
 
 struct Flags {
-  std::string weights, output = "resnet18_fashion.safetensors", log;
+  std::string weights, output = "resnet18_fashion.safetensors", log, device = "cpu";
   std::string data = "/usr/share/datasets/fashion-mnist";
   int64_t images = 5000, size = 64;
   int epochs = 1, batch_size = 32;
@@ -84,9 +84,12 @@ void fine_tune(const Flags& flags) {
   ResNet18 model;
   torch::load(model, flags.weights);
   model->unregister_module("fc");
+  const torch::Device device(flags.device);
+  model->to(device);
   // The trained layers learn more slowly than the new one.
   optim::AdamW optimizer(model->parameters(), 5e-4);
   model->fc = model->register_module("fc", nn::Linear(512, 10));
+  model->fc->to(device);
   optimizer.add_param_group({model->fc->parameters(), std::make_unique<optim::AdamWOptions>(5e-3)});
 
   int64_t training_size = 0, test_size = 0;
@@ -104,7 +107,7 @@ void fine_tune(const Flags& flags) {
         torch::logging::ProgressBarOptions(batches).label(torch::str("epoch ", epoch)).unit("steps"));
     for (const data::Example<>& batch : *training_set) {
       optimizer.zero_grad();
-      const Tensor loss = nn::functional::cross_entropy(model(batch.data), batch.target);
+      const Tensor loss = nn::functional::cross_entropy(model(batch.data.to(device)), batch.target.to(device));
       loss.backward();
       optimizer.step();
       schedule.step();
@@ -118,21 +121,23 @@ void fine_tune(const Flags& flags) {
     const torch::NoGradGuard no_grad;
     int64_t correct = 0;
     for (const data::Example<>& batch : *test_set)
-      correct += model(batch.data).argmax(1).eq(batch.target).sum().item<int64_t>();
+      correct += model(batch.data.to(device)).argmax(1).cpu().eq(batch.target).sum().item<int64_t>();
     std::printf("test accuracy %.2f%%\n", 100.0 * correct / test_size);
     torch::save(model, flags.output);
   }
 }
 
 // Runs the network as it was published, to compare with other libraries.
-void write_logits(const std::string& weights, const std::string& input, const std::string& output) {
+void write_logits(const Flags& flags, const std::string& input, const std::string& output) {
   ResNet18 model;
-  torch::load(model, weights);
+  torch::load(model, flags.weights);
+  const torch::Device device(flags.device);
+  model->to(device);
   model->eval();
   Tensor images;
   torch::load(images, input);
   const torch::NoGradGuard no_grad;
-  torch::save_npy(model(images), output);
+  torch::save_npy(model(images.to(device)), output);
 }
 
 }  // namespace
@@ -150,10 +155,11 @@ int main(int argc, char** argv) try {
   app.add_option("--epochs", flags.epochs, "Passes over the images")->check(positive);
   app.add_option("--batch-size", flags.batch_size, "Images in a step")->check(positive);
   app.add_option("--output", flags.output, "Where the tuned weights go");
+  app.add_option("--device", flags.device, "cpu, cuda, cuda:N or sim");
   app.add_option("--log", flags.log, "A folder for TensorBoard");
   app.add_option("--logits", logits, "IN.npy OUT.npy: only classify a float32 [N, 3, H, W] batch")->expected(2);
   CLI11_PARSE(app, argc, argv);
-  logits.empty() ? fine_tune(flags) : write_logits(flags.weights, logits[0], logits[1]);
+  logits.empty() ? fine_tune(flags) : write_logits(flags, logits[0], logits[1]);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

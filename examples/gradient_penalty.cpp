@@ -44,21 +44,26 @@ int main(int argc, char** argv) try {
   int64_t steps = 300, batch_size = 32;
   double strength = 0.1;
   uint64_t seed = 1;
+  std::string device_name = "cpu";
   CLI::App app("An Inception network with a penalty on its input gradient");
   app.option_defaults()->always_capture_default();
   app.add_option("--steps", steps)->check(CLI::PositiveNumber);
   app.add_option("--batch-size", batch_size)->check(CLI::PositiveNumber);
   app.add_option("--penalty", strength, "The penalty's weight")->check(CLI::NonNegativeNumber);
   app.add_option("--seed", seed);
+  app.add_option("--device", device_name, "cpu, cuda, cuda:N or sim");
   CLI11_PARSE(app, argc, argv);
 
+  const torch::Device device(device_name);
   torch::manual_seed(seed);
   nn::Sequential net(unit(1, 8, 3), Inception(8, 4), nn::AvgPool2d(2), Inception(16, 8), nn::AvgPool2d(2),
                      nn::Flatten(), nn::Linear(32 * (kSide / 4) * (kSide / 4), kClasses));
+  net->to(device);
   torch::optim::Adam optimizer(net->parameters(), 3e-3);
 
   for (int64_t step = 1; step <= steps; ++step) {
-    const Tensor labels = torch::randint(kClasses, {batch_size}), images = images_of(labels).requires_grad_();
+    const Tensor labels = torch::randint(kClasses, {batch_size}, torch::dtype(torch::kLong).device(device));
+    const Tensor images = images_of(labels).requires_grad_();
     const Tensor scores = net(images), loss = nn::functional::cross_entropy(scores, labels);
     const Tensor slope = torch::autograd::grad({loss}, {images}, {}, /*retain_graph=*/true, /*create_graph=*/true)[0];
     const Tensor penalty = slope.abs().sum();

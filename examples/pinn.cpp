@@ -22,21 +22,24 @@ Tensor derivative(const Tensor& y, const Tensor& x) {
 int main(int argc, char** argv) try {
   int64_t steps = 25, points = 512, width = 20;
   uint64_t seed = 1;
+  std::string device_name = "cpu";
   CLI::App app("The heat equation, solved by a network and LBFGS");
   app.option_defaults()->always_capture_default();
   app.add_option("--steps", steps, "Each is up to 20 iterations of LBFGS")->check(CLI::PositiveNumber);
   app.add_option("--points", points, "Where the equation is enforced")->check(CLI::PositiveNumber);
   app.add_option("--width", width)->check(CLI::PositiveNumber);
   app.add_option("--seed", seed);
+  app.add_option("--device", device_name, "cpu, cuda, cuda:N or sim");
   CLI11_PARSE(app, argc, argv);
 
+  const torch::TensorOptions doubles = torch::dtype(torch::kDouble).device(device_name);
   torch::manual_seed(seed);
   nn::Sequential net(nn::Linear(2, width), nn::Tanh(), nn::Linear(width, width), nn::Tanh(), nn::Linear(width, 1));
-  net->to(torch::kDouble);
+  net->to(doubles.device(), torch::kDouble);
   const auto u = [&](const Tensor& x, const Tensor& t) { return net(torch::stack({x, t}, -1)).squeeze(-1); };
 
-  const Tensor x = torch::rand({points}, torch::kDouble).requires_grad_(), t = torch::rand_like(x).requires_grad_();
-  const Tensor side = torch::linspace(0, 1, 32, torch::kDouble), zero = torch::zeros_like(side);
+  const Tensor x = torch::rand({points}, doubles).requires_grad_(), t = torch::rand_like(x).requires_grad_();
+  const Tensor side = torch::linspace(0, 1, 32, doubles), zero = torch::zeros_like(side);
   const Tensor edge_x = torch::cat({side, zero, zero + 1}), edge_t = torch::cat({zero, side, side});
   const std::vector<Tensor> grid = torch::meshgrid({side, side});
 

@@ -33,6 +33,8 @@ int main(int argc, char** argv) try {
   app.option_defaults()->always_capture_default();
   app.add_option("--first", first, "The first half's device");
   app.add_option("--second", second, "The second half's device");
+  app.add_option_function<std::string>(
+      "--device", [&](const std::string& name) { first = second = name; }, "One device for both");
   app.add_option("--steps", steps)->check(CLI::PositiveNumber);
   app.add_option("--pieces", pieces, "How many pieces of a batch are in flight")->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);

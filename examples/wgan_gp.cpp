@@ -29,7 +29,7 @@ nn::Sequential make_critic(int64_t width) {
 
 /// How far the critic's slope is from 1, at random points between real and fake images.
 Tensor gradient_penalty(nn::Sequential& critic, const Tensor& real, const Tensor& fake) {
-  const Tensor between = real.lerp(fake, torch::rand({real.size(0), 1, 1, 1})).requires_grad_();
+  const Tensor between = real.lerp(fake, torch::rand({real.size(0), 1, 1, 1}, real.device())).requires_grad_();
   const Tensor slope =
       torch::autograd::grad({critic(between).sum()}, {between}, {}, /*retain_graph=*/true, /*create_graph=*/true)[0];
   return (slope.flatten(1).norm(2, 1) - 1).square().mean();
@@ -41,17 +41,17 @@ void descend(torch::optim::Optimizer& optimizer, const Tensor& loss) {
   optimizer.step();
 }
 
-void write_sheet(std::ofstream& file, nn::Sequential& generator) {
+void write_sheet(std::ofstream& file, nn::Sequential& generator, torch::Device device) {
   const torch::NoGradGuard no_grad;
   generator->eval();
-  const Tensor tiles = generator(torch::randn({kSheet * kSheet, kNoise})).view({kSheet, kSheet, kSide, kSide});
-  const Tensor pixels = (255 * tiles.transpose(1, 2)).round().to(torch::kByte).contiguous();
+  const Tensor tiles = generator(torch::randn({kSheet * kSheet, kNoise}, device)).view({kSheet, kSheet, kSide, kSide});
+  const Tensor pixels = (255 * tiles.transpose(1, 2)).round().to(torch::kCPU, torch::kByte).contiguous();
   file << "P5\n" << kSheet * kSide << ' ' << kSheet * kSide << "\n255\n";
   file.write(static_cast<const char*>(pixels.data_ptr()), pixels.numel()).flush();
 }
 
 int main(int argc, char** argv) try {
-  std::string folder = "/usr/share/datasets/fashion-mnist", output = "samples.pgm";
+  std::string folder = "/usr/share/datasets/fashion-mnist", output = "samples.pgm", device_name = "cpu";
   int64_t steps = 2000, critic_steps = 3, batch_size = 64, width = 32;
   uint64_t seed = 1;
   CLI::App app("A WGAN-GP on Fashion-MNIST");
@@ -63,23 +63,27 @@ int main(int argc, char** argv) try {
   app.add_option("--batch-size", batch_size)->check(CLI::PositiveNumber);
   app.add_option("--width", width)->check(CLI::PositiveNumber);
   app.add_option("--seed", seed);
+  app.add_option("--device", device_name, "cpu, cuda, cuda:N or sim");
   CLI11_PARSE(app, argc, argv);
 
-  const Tensor images = torch::data::datasets::MNIST(folder).images();
+  const torch::Device device(device_name);
+  const Tensor images = torch::data::datasets::MNIST(folder).images().to(device);
   std::ofstream file(output, std::ios::binary);
   TORCH_CHECK(file, "cannot write ", output);
 
   torch::manual_seed(seed);
   nn::Sequential generator = make_generator(width), critic = make_critic(width);
+  generator->to(device), critic->to(device);
   const auto adam = torch::optim::AdamOptions(1e-3).betas({0.5, 0.9});
   torch::optim::Adam generator_optimizer(generator->parameters(), adam), critic_optimizer(critic->parameters(), adam);
-  const auto draw = [&] { return generator(torch::randn({batch_size, kNoise})); };
+  const auto draw = [&] { return generator(torch::randn({batch_size, kNoise}, device)); };
 
   torch::logging::ProgressBar progress(torch::logging::ProgressBarOptions(steps).unit("steps"));
   for (int64_t step = 0; step < steps; ++step) {
     Tensor distance;
     for (int64_t i = 0; i < critic_steps; ++i) {
-      const Tensor real = images.index_select(0, torch::randint(images.size(0), {batch_size})), fake = draw().detach();
+      const Tensor chosen = torch::randint(images.size(0), {batch_size}, torch::dtype(torch::kLong).device(device));
+      const Tensor real = images.index_select(0, chosen), fake = draw().detach();
       distance = critic(real).mean() - critic(fake).mean();
       descend(critic_optimizer, 10 * gradient_penalty(critic, real, fake) - distance);
     }
@@ -88,7 +92,7 @@ int main(int argc, char** argv) try {
   }
   progress.finish();
 
-  write_sheet(file, generator);
+  write_sheet(file, generator, device);
   TORCH_CHECK(file, "cannot write ", output);
   std::cout << "wrote " << output << '\n';
 } catch (const std::exception& error) {
