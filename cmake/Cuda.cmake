@@ -48,7 +48,15 @@ if(PULLBACK_WERROR)
   list(APPEND nvcc_flags --Werror=all-warnings)
 endif()
 
-add_library(pullback_cuda SHARED ${PULLBACK_CUDA_DEVICE_SOURCES})
+# nvcc spends longer on the standard headers than on most files' kernels, so all but the two heaviest are one unit.
+set(heavy ${PROJECT_SOURCE_DIR}/kernels/src/cuda/map.cu ${PROJECT_SOURCE_DIR}/kernels/src/cuda/cub_calls.cu)
+set(includes ${PULLBACK_CUDA_DEVICE_SOURCES})
+list(REMOVE_ITEM includes ${heavy})
+list(TRANSFORM includes REPLACE ".*/kernels/src/(.+)" "#include \"\\1\"\n")
+list(JOIN includes "" includes)
+file(CONFIGURE OUTPUT cuda_kernels.cu CONTENT "${includes}")
+
+add_library(pullback_cuda SHARED ${PROJECT_BINARY_DIR}/cuda_kernels.cu ${heavy})
 string(REPLACE "-O3" "" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 target_compile_options(pullback_cuda PRIVATE ${nvcc_flags})
 target_link_libraries(pullback_cuda PUBLIC CUDA::cudart PRIVATE pullback_cuda_host pullback_cuda_settings

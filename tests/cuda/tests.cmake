@@ -13,9 +13,48 @@ set(on_host PULLBACK_CUDA_LIBRARY=$<TARGET_FILE:pullback_cuda_on_host>)
 
 # A test that looks inside the harness links it. The others only name it, and so can also run on a GPU.
 target_link_libraries(cuda_harness_test PRIVATE pullback_cuda_on_host)
+target_link_libraries(cuda_calls_test PRIVATE pullback_cuda_on_host)
 foreach(source ${test_sources})
   if(source MATCHES "^cuda/(.*)\\.cpp$")
     add_dependencies(cuda_${CMAKE_MATCH_1} pullback_cuda_on_host)
     set_tests_properties(cuda_${CMAKE_MATCH_1} PROPERTIES ENVIRONMENT ${on_host})
   endif()
 endforeach()
+
+function(add_cuda_test name)
+  cmake_parse_arguments(ARG "" "EXPECT" "ENVIRONMENT" ${ARGN})
+  add_test(NAME cuda_${name} COMMAND ${ARG_UNPARSED_ARGUMENTS})
+  set_tests_properties(cuda_${name} PROPERTIES LABELS cuda TIMEOUT 900 ENVIRONMENT "${on_host};${ARG_ENVIRONMENT}")
+  if(ARG_EXPECT)
+    set_tests_properties(cuda_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${ARG_EXPECT}")
+  endif()
+endfunction()
+
+add_cuda_test(sync cuda_calls_test [sync] ENVIRONMENT PULLBACK_SYNC=1)
+add_cuda_test(stream_stress engine_stream_stress_test [cuda])
+
+# Without a cache, a kernel that passes the end of a buffer is caught.
+add_cuda_test(table table_whole [cuda] ENVIRONMENT PULLBACK_CUDA_CACHE=0)
+add_dependencies(cuda_tests table_whole engine_stream_stress_test)
+
+if(NOT PULLBACK_BUILD_EXAMPLES OR PULLBACK_SANITIZE)
+  return()
+endif()
+
+# A program learns why there is no GPU. The second of these loads the real library, with all that it links.
+set(program $<TARGET_FILE:example_pinn> --device cuda)
+add_cuda_test(no_library ${program} ENVIRONMENT PULLBACK_CUDA_LIBRARY=/nonexistent.so EXPECT "cuda is not available: /nonexistent.so is missing")
+add_cuda_test(no_device ${program} ENVIRONMENT PULLBACK_CUDA_LIBRARY=$<TARGET_FILE:pullback_cuda> CUDA_VISIBLE_DEVICES=-1 PULLBACK_LOG=info
+              EXPECT "info. cuda is not available: the CUDA runtime finds no device.*pinn.cpp.*cuda is not available")
+
+set(example ${CMAKE_CURRENT_LIST_DIR}/same_as_cpu.py)
+add_cuda_test(pinn ${example} $<TARGET_FILE:example_pinn> --steps 1 --points 16 --width 4)
+add_cuda_test(gradient_penalty ${example} $<TARGET_FILE:example_gradient_penalty> --steps 2 --batch-size 2)
+add_cuda_test(char_transformer ${example} $<TARGET_FILE:example_char_transformer> ${PROJECT_SOURCE_DIR}/docs/engine.md --steps 2
+              --width 8 --layers 1 --context 8 --batch-size 2 --sample 0)
+add_cuda_test(two_devices $<TARGET_FILE:example_two_devices> --first cuda:0 --second cuda:1 --steps 3)
+add_cuda_test(find_the_nan $<TARGET_FILE:example_find_the_nan> --device cuda EXPECT "made by the backward of sqrt.*made by softmax.*was cut")
+if(EXISTS /usr/share/datasets/fashion-mnist)
+  add_cuda_test(fashion_mnist ${example} $<TARGET_FILE:example_fashion_mnist> --limit 32 --batch-size 8 --epochs 1)
+  add_cuda_test(wgan_gp ${example} $<TARGET_FILE:example_wgan_gp> --steps 1 --critic-steps 1 --width 2 --batch-size 2)
+endif()

@@ -88,7 +88,7 @@ struct Stage {
 std::vector<Tensor> train(DeviceType type) {
   Reaper reaper;
   std::vector<Stage> stages;
-  for (int i = 0; i < kDevices; ++i) stages.emplace_back(Device(type, type == kCPU ? 0 : i), i);
+  for (int i = 0; i < kDevices; ++i) stages.emplace_back(Device(type, i % device_count(type)), i);
   std::vector<Tensor> gradients;
   for (int step = 0; step < kSteps; ++step) {
     Tensor x = sample({8 + step * 7 % 24, kWidth}, 1000 + step).pin_memory().to(stages[0].main.device(), true);
@@ -124,4 +124,12 @@ TEST_CASE("four devices with two streams each give the CPU's gradients and keep 
     for (int index = 0; index < kDevices; ++index) CHECK(memory_stats(Device(kSim, index)).in_use == 0);
   }
   CHECK(memory_stats("sim:1").recoveries > 10);
+}
+
+TEST_CASE("so do the GPUs", "[.][cuda]") {
+  const std::vector<Tensor> expected = train(kCPU), actual = train(kCUDA);
+  size_t right = 0;
+  for (size_t i = 0; i < expected.size(); ++i) right += testing::close(actual[i], expected[i], 1e-9);
+  CHECK(right == expected.size());
+  for (int index = 0; index < device_count(kCUDA); ++index) CHECK(memory_stats(Device(kCUDA, index)).in_use == 0);
 }

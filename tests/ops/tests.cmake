@@ -15,6 +15,9 @@ foreach(source ${row_sources})
   set_tests_properties(table_${family} PROPERTIES LABELS ops TIMEOUT 900)
 endforeach()
 
+add_executable(table_whole)
+target_link_libraries(table_whole PRIVATE ${all_rows} table_driver)
+
 target_link_libraries(ops_random_test PRIVATE pullback_simd)
 
 # The catalogue compares all the rows with the public headers. It reads those preprocessed, since macros declare many ops.

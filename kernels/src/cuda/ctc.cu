@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kImpossible = kLowest<double>;
 
-[[gnu::noinline]] __device__ double log_sum(double a, double b, double c) {
+__device__ double log_sum(double a, double b, double c) {
   const double peak = std::max(std::max(a, b), c);
   if (peak == kImpossible) return a + b + c;
   return peak + std::log(std::exp(a - peak) + std::exp(b - peak) + std::exp(c - peak));
@@ -26,7 +26,7 @@ struct Sequences {
   int64_t memory_each;
 };
 
-__global__ void __launch_bounds__(kBlock) align_sequences(Sequences all) {
+__global__ void __launch_bounds__(kBlock, kRoomyBlocks) align_sequences(Sequences all) {
   const int64_t n = blockIdx.x, steps = all.lengths[n], states = 2 * all.lengths[all.batch + n] + 1;
   const auto symbol = [&](int64_t s) { return s % 2 ? all.labels[n * all.most_labels + s / 2] : all.blank; };
   const auto may_skip_to = [&](int64_t s) { return s >= 2 && s < states && symbol(s) != symbol(s - 2); };

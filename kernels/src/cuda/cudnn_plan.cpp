@@ -7,7 +7,7 @@
 
 #include "cuda/cudnn_handle.h"
 #include "pullback/allocator/gpu.h"
-#include "pullback/core/error.h"
+#include "pullback/core/internal/log.h"
 
 namespace pullback::kernels::gpu {
 namespace {
@@ -179,6 +179,7 @@ bool run(const Direction<Rating, First, Second, Result>& calls, const LibraryHan
     handle.launched();
     return true;
   }
+  logging::warn_once("cuDNN has no algorithm that gives this {}, so a much slower kernel does.", *result.view.geometry);
   return false;
 }
 

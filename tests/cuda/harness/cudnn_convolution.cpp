@@ -23,6 +23,7 @@ struct Problem {
     // The real library checks the descriptors against each other here.
     status = cudnnGetConvolutionNdForwardOutputDim(steps, x, w, tensors[kInput].dims, implied_output.data());
     cudnnGetConvolutionNdDescriptor(steps, 3, &axes, padding.data(), stride.data(), dilation.data(), &mode, &compute);
+    if (axes == 2) stride[2] = dilation[2] = 1;
     cudnnGetConvolutionGroupCount(steps, &groups);
     cudnnGetConvolutionMathType(steps, &math);
   }

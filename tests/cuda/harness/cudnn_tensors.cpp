@@ -2,6 +2,7 @@
 
 #include "cudnn_tensors.h"
 
+#include <algorithm>
 #include <deque>
 #include <mutex>
 
@@ -28,6 +29,7 @@ Described::Described(cudnnFilterDescriptor_t descriptor) {
   cudnnTensorFormat_t format{};
   if (cudnnGetFilterNdDescriptor(descriptor, 5, &type, &format, &dims, sizes.data()) == CUDNN_STATUS_SUCCESS)
     dtype = dtype_of(type);
+  std::fill(sizes.begin() + dims, sizes.end(), 1);  // The library zeroes them.
   strides = packed_strides(format == CUDNN_TENSOR_NHWC);
 }
 

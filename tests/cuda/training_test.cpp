@@ -1,0 +1,110 @@
+// Whole programs on the GPU.
+
+#include "cuda/networks.h"
+#include "cuda/on_gpu.h"
+#include "support/folder.h"
+
+using namespace torch;
+using namespace testing;
+
+TEST_CASE("training gives the CPU's losses and weights") {
+  for (const auto make : {convolutional_task, sequence_task}) {
+    Task here = make(kCPU, kDouble), there = make(kCUDA, kDouble);
+    for (int step = 0; step < 3; ++step) {
+      manual_seed(step);
+      const Tensor expected = here.step();
+      manual_seed(step);
+      CHECK(close(there.step(), expected, 1e-9));
+    }
+    const auto weights = here.network->parameters();
+    for (size_t i = 0; i < weights.size(); ++i) CHECK(close(there.network->parameters()[i], weights[i], 1e-6));
+  }
+}
+
+TEST_CASE("with the deterministic switch, two runs have the same bits") {
+  const Switches switches;
+  switches->setDeterministicAlgorithms(true);
+  for (const auto make : {convolutional_task, sequence_task}) {
+    const auto weights = [&] {
+      Task task = make(kCUDA, kFloat);
+      task.step(), task.step();
+      return nn::utils::parameters_to_vector(task.network->parameters()).cpu();
+    };
+    CHECK(same_bits(weights(), weights()));
+  }
+}
+
+TEST_CASE("autocast trains in 16 bits") {
+  for (const ScalarType dtype : {kHalf, kBFloat16}) {
+    Task task = convolutional_task(kCUDA, kFloat);
+    const AutocastGuard autocast(dtype);
+    const double first = task.step().item<double>();
+    for (int step = 0; step < 3; ++step) task.step();
+    CHECK(task.step().item<double>() < first);
+  }
+}
+
+TEST_CASE("a run is saved from the GPU and loaded onto it") {
+  const Folder folder;
+  Task first = convolutional_task(kCUDA, kFloat), second = convolutional_task(kCUDA, kFloat);
+  first.step();
+  save(first.network, folder / "model.safetensors"), save(*first.optimizer, folder / "optimizer.pt");
+  load(second.network, folder / "model.safetensors"), load(*second.optimizer, folder / "optimizer.pt");
+  first.step(), second.step();
+  CHECK(close(second.step(), first.step(), 1e-4));
+}
+
+TEST_CASE("an index out of range is thrown once, with its op and line, and the GPU stays usable") {
+  const Tensor table = arange(6.0, kCUDA).view({3, 2}).requires_grad_();
+  const auto where = [](int line) { return str("training_test.cpp:", line); };
+  const Tensor bad = tensor({1, 3}, kCUDA), negative = tensor({-1, -4}, kCUDA);
+
+  CHECK_REFUSED(embedding(table, bad).sum().item(), IndexError, "embedding", where(__LINE__), "index 3", "size of 3");
+  CHECK_REFUSED(table.index({negative}).cpu(), IndexError, "index -4");
+  CHECK_REFUSED(table.detach().clone().index_add_(0, bad, ones({2, 2}, kCUDA)).cpu(), IndexError, "index_add_");
+  CHECK_REFUSED(one_hot(bad, 2).cpu(), IndexError, "one_hot", "index 3");
+  CHECK_REFUSED((nn::functional::cross_entropy(table.t(), bad).backward(), cuda::synchronize()), IndexError, "target 3",
+                "3 classes");
+  CHECK(holds(table.index({negative.slice(0, 0, 1)}), {4, 5}));
+}
+
+TEST_CASE("labels are counted on the device") {
+  for (const int64_t count : {0, 1, 300, 5000}) {
+    const Tensor labels = arange(count) % 4 - 1;
+    const auto loss = [](const Tensors& x) { return nll_loss(x[0], x[1], {}, Reduction::Mean, -1); };
+    CHECK(agrees_with_cpu(loss, {sample({count, 3}), labels}));
+  }
+}
+
+TEST_CASE("tensors move between every two kinds of device") {
+  const Tensor values = sample({3, 5}).t();
+  const Device last(kCUDA, static_cast<int64_t>(cuda::device_count()) - 1);
+  CHECK(same_bits(values.cuda().mul(2).to(last).div(2).to(kSim).neg().cuda().neg().cpu(), values));
+  const Tensor arriving = values.pin_memory().to(kCUDA, true).to(kCPU, true);
+  cuda::synchronize();
+  CHECK((arriving.is_pinned() && same_bits(arriving, values)));
+  CHECK(close(values.cuda() * tensor(2.0), values * 2));
+  CHECK(str(values.cuda()).find("CUDADoubleType") != std::string::npos);
+}
+
+TEST_CASE("mistakes are refused, and leave the GPU usable") {
+  const Tensor x = ones({2}, kCUDA);
+  CHECK_REFUSED(x + ones({2}), DeviceError, "cuda:0", "cpu");
+  CHECK_REFUSED((x.accessor<float, 1>()), DeviceError, ".cpu()");
+  CHECK_REFUSED(x.to(Device(kCUDA, static_cast<int64_t>(cuda::device_count()))), DeviceError, "does not exist");
+  CHECK_REFUSED(empty({int64_t{1} << 42}, kCUDA), OutOfMemoryError, "cuda:0 is out of memory");
+  CHECK(holds(x + x, {2, 2}));
+}
+
+TEST_CASE("anomaly mode finds a NaN's origin") {
+  const autograd::DetectAnomalyGuard anomalies;
+  const Tensor x = tensor({1.0, -1.0}, kCUDA).requires_grad_();
+  CHECK_REFUSED(x.log().sum().backward(), autograd::AnomalyError, "made by log");
+}
+
+TEST_CASE("no memory stays in use") {
+  convolutional_task(kCUDA, kFloat).step();
+  empty_cache();
+  CHECK(memory_stats(kCUDA).in_use == 0);
+  CHECK(memory_stats(kCUDA).cached == 0);
+}
