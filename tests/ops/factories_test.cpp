@@ -152,3 +152,15 @@ TEST_CASE("a range's ends may be tensors") {
 TEST_CASE("Blackman and Bartlett windows") {
   check_results({{blackman_window(4), {4}, {0, 0.34, 1, 0.34}}, {bartlett_window(5, false), {5}, {0, 0.5, 1, 0.5, 0}}});
 }
+
+TEST_CASE("a triangle's coordinates are those that its mask has") {
+  bool agree = true;
+  for (const int64_t rows : {0, 1, 3, 5})
+    for (const int64_t columns : {0, 1, 4})
+      for (int64_t offset = -7; offset <= 7; ++offset) {
+        const Tensor all = ones({rows, columns});
+        agree = agree && tril_indices(rows, columns, offset).equal(all.tril(offset).nonzero().t()) &&
+                triu_indices(rows, columns, offset).equal(all.triu(offset).nonzero().t());
+      }
+  CHECK(agree);
+}

@@ -13,6 +13,8 @@ namespace pullback::kernels {
 namespace {
 
 constexpr int64_t kGrain = 1 << 15;
+// A loop of this fixed length is vectorised at -O2.
+constexpr int kBlock = 16;
 
 void cpu_sequence(const View& out, const Scalar& origin, const Scalar& step, int64_t first) {
   visit_among<float, double, int64_t>(out.dtype(), [&]<class T> {
@@ -21,9 +23,12 @@ void cpu_sequence(const View& out, const Scalar& origin, const Scalar& step, int
     const auto fill = [&](int64_t begin, int64_t end) {
       const Wide from = origin.unchecked<Wide>(), by = step.unchecked<Wide>();
       T* values = out.as<T>() + begin;
-#pragma GCC unroll 4
-      for (int64_t i = first + begin, last = first + end; i < last; ++i)
-        *values++ = static_cast<T>(from + by * static_cast<Wide>(i));
+      int64_t i = first + begin;
+      const int64_t last = first + end;
+      for (; i + kBlock <= last; i += kBlock, values += kBlock)
+        for (int j = 0; j < kBlock; ++j)
+          values[j] = static_cast<T>(from + by * (static_cast<Wide>(i) + static_cast<Wide>(j)));
+      for (; i < last; ++i) *values++ = static_cast<T>(from + by * static_cast<Wide>(i));
     };
     out.numel() < 2 * kGrain ? fill(0, out.numel()) : parallel_for(0, out.numel(), kGrain, fill);
   });

@@ -147,7 +147,15 @@ struct RealFold {
     }
   }
 
-  static constexpr FoldLoops<Accumulator> kLoops{across, down, merge_two, kIdentity};
+  static void merge_each(Accumulator* accumulators, const Accumulator* others, int64_t count) {
+    const Full d;
+    int64_t i = 0;
+    for (const auto lanes = static_cast<int64_t>(hn::Lanes(d)); i + lanes <= count; i += lanes)
+      hn::StoreU(merge(hn::LoadU(d, accumulators + i), hn::LoadU(d, others + i)), d, accumulators + i);
+    for (; i < count; ++i) accumulators[i] = merge_two(accumulators[i], others[i]);
+  }
+
+  static constexpr FoldLoops<Accumulator> kLoops{across, down, merge_each, kIdentity};
 };
 
 template <class T>
@@ -227,10 +235,22 @@ struct IntegerFold {
     return i;
   }
 
+  /// The same for int64, in a block of fixed length that the compiler vectorises.
+  static int64_t fold_words(int64_t& total, const Element* x, int64_t count) {
+    constexpr int64_t kBlock = 16;
+    if (count < 4 * kBlock) return 0;
+    int64_t totals[kBlock], i = 0;
+    std::fill_n(totals, kBlock, kIdentity);
+    for (; i + kBlock <= count; i += kBlock)
+      for (int64_t j = 0; j < kBlock; ++j) totals[j] = merge(totals[j], term(x[i + j]));
+    for (const int64_t part : totals) total = merge(total, part);
+    return i;
+  }
+
   static void across(int64_t* accumulators, const FoldBlock& block) {
     for (int64_t row = 0; row < block.rows; ++row) {
       const Element* x = static_cast<const Element*>(block.data) + row * block.row_stride;
-      const int64_t done = fold_bytes(accumulators[row], x, block.columns);
+      const int64_t done = (sizeof(Element) == 1 ? fold_bytes : fold_words)(accumulators[row], x, block.columns);
       int64_t total = accumulators[row];
       for (int64_t i = done; i < block.columns; ++i) total = merge(total, term(x[i]));
       accumulators[row] = total;
@@ -244,7 +264,11 @@ struct IntegerFold {
     }
   }
 
-  static constexpr FoldLoops<int64_t> kLoops{across, down, merge, kIdentity};
+  static void merge_each(int64_t* accumulators, const int64_t* others, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) accumulators[i] = merge(accumulators[i], others[i]);
+  }
+
+  static constexpr FoldLoops<int64_t> kLoops{across, down, merge_each, kIdentity};
 };
 
 template <class T>

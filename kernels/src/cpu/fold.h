@@ -23,7 +23,7 @@ struct FoldLoops {
 
   Loop across;  ///< Folds each row into its accumulator.
   Loop down;    ///< Folds each column into its accumulator.
-  Accumulator (*merge)(Accumulator, Accumulator);
+  void (*merge)(Accumulator* accumulators, const Accumulator* others, int64_t count);
   Accumulator identity;
 };
 

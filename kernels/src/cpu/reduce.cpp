@@ -108,7 +108,7 @@ struct Plan {
 
     width = std::min(outputs.size, kTile);
     if (in.numel() > kBlock && across && terms.in_stride <= outputs.in_stride)
-      width = std::clamp<int64_t>(kBlock / reduced.count, 1, width);
+      width = std::clamp<int64_t>(kBlock / terms.size, 1, width);
     if (width == kept.count && in.numel() <= kTaskWork) return;
     tiles_per_line = divide_up(outputs.size, width);
     tiles = tiles_per_line * (kept.count / outputs.size);
@@ -159,8 +159,7 @@ void fold_joined_rows(const FoldLoops<A>& loops, A* accumulators, FoldBlock bloc
   std::fill_n(totals, kJoined * width, loops.identity);
   for (int64_t i = 0; i < kJoined; ++i) std::copy_n(block.centres, width, centres + i * width);
   loops.down(totals, {block.data, rows, kJoined * width, kJoined * width, centres});
-  for (int64_t i = 0; i < kJoined; ++i)
-    for (int64_t j = 0; j < width; ++j) accumulators[j] = loops.merge(accumulators[j], totals[i * width + j]);
+  for (int64_t i = 0; i < kJoined; ++i) loops.merge(accumulators, totals + i * width, width);
   block.data = static_cast<const char*>(block.data) + rows * kJoined * width * element_size;
   block.rows -= rows * kJoined;
   loops.down(accumulators, block);
@@ -228,10 +227,8 @@ void run(const Plan& plan, const FoldLoops<A>& loops, const double* centres,
     const Tile tile = plan.tile(index);
     A* totals = &partial[index * chunks * pitch];
     for (int64_t gap = 1; gap < chunks; gap *= 2)
-      for (int64_t chunk = 0; chunk + gap < chunks; chunk += 2 * gap) {
-        A* to = totals + chunk * pitch;
-        for (int64_t i = 0; i < tile.count; ++i) to[i] = loops.merge(to[i], to[gap * pitch + i]);
-      }
+      for (int64_t chunk = 0; chunk + gap < chunks; chunk += 2 * gap)
+        loops.merge(totals + chunk * pitch, totals + (chunk + gap) * pitch, tile.count);
     sink(tile, totals);
   }
 }

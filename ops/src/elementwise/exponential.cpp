@@ -6,6 +6,7 @@
 
 #include "elementwise/define.h"
 #include "elementwise/formulas.h"
+#include "pullback/ops/activations.h"
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/math.h"
@@ -113,7 +114,7 @@ PULLBACK_ELEMENTWISE(rsqrt, (), ()) {
 
 PULLBACK_ELEMENTWISE(hypot, (const Tensor& other), (other)) {
   const auto by_side = [](const Tensor& grad, const Tensor& side, const Tensor& length) {
-    return grad * (side / where(length == 0, std::numeric_limits<double>::infinity(), length));
+    return grad * (side / threshold(length, 0, std::numeric_limits<double>::infinity()));
   };
   return record("HypotBackward0", into(kHypot, {self, other}), wrt(self, saving(self, kResult), by_side),
                 wrt(other, saving(other, kResult), by_side));

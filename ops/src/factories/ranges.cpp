@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <utility>
 
 #include "factories/creation.h"
@@ -49,8 +51,33 @@ Tensor evenly_spaced(double start, double end, int64_t steps, ScalarType dtype, 
   return values;
 }
 
-Tensor coordinates_of(const Tensor& kept, const TensorOptions& options) {
-  return creation::finished(kept.nonzero().t().clone(MemoryFormat::Contiguous), creation::or_dtype(options, kLong));
+enum class Side { Below, Above };
+
+// Of the elements on a diagonal or to one side of it.
+Tensor triangle_coordinates(int64_t rows, int64_t columns, int64_t offset, Side side, const TensorOptions& options) {
+  if (checked_numel({rows, columns}) == 0) rows = 0;
+  offset = std::clamp(offset, -rows, columns);
+  const auto first = [&](int64_t row) {
+    return side == Side::Below ? 0 : std::clamp<int64_t>(row + offset, 0, columns);
+  };
+  const auto end = [&](int64_t row) {
+    return side == Side::Above ? columns : std::clamp<int64_t>(row + offset + 1, 0, columns);
+  };
+  // Only the rows that the triangle meets are visited, and each has one element more or less than the last, or all.
+  const int64_t top = side == Side::Below ? std::max<int64_t>(-offset, 0) : 0;
+  const int64_t bottom = side == Side::Above ? std::min(rows, columns - offset) : rows;
+  const int64_t shortest = top >= bottom ? 0 : side == Side::Below ? end(top) : columns - first(bottom - 1);
+  const int64_t sloped = std::min(bottom - top, columns - shortest);
+  const int64_t count =
+      top >= bottom ? 0 : sloped * (2 * shortest + sloped - 1) / 2 + (bottom - top - sloped) * columns;
+
+  const Tensor coordinates = allocate({2, count}, kLong, kCPU);
+  int64_t* next = coordinates.data_ptr<int64_t>();
+  for (int64_t row = top; row < bottom; next += end(row) - first(row), ++row) {
+    std::fill_n(next, end(row) - first(row), row);
+    std::iota(next + count, next + count + (end(row) - first(row)), first(row));
+  }
+  return creation::finished(coordinates, creation::or_dtype(options, kLong));
 }
 
 // `shape` of each element's position, from 0 to 1. A periodic window stops one step short.
@@ -58,11 +85,12 @@ Tensor window(int64_t length, bool periodic, const TensorOptions& options, Tenso
   PULLBACK_CHECK(isFloatingType(options.dtype()), TypeError, "a window must be floating, not {}.", options.dtype());
   if (length <= 1) return ones(length, options);
   const double end = periodic ? 1 - 1 / static_cast<double>(length) : 1;
-  return creation::finished(shape(evenly_spaced(0, end, length, kDouble, options.device())), options);
+  return creation::finished(
+      shape(evenly_spaced(0, end, length, options.dtype() == kDouble ? kDouble : kFloat, options.device())), options);
 }
 
 Tensor wave(const Tensor& position, double turns, double height) {
-  return position.mul(2 * std::numbers::pi * turns).cos().mul(height);
+  return position.mul(2 * std::numbers::pi * turns).cos_().mul_(height);
 }
 
 Scalar number_in(const Tensor& end) {
@@ -137,24 +165,24 @@ Tensor logspace(const Scalar& start, const Tensor& end, int64_t steps, double ba
 
 Tensor tril_indices(int64_t rows, int64_t columns, int64_t offset, TensorOptions options) {
   PULLBACK_OP("tril_indices");
-  return coordinates_of(ones({rows, columns}, kBool).tril(offset), options);
+  return triangle_coordinates(rows, columns, offset, Side::Below, options);
 }
 
 Tensor triu_indices(int64_t rows, int64_t columns, int64_t offset, TensorOptions options) {
   PULLBACK_OP("triu_indices");
-  return coordinates_of(ones({rows, columns}, kBool).triu(offset), options);
+  return triangle_coordinates(rows, columns, offset, Side::Above, options);
 }
 
 #define WINDOW(name, shape)                                                                             \
   Tensor name(int64_t length, TensorOptions options) { PULLBACK_FORWARD(name(length, true, options)); } \
   Tensor name(int64_t length, bool periodic, TensorOptions options) {                                   \
     PULLBACK_OP(#name);                                                                                 \
-    return window(length, periodic, options, [](const Tensor& x) { return shape; });                    \
+    return window(length, periodic, options, [](const Tensor& x) -> Tensor { return shape; });          \
   }
 
-WINDOW(hann_window, wave(x, 1, -0.5).add(0.5))
-WINDOW(hamming_window, wave(x, 1, -0.46).add(0.54))
-WINDOW(blackman_window, wave(x, 1, -0.5).add(wave(x, 2, 0.08)).add(0.42))
+WINDOW(hann_window, wave(x, 1, -0.5).add_(0.5))
+WINDOW(hamming_window, wave(x, 1, -0.46).add_(0.54))
+WINDOW(blackman_window, wave(x, 1, -0.5).add_(wave(x, 2, 0.08)).add_(0.42))
 WINDOW(bartlett_window, x.minimum(x.neg().add(1)).mul(2))
 
 }  // namespace pullback

@@ -75,7 +75,7 @@ Tensor slope_in_input(PointwiseLoss loss, const Tensor& x, const Tensor& t, cons
 
 Tensor slope_in_target(PointwiseLoss loss, const Tensor& x, const Tensor& t, const Tensor& positive_weight) {
   if (loss.kind == PointwiseLoss::Huber) return slope_in_input(loss, t, x, {});
-  if (loss.kind == PointwiseLoss::Binary) return x.neg().log1p().clamp_min(-100).sub(x.log().clamp_min(-100));
+  if (loss.kind == PointwiseLoss::Binary) return x.logit().clamp(-100, 100).neg();
   if (!positive_weight.defined()) return x.neg();
   return log_sigmoid(x.neg()).sub(log_sigmoid(x).mul(positive_weight));
 }

@@ -61,12 +61,12 @@ struct Remainder {
 };
 
 // Takes the probabilities of 0, 1, ... successes from a uniform number until it is used up.
-Tensor by_inversion(const Tensor& trials, const Tensor& p, const OptionalGenerator& generator) {
+Tensor invert(const Tensor& uniform, const Tensor& trials, const Tensor& p) {
   constexpr int64_t kStepsAtOnce = 12;
   constexpr double kNegligible = 1e-25;  // Rounding may leave a little of the number for ever.
   const Tensor samples = zeros_like(p);
   Tensor pending = arange(p.numel(), p.options().dtype(kLong)), counts = zeros_like(p);
-  Tensor mass = p.neg().log1p_().mul_(trials).exp_(), rest = rand_like(p, generator).sub_(mass);
+  Tensor mass = p.neg().log1p_().mul_(trials).exp_(), rest = uniform.sub(mass);
   // The probability of k is that of k - 1 times `offset + slope / k`.
   Tensor offset = p.div(p.sub(1)), slope = trials.add(1).mul_(offset).neg_();
   for (int64_t k = 1; pending.numel() > 0;) {
@@ -80,6 +80,17 @@ Tensor by_inversion(const Tensor& trials, const Tensor& p, const OptionalGenerat
       for (Tensor* state : {&pending, &counts, &mass, &rest, &offset, &slope}) *state = state->index_select(0, kept);
   }
   return samples.minimum(trials);
+}
+
+// Inversion makes many passes, so the CPU takes a block at a time, which stays in its cache.
+Tensor by_inversion(const Tensor& trials, const Tensor& p, const OptionalGenerator& generator) {
+  Tensor samples = rand_like(p, generator);
+  const int64_t block = p.is_cpu() ? 1 << 14 : p.numel();
+  for (int64_t first = 0; first < p.numel(); first += block) {
+    const auto part = [&](const Tensor& whole) { return whole.slice(0, first, first + block); };
+    part(samples).copy_(invert(part(samples), part(trials), part(p)));
+  }
+  return samples;
 }
 
 }  // namespace

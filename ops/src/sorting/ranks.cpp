@@ -68,10 +68,11 @@ Tensor overall_median(const char* node, const Tensor& self, Ranks::Kind kind) {
 
 enum class Nans { Spoil, LeftOut };
 
-// Interpolates in each lane of `values`, which are sorted, at the float64 `ranks`.
-Tensor interpolated(const Tensor& values, const Tensor& ranks, std::string_view interpolation) {
+// Interpolates in each lane of `values`, which `order` would sort, at the float64 `ranks`.
+Tensor interpolated(const Tensor& values, const Tensor& order, const Tensor& ranks, std::string_view interpolation) {
   const auto at = [&](const Tensor& whole) {
-    return lookup::read("GatherBackward0", values, whole.to(kLong), lookup::Axes::elements(values.dim() - 1));
+    const auto lanes = lookup::Axes::elements(values.dim() - 1);
+    return lookup::read("GatherBackward0", values, lookup::gathered(order, whole.to(kLong), lanes), lanes);
   };
   if (interpolation == "lower") return at(ranks);
   if (interpolation == "higher") return at(ranks.ceil());
@@ -95,17 +96,17 @@ Tensor quantiles(const Tensor& self, const Tensor& q, std::optional<int64_t> dim
 
   const int64_t axis = wrap_dim(dim.value_or(0), self.dim());
   const bool whole = !dim || self.dim() == 0;
-  const Tensor values = std::get<0>(sort(whole ? self.flatten() : self.movedim(axis, -1)));
+  const Tensor values = whole ? self.flatten() : self.movedim(axis, -1), order = argsort(values);
   const int64_t last = values.size(-1) - 1;
   Tensor ranks;
   if (nans == Nans::LeftOut) {
     ranks = levels.mul(values.isnan().sum(-1, true).neg_().add_(last).clamp_min_(0));
   } else {
     // A NaN comes last, and is then every quantile of its lane.
-    const Tensor spoiled = values.detach().narrow(-1, last, 1).isnan();
+    const Tensor spoiled = values.detach().gather(-1, order.narrow(-1, last, 1)).isnan();
     ranks = levels.mul(last).where(spoiled.logical_not(), last);
   }
-  Tensor result = interpolated(values, ranks, interpolation).movedim(-1, 0);
+  Tensor result = interpolated(values, order, ranks, interpolation).movedim(-1, 0);
   if (keepdim && !whole) result = result.unsqueeze(axis + 1);
   for (int64_t i = 0; keepdim && whole && i < self.dim(); ++i) result = result.unsqueeze(-1);
   return (q.dim() == 0 ? result.squeeze(0) : result).contiguous();

@@ -123,6 +123,9 @@ int64_t cast_vectors(void* to, ScalarType to_dtype, const void* from, ScalarType
         return 0;
     }
   }
+  if (to_dtype == kBool && from_dtype == kDouble) return cast_blocks<bool, double>(to, from, count);
+  if (to_dtype == kDouble && (from_dtype == kBool || from_dtype == kByte))
+    return cast_blocks<double, uint8_t>(to, from, count);
   if (to_dtype == kFloat) return to_float(static_cast<float*>(to), from, from_dtype, count);
   return from_dtype == kFloat ? from_float(to, to_dtype, static_cast<const float*>(from), count) : 0;
 }

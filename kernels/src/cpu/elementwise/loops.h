@@ -83,6 +83,11 @@ HWY_INLINE void compute_pack(size_t count, T* out, Pointers... in) {
   HWY_LIKELY(whole) ? result.store(out) : result.store(out, count);
 }
 
+HWY_INLINE void prefetch_ahead(const void* address) {
+  constexpr uintptr_t kDistance = 1024;
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kDistance));  // NOLINT
+}
+
 // The end of a row is a partial vector rather than scalar code, so no result depends on its position.
 template <class F, class T, bool kIsCostly, size_t... I>
 HWY_NOINLINE void loop_over_packs(const Tile& tile, std::index_sequence<I...>) {
@@ -96,7 +101,11 @@ HWY_NOINLINE void loop_over_packs(const Tile& tile, std::index_sequence<I...>) {
     // Only a cheap functor gains from a second copy, which need not ask whether the vector is whole.
     if constexpr (!kIsCostly)
       for (; i + kLanes <= columns; i += kLanes) compute_pack<F>(kLanes, out + i, in[I] + (i & moves[I])...);
-    for (; i < columns; i += kLanes) compute_pack<F>(columns - i, out + i, in[I] + (i & moves[I])...);
+    for (; i < columns; i += kLanes) {
+      // A long formula fills the processor's window, which then reaches the next loads too late to hide them.
+      if constexpr (kIsCostly) prefetch_ahead(out + i), (prefetch_ahead(in[I] + (i & moves[I])), ...);
+      compute_pack<F>(columns - i, out + i, in[I] + (i & moves[I])...);
+    }
   }
 }
 
