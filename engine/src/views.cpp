@@ -104,13 +104,14 @@ Tensor record_part(const char* name, const Tensor& source, Tensor view, const Pl
 
 void autograd::add_part_to(Tensor& sum, const Tensor& grad, const Node& node) {
   const auto& view = static_cast<const ViewNode&>(node);
-  if (!sum.defined())
+  const bool is_first = !sum.defined();
+  if (is_first)
     sum = allocate_zeros(view.whole.geometry);
   else if (!sum.is_contiguous() || !take_over(sum))
     sum = copy_as(view.whole.geometry, sum);
   if (grad.numel() == 0) return;
   const StridedView part{raw(sum).as<char>() + view.part.offset * sum.element_size(), view.part.geometry};
-  kernels::add_gradients(part, part, raw(grad));
+  is_first ? kernels::copy(part, raw(grad)) : kernels::add_gradients(part, part, raw(grad));
 }
 
 Tensor strided_view(const Tensor& source, IntArrayRef sizes, IntArrayRef strides, int64_t storage_offset) {
