@@ -49,6 +49,13 @@ TEST_CASE("every way of ranking agrees with a stable sort") {
       }
 }
 
+TEST_CASE("a leading bool asks argsort for stability, and is no dimension") {
+  const Tensor x = tensor({3, 1, 2, 0}).view({1, 2, 2});
+  CHECK(holds(x.argsort(true), {1, 0, 1, 0}));
+  CHECK(holds(x.argsort(true, 2), {1, 0, 1, 0}));
+  CHECK(holds(argsort(x, true, 1), {1, 1, 0, 0}));
+}
+
 TEST_CASE("searchsorted agrees with the standard searches") {
   const Tensor queries = arange(-4, 5, 0.25);
   for (const int64_t length : {0, 1, 2, 7, 64, 65})

@@ -156,7 +156,7 @@ Tensor sparse_(const Tensor& matrix, double sparsity, double deviation) {
   check_probability("sparsity", sparsity);
   const auto zeros = static_cast<int64_t>(std::ceil(sparsity * static_cast<double>(matrix.size(0))));
   matrix.normal_(0, deviation);
-  const Tensor shuffled_rows = rand(matrix.sizes(), matrix.options().dtype(kDouble)).argsort(0);
+  const Tensor shuffled_rows = rand(matrix.sizes(), matrix.options().dtype(kDouble)).argsort(0, false);
   return matrix.scatter_(0, shuffled_rows.narrow(0, 0, zeros), 0);
 }
 

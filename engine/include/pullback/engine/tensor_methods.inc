@@ -348,9 +348,9 @@ Tensor repeat_interleave(int64_t repeats, std::optional<int64_t> dim = std::null
 Tensor repeat_interleave(const Tensor& repeats, std::optional<int64_t> dim = std::nullopt,
                          std::optional<int64_t> output_size = std::nullopt) const;
 Pair sort(int64_t dim = -1, bool descending = false) const;
-Pair sort(std::optional<bool> stable, int64_t dim, bool descending) const;
+Pair sort(std::optional<bool> stable, int64_t dim = -1, bool descending = false) const;
 Tensor argsort(int64_t dim = -1, bool descending = false) const;
-Tensor argsort(bool stable, int64_t dim, bool descending) const;
+Tensor argsort(bool stable, int64_t dim = -1, bool descending = false) const;
 Tensor msort() const;
 Pair topk(int64_t k, int64_t dim = -1, bool largest = true, bool sorted = true) const;
 Pair kthvalue(int64_t k, int64_t dim = -1, bool keepdim = false) const;

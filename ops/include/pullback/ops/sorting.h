@@ -14,7 +14,7 @@ namespace pullback {
 PULLBACK_PAIR_WITH_OUT(sort, const Tensor& self, int64_t dim = -1, bool descending = false);
 PULLBACK_PAIR_WITH_OUT(sort, const Tensor& self, std::optional<bool> stable, int64_t dim = -1, bool descending = false);
 PULLBACK_WITH_OUT(argsort, const Tensor& self, int64_t dim = -1, bool descending = false);
-PULLBACK_WITH_OUT(argsort, const Tensor& self, bool stable, int64_t dim, bool descending);
+PULLBACK_WITH_OUT(argsort, const Tensor& self, bool stable, int64_t dim = -1, bool descending = false);
 /// Sorts along the first dimension.
 PULLBACK_WITH_OUT(msort, const Tensor& self);
 PULLBACK_PAIR_WITH_OUT(topk, const Tensor& self, int64_t k, int64_t dim = -1, bool largest = true, bool sorted = true);
