@@ -89,6 +89,15 @@ TEST_CASE("ignored rows teach nothing, whatever they hold") {
     }
 }
 
+TEST_CASE("labels in the user's buffer may be overwritten before backward") {
+  int64_t buffer[] = {1, 0};
+  const Tensor x = leaf({0, 0, 0, 0}, {2, 2}), target = from_blob(buffer, 2, kLong);
+  const Tensor picked = nll_loss(x, target, {}, Sum), entropy = cross_entropy_loss(x, target, {}, Sum);
+  buffer[0] = 0, buffer[1] = 1 << 30;
+  CHECK(holds(autograd::grad({picked}, {x})[0], {0, -1, -1, 0}));
+  CHECK(holds(autograd::grad({entropy}, {x})[0], {0.5, -0.5, -0.5, 0.5}));
+}
+
 TEST_CASE("regression losses follow their definitions") {
   const Tensor x = constant({1, -3, 0.5}), zero = constant({0, 0, 0});
   CHECK(holds(mse_loss(x, zero, Sum), {10.25}));

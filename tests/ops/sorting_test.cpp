@@ -115,6 +115,14 @@ TEST_CASE("searches, groups and counts give the right values") {
   });
 }
 
+TEST_CASE("bins in the user's buffer may be overwritten before backward") {
+  int64_t buffer[] = {1, 0};
+  const Tensor weights = leaf({1, 2}), totals = bincount(from_blob(buffer, 2, kLong), weights);
+  buffer[0] = 0, buffer[1] = 1 << 30;
+  totals.backward(constant({10, 20}));
+  CHECK(holds(weights.grad(), {20, 10}));
+}
+
 TEST_CASE("sorting ops refuse bad arguments") {
   const Tensor x = sample({2, 3});
   check_refusals({

@@ -215,6 +215,11 @@ PULLBACK_ELEMENTWISE_FUNCTIONS(log_sigmoid, (), ()) {
   return activate("LogSigmoidBackward0", into, kLogSigmoid, kLogSigmoidSlope, self);
 }
 
+PULLBACK_ELEMENTWISE_FUNCTIONS(softsign, (), ()) {
+  return record("SoftsignBackward0", into(kSoftsign, {self}),
+                wrt(self, saving(self), [](const Tensor& grad, const Tensor& x) { return grad / square(abs(x) + 1); }));
+}
+
 PULLBACK_ELEMENTWISE_FUNCTIONS(softshrink, (const Scalar& lambda), (lambda)) {
   PULLBACK_CHECK(lambda.toDouble() >= 0, ValueError, "lambda is {}, but it must be 0 or more.", lambda);
   return activate("SoftshrinkBackward0", into, kSoftshrink, kShrinkSlope, self, {lambda.toDouble()});

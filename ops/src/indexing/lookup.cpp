@@ -114,6 +114,11 @@ void differentiate_product(const JointBackward& backward, Axes axes) {
 
 }  // namespace
 
+Tensor safe_to_save(Tensor positions) {
+  if (positions.storage().is_borrowed() && GradMode::is_enabled()) return positions.clone();
+  return positions;
+}
+
 Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, Negative negative) {
   PULLBACK_CHECK(index.scalar_type() == kLong || index.scalar_type() == kInt, TypeError,
                  "the index must be int64 or int32, not {}. Convert it with to(kLong).", index);
@@ -124,8 +129,7 @@ Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, 
     kernels::confine_positions(raw(confined), raw(positions), size, negative == Negative::FromTheEnd);
     return confined.to(self.device());
   }
-  // Backward trusts these positions, and no version counter would notice the user refilling or freeing their buffer.
-  if (positions.storage().is_borrowed() && GradMode::is_enabled()) positions = positions.clone();
+  positions = safe_to_save(std::move(positions));
   std::optional<int64_t> bad = kernels::index_outside(raw(positions), 0, size - 1);
   const bool wraps = bad && negative == Negative::FromTheEnd;
   if (wraps) bad = kernels::index_outside(raw(positions), -size, size - 1);

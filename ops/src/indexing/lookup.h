@@ -26,6 +26,9 @@ struct Axes {
 
 enum class Negative { Refused, FromTheEnd };
 
+/// `positions`, or a copy if a graph may keep them and they lie in the user's own buffer. Backward trusts what forward
+/// checked, and no version counter would notice that buffer being refilled or freed.
+Tensor safe_to_save(Tensor positions);
 /// `index` as positions among the `size` of a dimension of `self`. Throws unless it is fit to be.
 Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, Negative negative = Negative::Refused);
 /// The row-major positions of the elements that are not zero.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "indexing/lookup.h"
 #include "pullback/ops/losses.h"
 #include "reductions/reduced_dims.h"
 
@@ -34,7 +35,7 @@ inline Tensor widened(const std::optional<Tensor>& operand) {
 inline Tensor as_labels(const Tensor& target) {
   PULLBACK_CHECK(isIntegralType(target.scalar_type(), false), TypeError,
                  "the target must hold class numbers, but it is {}. Convert it with .to(kLong).", target);
-  return in_dtype(target, kLong).contiguous();
+  return lookup::safe_to_save(in_dtype(target, kLong).contiguous());
 }
 
 inline void check_class_weights(const Tensor& weight, const Tensor& scores, int64_t classes) {

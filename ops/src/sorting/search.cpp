@@ -7,6 +7,7 @@
 
 #include "indexing/lookup.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/sorting.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/factories.h"
@@ -187,7 +188,7 @@ Tensor bincount(const Tensor& self, const std::optional<Tensor>& weights, int64_
   PULLBACK_CHECK(!given.defined() || given.sizes() == self.sizes(), ShapeError,
                  "the weights {} must have the shape of the input {}.", given, self);
   PULLBACK_CHECK(minlength >= 0, ValueError, "minlength {} is negative.", minlength);
-  const Tensor bins = self.to(kLong);
+  const Tensor bins = records(given) ? lookup::safe_to_save(self.to(kLong)) : self.to(kLong);
   const std::optional<int64_t> bad = kernels::index_outside(raw(bins), 0, int64_t{1} << 59);
   PULLBACK_CHECK(!bad, ValueError, "the input holds {}, but bins count from 0 to at most 2^59.", *bad);
   const int64_t length = std::max(minlength, bins.numel() == 0 ? 0 : bins.max().item<int64_t>() + 1);

@@ -29,6 +29,7 @@ const Rows rows{
     ACTIVATION(mish),
     ACTIVATION(softplus, 2, 5),
     ACTIVATION(log_sigmoid),
+    Row("softsign", {{2, 4}}, OF(torch::softsign(x[0]))).within(-4, 4).sweep({{1000, 1000}}),
     ACTIVATION(softshrink, 1).convention("zero at plus and minus lambda"),
     ACTIVATION(hardshrink, 1).convention("zero at plus and minus lambda"),
     ACTIVATION(hardtanh, -2, 1).convention("zero at the bounds"),

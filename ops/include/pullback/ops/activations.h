@@ -37,6 +37,8 @@ PULLBACK_FORMS(mish);
 /// `log1p(exp(beta * self)) / beta`, and `self` where `beta * self` exceeds `threshold`.
 PULLBACK_FORMS(softplus, const Scalar& beta = 1, const Scalar& threshold = 20);
 PULLBACK_FORMS(log_sigmoid);
+/// `self / (1 + |self|)`.
+PULLBACK_FORMS(softsign);
 
 /// Zero within `lambda` of zero. Beyond it, `softshrink` moves `self` that much closer and `hardshrink` keeps it.
 PULLBACK_FORMS(softshrink, const Scalar& lambda = 0.5);
