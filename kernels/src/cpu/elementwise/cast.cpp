@@ -130,35 +130,11 @@ int64_t cast_vectors(void* to, ScalarType to_dtype, const void* from, ScalarType
   return from_dtype == kFloat ? from_float(to, to_dtype, static_cast<const float*>(from), count) : 0;
 }
 
-HWY_INLINE void transpose_square(Plane to, Plane from) {
-  const hn::FixedTag<uint32_t, 4> tag;
-  const auto* source = reinterpret_cast<const uint32_t*>(from.data);
-  const int64_t step = from.column_bytes / 4;
-  const auto a = hn::LoadU(tag, source), b = hn::LoadU(tag, source + step);
-  const auto c = hn::LoadU(tag, source + 2 * step), d = hn::LoadU(tag, source + 3 * step);
-  const auto low_ac = hn::InterleaveLower(tag, a, c), high_ac = hn::InterleaveUpper(tag, a, c);
-  const auto low_bd = hn::InterleaveLower(tag, b, d), high_bd = hn::InterleaveUpper(tag, b, d);
-  hn::StoreU(hn::InterleaveLower(tag, low_ac, low_bd), tag, to.row<uint32_t>(0));
-  hn::StoreU(hn::InterleaveUpper(tag, low_ac, low_bd), tag, to.row<uint32_t>(1));
-  hn::StoreU(hn::InterleaveLower(tag, high_ac, high_bd), tag, to.row<uint32_t>(2));
-  hn::StoreU(hn::InterleaveUpper(tag, high_ac, high_bd), tag, to.row<uint32_t>(3));
-}
-
 #else
 
 int64_t cast_vectors(void*, ScalarType, const void*, ScalarType, int64_t) { return 0; }
 
-HWY_INLINE void transpose_square(Plane to, Plane from) {
-  for (int64_t i = 0; i < 16; ++i) std::memcpy(to.from(i / 4, i % 4).data, from.from(i / 4, i % 4).data, 4);
-}
-
 #endif
-
-void transpose_each_square(Plane to, Plane from, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; row += 4)
-    for (int64_t column = 0; column < columns; column += 4)
-      transpose_square(to.from(row, column), from.from(row, column));
-}
 
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE
@@ -169,7 +145,6 @@ namespace pullback::kernels {
 namespace {
 
 HWY_EXPORT(cast_vectors);
-HWY_EXPORT(transpose_each_square);
 
 template <class To, class From>
 void cast_each(void* to, const void* from, int64_t first, int64_t last) {
@@ -212,10 +187,6 @@ void write_number(void* to, ScalarType dtype, const Scalar& value) {
         value.isFloatingPoint() ? converted<T>(value.toDouble()) : converted<T>(value.unchecked<int64_t>());
     std::memcpy(to, &element, sizeof element);
   });
-}
-
-void transpose_squares(const Plane& to, const Plane& from, int64_t rows, int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(transpose_each_square)(to, from, rows, columns);
 }
 
 }  // namespace pullback::kernels
