@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "functors/grid_filters.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
@@ -28,13 +29,6 @@ constexpr int64_t kBlock = 64;
 constexpr int kMostTaps = 16;
 constexpr int64_t kGrainSamples = 8192;
 
-// Each tap's weight as a polynomial in the point's distance past a pixel, from the constant term up. The cubic is
-// Keys's, with a = -3/4.
-constexpr double kNearestWeights[4][4] = {{1}};
-constexpr double kLinearWeights[4][4] = {{1, -1}, {0, 1}};
-constexpr double kCubicWeights[4][4] = {
-    {0, -0.75, 1.5, -0.75}, {1, 0, -2.25, 1.25}, {0, 0.75, 1.5, -1.25}, {0, 0, -0.75, 0.75}};
-
 // How one coordinate of a point becomes taps along one axis.
 template <class T>
 class Axis {
@@ -42,17 +36,7 @@ class Axis {
   Axis() = default;
   Axis(int64_t size, int64_t stride, int derivatives, const GridSampling& sampling)
       : sampling_(sampling), derivatives_(derivatives), size_(size), stride_(stride) {
-    const Filter filter = sampling.filter;
-    const auto& weights = filter == Filter::Nearest  ? kNearestWeights
-                          : filter == Filter::Linear ? kLinearWeights
-                                                     : kCubicWeights;
-    taps = filter == Filter::Nearest ? 1 : filter == Filter::Linear ? 2 : 4;
-    for (int tap = 0; tap < taps; ++tap)
-      for (int power = derivatives; power < taps; ++power) {
-        double coefficient = weights[tap][power];
-        for (int i = 0; i < derivatives; ++i) coefficient *= power - i;
-        polynomials_[tap][power - derivatives] = static_cast<T>(coefficient);
-      }
+    taps = tap_polynomials(sampling.filter, derivatives, polynomials_);
   }
 
   int taps = 0;

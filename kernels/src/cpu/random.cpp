@@ -9,6 +9,7 @@
 #include <span>
 
 #include "cpu/philox.h"
+#include "functors/poisson.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/launch.h"
@@ -133,33 +134,17 @@ void cpu_geometric(const View& out, Ticket ticket, double p) {
   });
 }
 
-double poisson_by_inversion(double rate, double unit) {
-  double count = 0;
-  for (double mass = std::exp(-rate); unit >= mass && mass > 0; mass *= rate / ++count) unit -= mass;
-  return count;
-}
-
-// One attempt of Hörmann's transformed rejection with squeeze, for rates of 10 and more. Negative if it fails.
-double poisson_by_rejection(double rate, const uint32_t* block) {
-  const double u = open_unit_of(block) - 0.5, v = open_unit_of(block + 2), margin = 0.5 - std::abs(u);
-  const double b = 0.931 + 2.53 * std::sqrt(rate), a = -0.059 + 0.02483 * b;
-  const double count = std::floor((2 * a / margin + b) * u + rate + 0.43);
-  if (margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return count;
-  if (count < 0 || (margin < 0.013 && v > margin)) return -1;
-  int sign = 0;
-  const double height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
-  return std::log(height) <= count * std::log(rate) - rate - lgamma_r(count + 1, &sign) ? count : -1;
-}
-
 double poisson_at(Ticket ticket, uint64_t position, double rate, const uint32_t* block) {
-  if (rate < 10) return poisson_by_inversion(rate, unit_of(block));
-  double count = poisson_by_rejection(rate, block);
+  if (rate < kLeastRateForRejection) return poisson_by_inversion(rate, unit_of(block));
+  const auto attempt_with = [rate](const uint32_t* words) {
+    return poisson_by_rejection(rate, open_unit_of(words), open_unit_of(words + 2));
+  };
+  double count = attempt_with(block);
   // Later attempts use blocks far beyond those that any tensor could reach.
   for (uint64_t round = 1; count < 0; ++round) {
     uint32_t spare[32];
     philox_blocks(ticket, (round << 52) + 8 * position, 8, spare);
-    for (int64_t attempt = 0; attempt < 8 && count < 0; ++attempt)
-      count = poisson_by_rejection(rate, spare + 4 * attempt);
+    for (int64_t attempt = 0; attempt < 8 && count < 0; ++attempt) count = attempt_with(spare + 4 * attempt);
   }
   return count;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cuda/scatter.h"
+#include "functors/grid_filters.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/grid_sample.h"
@@ -15,13 +16,6 @@ using Outside = GridSampling::Outside;
 
 constexpr int kMostTaps = 4, kMostDeepTaps = 2;  // The cubic filter is for images alone.
 constexpr int64_t kChannelsTogether = 8;
-
-// Each tap's weight as a polynomial in the point's distance past a pixel, from the constant term up. The cubic is
-// Keys's, with a = -3/4.
-constexpr double kNearestWeights[4][4] = {{1}};
-constexpr double kLinearWeights[4][4] = {{1, -1}, {0, 1}};
-constexpr double kCubicWeights[4][4] = {
-    {0, -0.75, 1.5, -0.75}, {1, 0, -2.25, 1.25}, {0, 0.75, 1.5, -1.25}, {0, 0, -0.75, 0.75}};
 
 /// A tap outside the image has a weight of zero.
 template <class T>
@@ -39,16 +33,7 @@ class GridAxis {
       : filter_(sampling.filter), outside_(sampling.outside), derivatives_(derivatives), stride_(stride) {
     last_ = static_cast<T>(size - 1), span_ = sampling.align_corners ? last_ : static_cast<T>(size);
     low_ = sampling.align_corners ? 0 : -0.5;
-    const auto& weights = filter_ == Filter::Nearest  ? kNearestWeights
-                          : filter_ == Filter::Linear ? kLinearWeights
-                                                      : kCubicWeights;
-    count = filter_ == Filter::Nearest ? 1 : filter_ == Filter::Linear ? 2 : 4;
-    for (int tap = 0; tap < count; ++tap)
-      for (int power = derivatives; power < count; ++power) {
-        double coefficient = weights[tap][power];
-        for (int i = 0; i < derivatives; ++i) coefficient *= power - i;
-        polynomials_[tap][power - derivatives] = static_cast<T>(coefficient);
-      }
+    count = tap_polynomials(filter_, derivatives, polynomials_);
   }
 
   __device__ __forceinline__ Taps<T> taps(T coordinate) const {

@@ -8,7 +8,7 @@
 #include "cuda/cub_calls.h"
 #include "cuda/elements.h"
 #include "cuda/vectors.h"
-#include "functors/special_functions.h"
+#include "functors/poisson.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/random.h"
 #include "pullback/kernels/internal/scan.h"
@@ -135,30 +135,14 @@ struct Geometric : Drawing<double> {
 };
 
 struct Poisson : Drawing<double, 4> {
-  static __device__ double by_inversion(double rate, double unit) {
-    double count = 0;
-    for (double mass = std::exp(-rate); unit >= mass && mass > 0; mass *= rate / ++count) unit -= mass;
-    return count;
-  }
-
-  /// One attempt of Hörmann's transformed rejection with squeeze. Negative if it fails.
-  static __device__ double by_rejection(double rate, const PhiloxBlock& block) {
-    const double u = open_unit_of(&block[0]) - 0.5, v = open_unit_of(&block[2]), margin = 0.5 - std::fabs(u);
-    const double b = 0.931 + 2.53 * std::sqrt(rate), a = -0.059 + 0.02483 * b;
-    const double count = std::floor((2 * a / margin + b) * u + rate + 0.43);
-    if (margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return count;
-    if (count < 0 || (margin < 0.013 && v > margin)) return -1;
-    const double height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
-    return std::log(height) <= count * std::log(rate) - rate - special::lgamma(count + 1) ? count : -1;
-  }
-
   __device__ double operator()(const uint32_t* words, int64_t position) const {
     const double rate = rates[position];
-    if (rate < 10) return by_inversion(rate, unit_of(words));
+    if (rate < kLeastRateForRejection) return poisson_by_inversion(rate, unit_of(words));
     PhiloxBlock block{words[0], words[1], words[2], words[3]};
     // Later attempts use blocks far beyond those that any tensor could reach, eight to a round.
     for (uint64_t attempt = 8;; ++attempt) {
-      if (const double count = by_rejection(rate, block); !(count < 0)) return count;
+      const double count = poisson_by_rejection(rate, open_unit_of(&block[0]), open_unit_of(&block[2]));
+      if (!(count < 0)) return count;
       block = philox(ticket, (attempt / 8 << 52) + 8 * position + attempt % 8);
     }
   }
