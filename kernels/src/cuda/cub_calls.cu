@@ -6,6 +6,20 @@
 #include <utility>
 
 namespace pullback::kernels::gpu {
+namespace {
+
+/// Runs `cub_call(void* storage, size_t& bytes, cudaStream_t)` twice, as CUB wants: for the size, then for the work.
+template <class Call>
+void run_cub(Device device, const char* name, Call cub_call) {
+  const Stream stream = current_stream(device);
+  size_t bytes = 0;
+  cuda::check(cub_call(nullptr, bytes, cuda::activate(stream)), name);
+  const DeviceMemory storage(device, bytes + 1);
+  cuda::check(cub_call(storage.as(), bytes, cuda::activate(stream)), name);
+  cuda::launched(stream);
+}
+
+}  // namespace
 
 void sum_inclusively(Device device, int64_t* out, const int64_t* in, int64_t count) {
   run_cub(device, "cub::DeviceScan::InclusiveSum", [&](void* storage, size_t& bytes, cudaStream_t stream) {

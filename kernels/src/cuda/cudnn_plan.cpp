@@ -24,7 +24,7 @@ using StepsDescriptor =
 
 struct Settings {
   bool channels_last;
-  bool repeatable = deterministic() || globalContext().deterministicCuDNN();
+  bool repeatable = globalContext().deterministicAlgorithms() || globalContext().deterministicCuDNN();
   // Which algorithm wins a race may differ from run to run.
   bool timed = globalContext().benchmarkCuDNN() && !repeatable;
   bool tf32 = globalContext().allowTF32CuDNN();

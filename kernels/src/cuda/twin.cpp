@@ -30,6 +30,4 @@ void set_bytes(Device device, void* data, uint8_t byte, size_t bytes) {
 
 CallSite launch_site() { return caller.site; }
 
-bool deterministic() { return globalContext().deterministicAlgorithms(); }
-
 }  // namespace pullback::kernels::gpu

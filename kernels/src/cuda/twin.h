@@ -8,6 +8,7 @@
 
 #include "pullback/allocator/internal/cuda_stream.h"
 #include "pullback/allocator/storage.h"
+#include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/launch.h"
 
 /// Follows a twin's definition, in its namespace.
@@ -16,8 +17,6 @@
   [[maybe_unused]] const bool entry##_is_registered = register_cuda_twin(#entry, reinterpret_cast<Twin>(&gpu::entry))
 
 namespace pullback::kernels::gpu {
-
-constexpr int64_t divide_up(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
 /// Uninitialised memory for work on the current stream. It may be dropped as soon as that work is queued.
 class DeviceMemory {
@@ -63,19 +62,5 @@ void set_bytes(Device device, void* data, uint8_t byte, size_t bytes);
 
 /// The op that is running on this thread, and the user's line.
 CallSite launch_site();
-
-/// Whether the user asked for repeatable results, which rules out floating atomics.
-bool deterministic();
-
-/// Runs `cub_call(void* storage, size_t& bytes, cudaStream_t)` twice, as CUB wants: for the size, then for the work.
-template <class Call>
-void run_cub(Device device, const char* name, Call cub_call) {
-  const Stream stream = current_stream(device);
-  size_t bytes = 0;
-  cuda::check(cub_call(nullptr, bytes, cuda::activate(stream)), name);
-  const DeviceMemory storage(device, bytes + 1);
-  cuda::check(cub_call(storage.as(), bytes, cuda::activate(stream)), name);
-  cuda::launched(stream);
-}
 
 }  // namespace pullback::kernels::gpu
