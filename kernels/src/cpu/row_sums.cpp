@@ -36,8 +36,8 @@ struct RowSums {
     for (int64_t i = first; i < last; ++i) {
       if (to[i] < lowest || to[i] >= beyond) continue;
       T* const sum = out + to[i] * length;
-      const T *const row = table + from[i] * length, *const ahead =
-                                                         table + from[std::min(i + kRowsAhead, count - 1)] * length;
+      const T* const row = table + from[i] * length;
+      const T* const ahead = table + from[std::min(i + kRowsAhead, count - 1)] * length;
       const Pack<T> scale = scales ? scales[i] : 1;
       int64_t x = 0;
       for (; x + kWidth<T> <= length; x += kWidth<T>) {

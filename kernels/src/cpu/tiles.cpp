@@ -141,7 +141,7 @@ template <int kVectors, bool kByColumn, class T>
 HWY_NOINLINE void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
   constexpr int kRows = most_rows(kVectors);
   int64_t row = 0;
-  if constexpr (kVectors == kUsualVectors && kLanes < T >> 1) {
+  if constexpr (kVectors == kUsualVectors && kLanes<T> != 1) {
     const int64_t step = run.width == kPanels<T>.usual && run.b_stride == run.width ? block.a_step : 0;
     for (; step == 1 && row + kRows <= block.rows; row += kRows)
       multiply_tiles<kRows, kVectors, false, false, 1>(block, run, row);

@@ -1,8 +1,8 @@
 // The elementary functions of vectors, within 2 ULP and right at NaN, infinities, signed zeros and denormals. A lane's
 // result never depends on its neighbours. Include it after <hwy/foreach_target.h>.
 //
-// `simd::exp` takes a `Pack`, and `simd::Exp` a full Highway vector of floats or doubles. The coefficients come from
-// tools/fit_polynomials.py. The algorithms rely on fused multiply-add, so a target without it calls libm.
+// The coefficients come from tools/fit_polynomials.py. The algorithms rely on fused multiply-add, so a target without
+// it calls libm.
 #if defined(PULLBACK_CPU_VECTOR_MATH_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef PULLBACK_CPU_VECTOR_MATH_H
 #undef PULLBACK_CPU_VECTOR_MATH_H
@@ -334,20 +334,6 @@ PULLBACK_FROM_LIBM(tanh)
 #undef PULLBACK_FROM_LIBM
 
 #endif
-
-#define PULLBACK_OF_VECTORS(Name, name)      \
-  template <class V>                         \
-  HWY_INLINE V Name(V x) {                   \
-    return name(Pack<hn::TFromV<V>>(x)).raw; \
-  }
-PULLBACK_OF_VECTORS(Exp, exp)
-PULLBACK_OF_VECTORS(Expm1, expm1)
-PULLBACK_OF_VECTORS(Log, log)
-PULLBACK_OF_VECTORS(Log1p, log1p)
-PULLBACK_OF_VECTORS(Sin, sin)
-PULLBACK_OF_VECTORS(Cos, cos)
-PULLBACK_OF_VECTORS(Tanh, tanh)
-#undef PULLBACK_OF_VECTORS
 
 }  // namespace pullback::kernels::HWY_NAMESPACE::simd
 HWY_AFTER_NAMESPACE();
