@@ -215,6 +215,22 @@ TEST_CASE("Lists and dictionaries register what they hold") {
   CHECK((named->keys() == Names{"w", "v"} && named["w"].numel() == 3));
 }
 
+TEST_CASE("A submodule that is registered by name takes no position in a list") {
+  nn::ModuleList list;
+  list->register_module("extra", nn::Tanh());
+  list->push_back(nn::PReLU());
+  list->insert(0, nn::ReLU());
+  CHECK((list->size() == 2 && list[0]->as<nn::ReLU>() && list[1]->as<nn::PReLU>()));
+  CHECK(list->named_children().keys() == Names{"extra", "0", "1"});
+  CHECK_REFUSED(list[2], IndexError, "2");
+
+  nn::Sequential net;
+  net->register_module("extra", nn::Tanh());
+  net->push_back("first", nn::PReLU());
+  CHECK((net->size() == 1 && net[0]->as<nn::PReLU>()));
+  CHECK(net->clone()->named_parameters().keys() == Names{"first.weight"});
+}
+
 TEST_CASE("Errors give the user's line and the module's path") {
   nn::Module root;
   nn::Sequential body = root.register_module("body", nn::Sequential(nn::ReLU(), Scaled()));

@@ -117,8 +117,9 @@ void SequentialImpl::push_back(AnyModule module) {
 
 void SequentialImpl::push_back(std::string name, AnyModule module) {
   PULLBACK_ENTRY();
-  add_child(std::move(name), module.ptr());
+  add_child(name, module.ptr());
   modules_.push_back(std::move(module));
+  position_names_.push_back(std::move(name));
 }
 
 AnyValue SequentialImpl::run(detail::AnyArguments inputs, detail::ModuleCall& call) {
@@ -134,7 +135,8 @@ Pointer SequentialImpl::clone(const std::optional<Device>& device) const {
   auto* copy = new SequentialImpl(*this);
   Pointer owner = hollow(copy);
   copy->modules_.clear();
-  for (size_t i = 0; i < modules_.size(); ++i) copy->push_back(child_dict()[i].key(), modules_[i].clone(device));
+  copy->position_names_.clear();
+  for (size_t i = 0; i < size(); ++i) copy->push_back(position_names_[i], modules_[i].clone(device));
   copy_ties(*copy);
   return owner;
 }
@@ -161,12 +163,14 @@ void ModuleListImpl::insert(size_t index, Pointer module) {
     add_child(std::to_string(modules_.size()), modules_.back());
   }
   modules_.insert(modules_.begin() + index, std::move(module));
+  position_names_.push_back(std::to_string(size()));
 }
 
 Pointer ModuleListImpl::clone(const std::optional<Device>& device) const {
   auto* copy = new ModuleListImpl(*this);
   Pointer owner = hollow(copy);
   copy->modules_.clear();
+  copy->position_names_.clear();
   for (const Pointer& module : modules_) copy->push_back(module->clone(device));
   copy_ties(*copy);
   return owner;

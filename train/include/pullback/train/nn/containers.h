@@ -30,15 +30,18 @@ std::shared_ptr<Module> share(T&& module) {
     return std::forward<T>(module);
 }
 
-/// A container whose submodules have positions.
+/// A container whose submodules have positions. One that is added with `register_module` has none.
 template <class Derived>
 class ModuleSequence : public Cloneable<Derived> {
  public:
-  size_t size() const noexcept { return this->child_dict().size(); }
+  size_t size() const noexcept { return position_names_.size(); }
   bool is_empty() const noexcept { return size() == 0; }
   // These throw if the position is out of range, or holds no `T`.
   std::shared_ptr<Module> operator[](size_t index) const { return ptr(index); }
-  std::shared_ptr<Module> ptr(size_t index) const { return this->child_dict()[index].value(); }
+  std::shared_ptr<Module> ptr(size_t index) const {
+    if (index >= size()) pullback::detail::throw_out_of_range("module container", index, size());
+    return this->child_dict()[position_names_[index]];
+  }
   template <class T>
   std::shared_ptr<T> ptr(size_t index) const {
     return {ptr(index), &at<T>(index)};
@@ -53,6 +56,11 @@ class ModuleSequence : public Cloneable<Derived> {
     const std::vector added(modules.begin(), modules.end());  // `modules` may be this container.
     for (const auto& module : added) static_cast<Derived*>(this)->push_back(module);
   }
+
+ private:
+  friend Derived;
+
+  std::vector<std::string> position_names_;
 };
 
 }  // namespace detail
