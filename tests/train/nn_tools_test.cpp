@@ -1,5 +1,6 @@
 #include <cmath>
 #include <sstream>
+#include <stdexcept>
 
 #include "pullback/ops/ops.h"
 #include "pullback/train/nn/nn.h"
@@ -171,4 +172,17 @@ TEST_CASE("A summary counts shared tensors once, and leaves the network as it wa
   CHECK_THROWS_AS(nn::summary(net, ones({5, 3})), ShapeError);
   CHECK((net[1]->is_training() && !net[3]->is_training() && holds(net->buffers()[2], {0})));
   CHECK(nn::summary(net).rows[0].outputs.empty());
+}
+
+TEST_CASE("A summary that cannot start leaves no hook behind") {
+  struct AlwaysTraining : nn::Module {
+    void train(bool on) override {
+      if (!on) throw std::logic_error("this module only trains");
+    }
+    Tensor forward(const Tensor& x) { return x; }
+  };
+  nn::Sequential net{nn::Dropout(), AlwaysTraining()};
+  CHECK_THROWS_AS(nn::summary(net, ones({2})), std::logic_error);
+  CHECK(net[0]->is_training());
+  CHECK_REFUSED(net->remove_hook(0), ValueError, "no hook");
 }

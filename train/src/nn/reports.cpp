@@ -63,8 +63,11 @@ std::vector<Tensor> distinct(std::vector<Tensor> tensors) {
 /// While it lives, the modules are in evaluation mode, and their first outputs are noted.
 class Rehearsal {
  public:
-  explicit Rehearsal(nn::Module& network) {
-    for (const std::shared_ptr<nn::Module>& module : network.modules()) {
+  // It delegates so that the destructor runs if it throws: the hooks point at this object.
+  explicit Rehearsal(nn::Module& network) : Rehearsal() {
+    const std::vector<std::shared_ptr<nn::Module>> modules = network.modules();
+    watched_.reserve(modules.size());
+    for (const std::shared_ptr<nn::Module>& module : modules) {
       const unsigned hook =
           module->register_forward_hook([this](nn::Module& called, const std::vector<Tensor>&,
                                                std::vector<Tensor>& outputs) { note(called, outputs); });
@@ -89,6 +92,8 @@ class Rehearsal {
     unsigned hook;
     bool was_training;
   };
+
+  Rehearsal() = default;
 
   void note(const nn::Module& module, TensorList outputs) {
     std::string shapes;
