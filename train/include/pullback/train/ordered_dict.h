@@ -21,13 +21,15 @@ class HashIndex {
   static constexpr size_t kAbsent = ~size_t{0};
 
   size_t find(size_t hash, FunctionRef<bool(size_t position)> matches) const;
-  void append(size_t hash);
-  void erase(size_t position);
+  /// Allocates all that the next `append` needs, so that the index and its list never differ after a failure.
+  void make_room();
+  void append(size_t hash) noexcept;
+  void erase(size_t position) noexcept;
   void clear();
 
  private:
   void link(size_t position);
-  void rebuild();
+  void rebuild(size_t bucket_count);
 
   std::vector<size_t> hashes_;   // By position.
   std::vector<size_t> buckets_;  // Positions, probed linearly; at most half full.
@@ -95,8 +97,10 @@ class OrderedDict {
   /// Throws if the key is taken.
   Value& insert(Key key, Value value) {
     if (contains(key)) refuse(key, "is already defined");
+    const size_t hash = std::hash<Key>()(key);
+    index_.make_room();
     Item& item = items_.emplace_back(std::move(key), std::move(value));
-    index_.append(std::hash<Key>()(item.key()));
+    index_.append(hash);
     return item.value();
   }
   template <class Source>

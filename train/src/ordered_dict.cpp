@@ -12,15 +12,20 @@ size_t HashIndex::find(size_t hash, FunctionRef<bool(size_t)> matches) const {
   }
 }
 
-void HashIndex::append(size_t hash) {
+void HashIndex::make_room() {
+  const size_t count = hashes_.size() + 1;
+  if (count > hashes_.capacity()) hashes_.reserve(2 * count);
+  if (2 * count > buckets_.size()) rebuild(4 * count + 1);
+}
+
+void HashIndex::append(size_t hash) noexcept {
   hashes_.push_back(hash);
-  if (2 * hashes_.size() > buckets_.size()) return rebuild();
   link(hashes_.size() - 1);
 }
 
-void HashIndex::erase(size_t position) {
+void HashIndex::erase(size_t position) noexcept {
   hashes_.erase(hashes_.begin() + position);
-  rebuild();
+  rebuild(buckets_.size());
 }
 
 void HashIndex::clear() {
@@ -34,8 +39,8 @@ void HashIndex::link(size_t position) {
   buckets_[bucket] = position;
 }
 
-void HashIndex::rebuild() {
-  buckets_.assign(4 * hashes_.size() + 1, kAbsent);
+void HashIndex::rebuild(size_t bucket_count) {
+  buckets_.assign(bucket_count, kAbsent);
   for (size_t position = 0; position < hashes_.size(); ++position) link(position);
 }
 
