@@ -1,6 +1,6 @@
 #include "pullback/train/data/loader.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "data/prefetcher.h"
 #include "data/randomness.h"

@@ -43,8 +43,7 @@ void check_new_parameters(const std::vector<OptimizerParamGroup>& groups, const 
       const CallSite made = parameter.grad_fn()->site();
       fail<AutogradError>(
           "parameter {}, {}, is not a leaf: {} made it at {}, so backward gives it no gradient. Optimize the tensor "
-          "that "
-          "it came from, or make it a leaf there with `.detach().requires_grad_()`.",
+          "that it came from, or make it a leaf there with `.detach().requires_grad_()`.",
           i, parameter, made.op ? made.op : parameter.grad_fn()->name(), made);
     }
     PULLBACK_CHECK(!earlier.contains(parameter.unsafeGetTensorImpl()), ValueError,
