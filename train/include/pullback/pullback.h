@@ -1,4 +1,6 @@
 #pragma once
 
-// The whole library, in namespace pullback. <torch/torch.h> adds libtorch's spellings.
+/// \file
+/// The whole library, in namespace pullback. `<torch/torch.h>` adds libtorch's spellings.
+
 #include "pullback/train/train.h"

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The tags, such as `kMean` and `kReLU`, that choose among the values of an option.
+
 #include <cstdint>
 #include <string>
 #include <type_traits>

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// What Options structs are made of: `TORCH_ARG` and `ExpandingArray`.
+
 #include <array>
 #include <cstddef>
 #include <cstdint>

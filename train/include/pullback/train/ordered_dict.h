@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `OrderedDict`, in which modules list their parts.
+
 #include <cstddef>
 #include <initializer_list>
 #include <string>
@@ -43,6 +46,7 @@ class HashIndex {
 template <class Key, class Value>
 class OrderedDict {
  public:
+  /// A key and its value. `*` and `->` reach the value.
   class Item {
    public:
     Item(Key key, Value value) : pair_(std::move(key), std::move(value)) {}
@@ -76,7 +80,7 @@ class OrderedDict {
   bool is_empty() const noexcept { return items_.empty(); }
   const std::string& key_description() const noexcept { return key_description_; }
 
-  // These throw if there is no such item.
+  /// These throw if there is no such item.
   Item& operator[](size_t position) { return items_[checked(position)]; }
   const Item& operator[](size_t position) const { return items_[checked(position)]; }
   Value& operator[](const Key& key) { return *items_[required(key)]; }
@@ -107,6 +111,7 @@ class OrderedDict {
   requires(!std::is_convertible_v<Source, Value>) Value& insert(Key key, Source&& source) {
     return insert(std::move(key), Value(std::forward<Source>(source)));
   }
+  /// Inserts `other`'s items. Throws at a key that is taken.
   void update(const OrderedDict& other) {
     for (const Item& item : other) insert(item.key(), item.value());
   }

@@ -1,6 +1,8 @@
 #pragma once
 
-// Modules, optimizers, data, files and logs.
+/// \file
+/// Includes the ops, modules, optimizers, data, files and logs.
+
 #include "pullback/ops/ops.h"
 #include "pullback/train/data/data.h"
 #include "pullback/train/io/archive.h"

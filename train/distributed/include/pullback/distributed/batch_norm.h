@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Batch normalisation over the batches of all ranks.
+
 #include "pullback/distributed/process_group.h"
 #include "pullback/train/nn/normalization.h"
 

@@ -1,11 +1,14 @@
 #pragma once
 
+/// \file
+/// Checkpoints of a job. Every rank calls these, and only rank 0 touches the file. What fails there is thrown on all of
+/// them.
+
 #include <string>
 
 #include "pullback/distributed/process_group.h"
 #include "pullback/train/io/checkpoint.h"
 
-/// Every rank calls these, and only rank 0 touches the file. What fails there is thrown on all of them.
 namespace pullback::distributed {
 
 /// Writes rank 0's parts and every rank's default generator. A plain `load` reads the file too.

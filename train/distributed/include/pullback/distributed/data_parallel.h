@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `DistributedDataParallel`, which averages gradients over the ranks.
+
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -24,6 +27,7 @@ class Reducer;
 /// All of DistributedDataParallel that does not depend on the module's class.
 class Replica {
  public:
+  /// What `no_sync` returns.
   class [[nodiscard]] NoSyncGuard {
    public:
     explicit NoSyncGuard(std::shared_ptr<Reducer> reducer);

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Includes all of libpullback_distributed, for training in several processes.
+
 #include "pullback/distributed/batch_norm.h"
 #include "pullback/distributed/checkpoint.h"
 #include "pullback/distributed/data_parallel.h"

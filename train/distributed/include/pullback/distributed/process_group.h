@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The processes of a job, and the collectives between them.
+
 #include <chrono>
 #include <memory>
 #include <string>
@@ -17,6 +20,7 @@ struct DistributedError : Error {
 
 namespace pullback::distributed {
 
+/// How the ranks' tensors are combined. `Mean` needs a floating dtype.
 enum class ReduceOp { Sum, Mean, Product, Min, Max };
 
 /// A collective that has started. Its tensor must not be written to until `wait` has returned.
@@ -36,6 +40,9 @@ class [[nodiscard]] Work {
 
 /// A handle to the processes of one job. All of them must make the same calls in the same order, on tensors of the same
 /// shape, dtype and kind of device; where they do not, each throws a DistributedError that names two of them.
+///
+/// The collectives that wait are differentiable, to any order, as parts of the sum of all the ranks' losses. Of the
+/// reductions, that holds for Sum and Mean.
 class ProcessGroup {
  public:
   struct State;
@@ -51,9 +58,6 @@ class ProcessGroup {
   std::chrono::milliseconds timeout() const;
   void set_timeout(std::chrono::milliseconds timeout) const;
 
-  // These are differentiable, to any order, as parts of the sum of all the ranks' losses. Of the reductions, that
-  // holds for Sum and Mean.
-
   /// Replaces `tensor` with the reduction of all the ranks' tensors, and returns it.
   Tensor all_reduce(const Tensor& tensor, ReduceOp op = ReduceOp::Sum) const;
   /// Replaces `tensor` with `root`'s, and returns it.
@@ -65,7 +69,7 @@ class ProcessGroup {
   /// Waits for every rank's host to get here.
   void barrier() const;
 
-  // The same without waiting, and without history.
+  /// The four collectives on tensors, without waiting and without history.
   Work all_reduce_async(const Tensor& tensor, ReduceOp op = ReduceOp::Sum) const;
   Work broadcast_async(const Tensor& tensor, int root = 0) const;
   Work all_gather_async(const Tensor& tensor) const;

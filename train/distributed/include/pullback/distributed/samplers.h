@@ -1,10 +1,12 @@
 #pragma once
 
+/// \file
+/// Samplers for a loader on every rank. Its batch size is that of all the ranks together, and at least their number.
+/// Each rank gets a consecutive share of the batch that one process would get, and shares differ by one at most.
+
 #include "pullback/distributed/process_group.h"
 #include "pullback/train/data/samplers.h"
 
-/// Samplers for a loader on every rank. Its batch size is that of all the ranks together, and at least their number.
-/// Each rank gets a consecutive share of the batch that one process would get, and shares differ by one at most.
 namespace pullback::distributed {
 
 /// For training. The order is that of rank 0, whatever the others' seeds, so starting an epoch is a collective. Every

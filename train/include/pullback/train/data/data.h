@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Includes datasets, samplers, transforms and loaders.
+
 #include "pullback/train/data/datasets.h"
 #include "pullback/train/data/example.h"
 #include "pullback/train/data/loader.h"

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The bases of datasets, their adaptors, and the datasets that come with the library.
+
 #include <memory>
 #include <optional>
 #include <string>
@@ -83,6 +86,7 @@ class StatefulDataset : public BatchDataset<Self, std::optional<Batch>, BatchReq
   virtual void load(serialize::InputArchive& archive) = 0;
 };
 
+/// What `map` gives: a dataset whose batches pass through a transform.
 template <class SourceDataset, class AppliedTransform>
 class MapDataset : public BatchDataset<MapDataset<SourceDataset, AppliedTransform>,
                                        detail::MappedBatch<SourceDataset, AppliedTransform>,
@@ -137,6 +141,7 @@ class SharedBatchDataset
   std::shared_ptr<Shared> shared_;
 };
 
+/// Constructs a dataset of which the workers make no copies.
 template <class Shared, class... Arguments>
 SharedBatchDataset<Shared> make_shared_dataset(Arguments&&... arguments) {
   return std::make_shared<Shared>(std::forward<Arguments>(arguments)...);

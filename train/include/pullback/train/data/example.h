@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `Example`, the item that datasets give.
+
 #include <utility>
 
 #include "pullback/engine/tensor.h"

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Data loaders, which make batches from a dataset on worker threads.
+
 #include <chrono>
 #include <cstddef>
 #include <functional>
@@ -153,6 +156,7 @@ size_t checked_workers(const DataLoaderOptions& options);
 
 }  // namespace detail
 
+/// A place in one epoch of a loader. Its copies move together.
 template <class Batch>
 class Iterator {
  public:
@@ -190,6 +194,7 @@ class DataLoaderBase : public detail::LoaderHandle {
   using LoaderHandle::LoaderHandle;
 };
 
+/// A loader whose sampler picks the examples.
 template <class Dataset, class Sampler>
 class StatelessDataLoader
     : public DataLoaderBase<Dataset, typename Dataset::BatchType, typename Sampler::BatchRequestType> {
@@ -200,9 +205,11 @@ class StatelessDataLoader
       : StatelessDataLoader::DataLoaderBase(
             std::make_unique<Source>(std::move(dataset), std::move(sampler), detail::checked_workers(options)),
             options) {}
+  /// For calls between epochs, such as `set_epoch`.
   Sampler& sampler() { return static_cast<Source&>(this->source()).sampler; }
 };
 
+/// A loader over a `StatefulDataset`.
 template <class Dataset>
 class StatefulDataLoader
     : public DataLoaderBase<Dataset, typename Dataset::BatchType::value_type, typename Dataset::BatchRequestType> {
@@ -212,12 +219,14 @@ class StatefulDataLoader
                                            options) {}
 };
 
+/// A loader with the given sampler.
 template <class Dataset, class Sampler>
 std::unique_ptr<StatelessDataLoader<Dataset, Sampler>> make_data_loader(Dataset dataset, Sampler sampler,
                                                                         DataLoaderOptions options) {
   return std::make_unique<StatelessDataLoader<Dataset, Sampler>>(std::move(dataset), std::move(sampler), options);
 }
 
+/// A loader with a `Sampler` over the dataset's `size()`.
 template <class Sampler = samplers::RandomSampler, class Dataset>
 std::enable_if_t<!Dataset::is_stateful && std::is_constructible_v<Sampler, size_t>,
                  std::unique_ptr<StatelessDataLoader<Dataset, Sampler>>>
@@ -226,6 +235,7 @@ make_data_loader(Dataset dataset, DataLoaderOptions options = {}) {
   return std::make_unique<StatelessDataLoader<Dataset, Sampler>>(std::move(dataset), std::move(sampler), options);
 }
 
+/// A loader for a dataset that needs no sampler.
 template <class Dataset>
 std::enable_if_t<Dataset::is_stateful, std::unique_ptr<StatefulDataLoader<Dataset>>> make_data_loader(
     Dataset dataset, DataLoaderOptions options = {}) {

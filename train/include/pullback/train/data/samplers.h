@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Samplers, which order the examples of an epoch.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -101,6 +104,7 @@ class DistributedSampler : public Sampler<BatchRequest> {
   bool allow_duplicates_;
 };
 
+/// Gives each process a consecutive run of the indices.
 class DistributedSequentialSampler : public DistributedSampler<> {
  public:
   using DistributedSampler::DistributedSampler;
@@ -115,6 +119,7 @@ class DistributedSequentialSampler : public DistributedSampler<> {
   size_t taken_ = 0;
 };
 
+/// Gives each process a run of one shuffled order, which follows from the epoch alone. Call `set_epoch` before each.
 class DistributedRandomSampler : public DistributedSequentialSampler {
  public:
   DistributedRandomSampler(size_t size, size_t num_replicas = 1, size_t rank = 0, bool allow_duplicates = true);
@@ -128,6 +133,7 @@ class DistributedRandomSampler : public DistributedSequentialSampler {
   Tensor order_;
 };
 
+/// A request for a number of examples.
 struct BatchSize : CustomBatchRequest {
   explicit BatchSize(size_t size) : size_(size) {}
   size_t size() const noexcept override { return size_; }

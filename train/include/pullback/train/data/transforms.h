@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Transforms for `dataset.map`: their bases, stacking, normalisation and augmentation.
+
 #include <functional>
 #include <utility>
 #include <vector>
@@ -51,6 +54,7 @@ class Transform : public BatchTransform<std::vector<Input>, std::vector<Output>>
   }
 };
 
+/// A function of a batch, as a transform.
 template <class Input, class Output = Input>
 class BatchLambda : public BatchTransform<Input, Output> {
  public:
@@ -62,6 +66,7 @@ class BatchLambda : public BatchTransform<Input, Output> {
   FunctionType function_;
 };
 
+/// A function of an example, as a transform.
 template <class Input, class Output = Input>
 class Lambda : public Transform<Input, Output> {
  public:
@@ -99,6 +104,7 @@ class TensorTransform : public Transform<Example<Tensor, Target>, Example<Tensor
   }
 };
 
+/// A function of an example's data, as a transform.
 template <class Target = Tensor>
 class TensorLambda : public TensorTransform<Target> {
  public:

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `save` and `load`, and the archives of named tensors that they go through.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -36,6 +39,7 @@ enum class LoadMode {
   Lenient,  ///< Whatever fits is loaded, and the rest is a warning.
 };
 
+/// What to take from a file, and where to put it. A device or a `LoadMode` converts to it.
 struct LoadOptions {
   LoadOptions() = default;
   template <class Where, class = std::enable_if_t<std::is_convertible_v<Where, std::optional<Device>>>>
@@ -64,7 +68,7 @@ class OutputArchive {
   OutputArchive& operator=(OutputArchive&&) noexcept;
   ~OutputArchive();
 
-  // Writing a key again replaces its value.
+  /// Writing a key again replaces its value.
   void write(const std::string& key, const Tensor& tensor, bool is_buffer = false);
   void write(const std::string& key, const IValue& value);
   /// Its entries become `key.name`.
@@ -83,6 +87,7 @@ class OutputArchive {
   /// `write` returns how many bytes it took.
   void save_to(const std::function<size_t(const void*, size_t)>& write) const;
 
+  /// For the library.
   detail::Entries& entries() const { return *entries_; }
 
  private:
@@ -103,19 +108,20 @@ class InputArchive {
   InputArchive& operator=(InputArchive&&) noexcept;
   ~InputArchive();
 
+  /// Opens a path, a stream, a buffer, or what two functions read and measure.
   void load_from(const std::string& path, const LoadOptions& options = {});
   void load_from(std::istream& stream, const LoadOptions& options = {});
   void load_from(const char* data, size_t size, const LoadOptions& options = {});
   void load_from(const std::function<size_t(uint64_t position, void* buffer, size_t count)>& read,
                  const std::function<size_t()>& size, const LoadOptions& options = {});
 
-  // A key may be a dotted path. A defined tensor keeps its identity, and takes the entry's shape and dtype.
+  /// A key may be a dotted path. A defined tensor keeps its identity, and takes the entry's shape and dtype.
   void read(const std::string& key, Tensor& tensor, bool is_buffer = false);
   void read(const std::string& key, IValue& value);
   void read(const std::string& key, InputArchive& nested);
   /// All or nothing.
   void read(const Fields& fields);
-  // These return false where the key is absent.
+  /// These return false where the key is absent.
   bool try_read(const std::string& key, Tensor& tensor, bool is_buffer = false);
   bool try_read(const std::string& key, IValue& value);
   bool try_read(const std::string& key, InputArchive& nested);
@@ -133,6 +139,7 @@ class InputArchive {
   /// Of the latest module that was loaded from this file.
   LoadReport report() const;
 
+  /// For the library.
   detail::OpenFile& file() const { return *file_; }
   /// Empty, or this archive's path in the file and a dot.
   const std::string& prefix() const { return prefix_; }

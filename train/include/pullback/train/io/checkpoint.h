@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `Checkpoint`, which saves all the parts of a run in one file.
+
 #include <string>
 #include <type_traits>
 #include <vector>

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Exchange of tensors with other libraries, through DLPack and without a copy.
+
 #include "pullback/engine/tensor.h"
 
 // Defined in <dlpack/dlpack.h>.

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Named variables, by which a class lists the state that it saves and loads.
+
 #include <vector>
 
 namespace pullback::serialize {

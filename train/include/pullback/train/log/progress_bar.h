@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// A progress bar for training loops.
+
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
@@ -33,6 +36,7 @@ struct ProgressBarOptions {
 /// log.
 class ProgressBar {
  public:
+  /// A number to show beside the bar, such as `{"loss", 0.25}`.
   struct Figure {
     std::string_view name;
     double value;

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Writers of a run's figures, for TensorBoard and as CSV.
+
 #include <cstdint>
 #include <memory>
 #include <string>

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The adaptive softmax, for very many classes.
+
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -21,6 +24,7 @@ struct AdaptiveLogSoftmaxWithLossOptions {
   TORCH_ARG(bool, head_bias) = false;
 };
 
+/// What AdaptiveLogSoftmaxWithLoss returns.
 struct ASMoutput {
   Tensor output;  ///< Each target's log-probability. Train on `-output.mean()`.
   double loss;    ///< That mean, as a number.

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `AnyModule`, which calls a module whose class is not known.
+
 #include <array>
 #include <cstddef>
 #include <memory>
@@ -114,6 +117,7 @@ class AnyModule {
   /// A deep copy. Copying an AnyModule shares the module.
   AnyModule clone(std::optional<Device> device = std::nullopt) const;
 
+  /// Calls the module, for a result of any type. An argument must have exactly its parameter's type.
   template <class... Arguments>
   [[gnu::always_inline]] AnyValue any_forward(Arguments&&... arguments) {
     std::array<AnyValue, sizeof...(Arguments)> values{AnyValue(std::forward<Arguments>(arguments))...};
@@ -125,7 +129,7 @@ class AnyModule {
   }
 
   bool is_empty() const noexcept { return !module_; }
-  // These throw if it is empty, or holds no `T`.
+  /// These throw if it is empty, or holds no `T`.
   const std::shared_ptr<Module>& ptr() const;
   const std::type_info& type_info() const;
   template <detail::BareModule T>

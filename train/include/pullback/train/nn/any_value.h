@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `AnyValue`, in which containers pass arguments and results.
+
 #include <any>
 #include <type_traits>
 #include <typeinfo>

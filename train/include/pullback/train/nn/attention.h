@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Multi-head attention, as a module and as a function.
+
 #include <cstdint>
 #include <tuple>
 
@@ -60,6 +63,7 @@ std::tuple<Tensor, Tensor> multi_head_attention_forward(const Tensor& query, con
 
 }  // namespace functional
 
+/// Projects queries, keys and values, attends in `num_heads` heads, and projects the joined result.
 class MultiheadAttentionImpl : public Cloneable<MultiheadAttentionImpl> {
  public:
   PULLBACK_CONSTRUCTORS(MultiheadAttentionImpl, MultiheadAttentionOptions);

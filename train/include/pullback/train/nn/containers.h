@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Modules that hold other modules, parameters or a function.
+
 #include <array>
 #include <functional>
 #include <initializer_list>
@@ -36,7 +39,7 @@ class ModuleSequence : public Cloneable<Derived> {
  public:
   size_t size() const noexcept { return position_names_.size(); }
   bool is_empty() const noexcept { return size() == 0; }
-  // These throw if the position is out of range, or holds no `T`.
+  /// These throw if the position is out of range, or holds no `T`.
   std::shared_ptr<Module> operator[](size_t index) const { return ptr(index); }
   std::shared_ptr<Module> ptr(size_t index) const {
     if (index >= size()) pullback::detail::throw_out_of_range("module container", index, size());
@@ -114,6 +117,7 @@ class SequentialImpl : public detail::ModuleSequence<SequentialImpl> {
   std::vector<AnyModule> modules_;
 };
 
+/// The holder of SequentialImpl. It also takes `{{"name", module}, ...}`.
 class Sequential : public ModuleHolder<SequentialImpl> {
  public:
   using ModuleHolder::ModuleHolder;
@@ -221,6 +225,7 @@ class ParameterContainer : public Cloneable<Derived> {
 
 }  // namespace detail
 
+/// Registers parameters by position.
 class ParameterListImpl : public detail::ParameterContainer<ParameterListImpl> {
  public:
   template <class... Tensors>
@@ -251,6 +256,7 @@ class ParameterListImpl : public detail::ParameterContainer<ParameterListImpl> {
 };
 using ParameterList = ModuleHolder<ParameterListImpl>;
 
+/// Registers parameters by name.
 class ParameterDictImpl : public detail::ParameterContainer<ParameterDictImpl> {
  public:
   ParameterDictImpl();

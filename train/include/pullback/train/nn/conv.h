@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Convolutions and their transposes in one to three dimensions, as modules and as functions.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -31,6 +34,7 @@ class ConvPadding : public ExpandingArray<D> {
 template <size_t D>
 using conv_padding_t = ConvPadding<D>;
 
+/// The options of a convolution in `D` dimensions, or of its transpose.
 template <size_t D, bool kTransposed>
 struct ConvNdOptions {
   using padding_t = ConvPadding<D>;
@@ -103,8 +107,8 @@ struct ConvTransposeFuncOptions {
 
 }  // namespace functional
 
-// Conv2d, ConvTranspose2d, functional::conv2d, functional::conv_transpose2d and their options; likewise 1d and 3d.
-// A transposed convolution's `output_size` chooses its output padding.
+/// Conv2d, ConvTranspose2d, functional::conv2d, functional::conv_transpose2d and their options; likewise 1d and 3d.
+/// A transposed convolution's `output_size` chooses its output padding.
 #define PULLBACK_CONVOLUTIONS(D)                                                                        \
   using Conv##D##dOptions = ConvOptions<D>;                                                             \
   using ConvTranspose##D##dOptions = ConvTransposeOptions<D>;                                           \

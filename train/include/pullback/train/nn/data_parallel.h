@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// One batch, split over several devices. A module here is a holder or a `shared_ptr`, and must be Cloneable.
+
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -8,7 +11,6 @@
 
 #include "pullback/train/nn/any_module.h"
 
-/// One batch, split over several devices. A module here is a holder or a `shared_ptr`, and must be Cloneable.
 namespace pullback::nn {
 namespace detail {
 

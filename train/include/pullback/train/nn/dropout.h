@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Dropout of elements and of channels, as modules and as functions.
+
 #include "pullback/train/nn/layer.h"
 
 namespace pullback::nn {

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Tables of learned vectors, as modules and as functions.
+
 #include <cstdint>
 #include <optional>
 
@@ -10,15 +13,15 @@ namespace pullback::nn {
 
 using EmbeddingBagMode = enumtype::OneOf<enumtype::kSum, enumtype::kMean, enumtype::kMax>;
 
-// The row `padding_idx` gets no gradient. Rows that are looked up are first shrunk, in place, to a norm of at most
-// `max_norm`. Gradients are dense whatever `sparse` says.
+/// The row `padding_idx` gets no gradient. Rows that are looked up are first shrunk, in place, to a norm of at most
+/// `max_norm`. Gradients are dense whatever `sparse` says.
 #define PULLBACK_LOOKUP_ARGS                      \
   TORCH_ARG(std::optional<int64_t>, padding_idx); \
   TORCH_ARG(std::optional<double>, max_norm);     \
   TORCH_ARG(double, norm_type) = 2;               \
   TORCH_ARG(bool, scale_grad_by_freq) = false;    \
   TORCH_ARG(bool, sparse) = false
-// With `include_last_offset`, the offsets end with the end of the last bag.
+/// With `include_last_offset`, the offsets end with the end of the last bag.
 #define PULLBACK_BAG_ARGS                    \
   PULLBACK_LOOKUP_ARGS;                      \
   TORCH_ARG(EmbeddingBagMode, mode) = kMean; \
@@ -76,6 +79,7 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const EmbeddingB
 #undef PULLBACK_BAG_ARGS
 #undef PULLBACK_LOOKUP_ARGS
 
+/// Looks up rows of a table, `[num_embeddings, embedding_dim]`.
 class EmbeddingImpl : public Cloneable<EmbeddingImpl> {
  public:
   PULLBACK_CONSTRUCTORS(EmbeddingImpl, EmbeddingOptions);
@@ -87,6 +91,7 @@ class EmbeddingImpl : public Cloneable<EmbeddingImpl> {
   Tensor weight;
 };
 
+/// The holder of EmbeddingImpl.
 class Embedding : public ModuleHolder<EmbeddingImpl> {
  public:
   using ModuleHolder::ModuleHolder;
@@ -94,6 +99,7 @@ class Embedding : public ModuleHolder<EmbeddingImpl> {
   static Embedding from_pretrained(const Tensor& embeddings, const EmbeddingFromPretrainedOptions& options = {});
 };
 
+/// Looks up bags of rows, and gives the sum, mean or maximum of each.
 class EmbeddingBagImpl : public Cloneable<EmbeddingBagImpl> {
  public:
   PULLBACK_CONSTRUCTORS(EmbeddingBagImpl, EmbeddingBagOptions);
@@ -105,9 +111,11 @@ class EmbeddingBagImpl : public Cloneable<EmbeddingBagImpl> {
   Tensor weight;
 };
 
+/// The holder of EmbeddingBagImpl.
 class EmbeddingBag : public ModuleHolder<EmbeddingBagImpl> {
  public:
   using ModuleHolder::ModuleHolder;
+  /// Uses `embeddings` itself as the table.
   static EmbeddingBag from_pretrained(const Tensor& embeddings, const EmbeddingBagFromPretrainedOptions& options = {});
 };
 

@@ -1,12 +1,14 @@
 #pragma once
 
+/// \file
+/// Initial values for parameters. Each function fills its tensor without recording, and returns it.
+
 #include <cstdint>
 #include <tuple>
 
 #include "pullback/engine/tensor.h"
 #include "pullback/train/enum_tags.h"
 
-/// Initial values for parameters. Each function fills its tensor without recording, and returns it.
 namespace pullback::nn::init {
 
 using NonlinearityType =

@@ -1,15 +1,16 @@
 #pragma once
 
+/// \file
+/// What the library's own modules are made of. Every program parses all of them and uses a few, so a module costs next
+/// to nothing until it is used: its holder is an alias, and its constructors are templates or out of line. `forward`
+/// takes its tensors by value, since pre-hooks may replace them.
+
 #include <iosfwd>
 #include <type_traits>
 #include <utility>
 
 #include "pullback/train/nn/module.h"
 #include "pullback/train/options.h"
-
-// What the library's own modules are made of. Every program parses all of them and uses a few, so a module costs next
-// to nothing until it is used: its holder is an alias, and its constructors are templates or out of line. `forward`
-// takes its tensors by value, since pre-hooks may replace them.
 
 namespace pullback::nn::detail {
 

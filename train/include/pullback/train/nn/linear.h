@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Linear and bilinear layers, and the modules that only reshape.
+
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -21,6 +24,7 @@ struct LinearOptions {
   TORCH_ARG(bool, bias) = true;
 };
 
+/// `input @ weight.T + bias`, along the last dimension.
 class LinearImpl : public Cloneable<LinearImpl> {
  public:
   PULLBACK_CONSTRUCTORS(LinearImpl, LinearOptions);
@@ -43,6 +47,7 @@ struct BilinearOptions {
   TORCH_ARG(bool, bias) = true;
 };
 
+/// `input1 @ weight[o] @ input2 + bias[o]` for each output feature `o`.
 class BilinearImpl : public Cloneable<BilinearImpl> {
  public:
   PULLBACK_CONSTRUCTORS(BilinearImpl, BilinearOptions);

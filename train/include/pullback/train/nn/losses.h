@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Losses and distances. The formulas are in ops/losses.h and ops/normalization.h.
+
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -9,7 +12,6 @@
 #include "pullback/ops/contractions.h"
 #include "pullback/train/nn/layer.h"
 
-/// Losses and distances. The formulas are in ops/losses.h and ops/normalization.h.
 namespace pullback::nn {
 
 // The `reduction` option, and constructors from nothing and from its tag alone.

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `Module`, the base of networks, and `Cloneable`.
+
 #include <functional>
 #include <iosfwd>
 #include <memory>
@@ -76,7 +79,7 @@ class Module : public std::enable_shared_from_this<Module> {
     return dynamic_cast<const detail::ImplOf<T>*>(this);
   }
 
-  // Building the tree. A name must be new, not empty and free of dots. An undefined tensor only reserves its name.
+  /// These build the tree. A name must be new, not empty and free of dots. An undefined tensor only reserves its name.
   Tensor& register_parameter(std::string name, Tensor tensor, bool requires_grad = true);
   Tensor& register_buffer(std::string name, Tensor tensor);
   template <class T>
@@ -100,8 +103,8 @@ class Module : public std::enable_shared_from_this<Module> {
   }
   void unregister_module(const std::string& name);
 
-  // Reading it, parents before children. Undefined tensors are left out. A module that no `shared_ptr` owns, being on
-  // the stack or under construction, is listed by a pointer that does not own it.
+  /// These list the tree, parents before children. Undefined tensors are left out. A module that no `shared_ptr` owns,
+  /// being on the stack or under construction, is listed by a pointer that does not own it.
   std::vector<Tensor> parameters(bool recurse = true) const;
   OrderedDict<std::string, Tensor> named_parameters(bool recurse = true) const;
   std::vector<Tensor> buffers(bool recurse = true) const;
@@ -112,7 +115,7 @@ class Module : public std::enable_shared_from_this<Module> {
   std::vector<std::shared_ptr<Module>> children() const;
   OrderedDict<std::string, std::shared_ptr<Module>> named_children() const;
 
-  // Call `function` on this module and on all below it.
+  /// Call `function` on this module and on all below it.
   void apply(const ModuleApplyFunction& function);
   void apply(const ConstModuleApplyFunction& function) const;
   void apply(const NamedModuleApplyFunction& function, const std::string& name_prefix = {});

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// What happens around a module's `forward`: its hooks run, and errors get its path.
+
 #include <tuple>
 #include <type_traits>
 #include <utility>

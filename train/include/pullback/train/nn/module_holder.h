@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `ModuleHolder`, the shared handle to a module, and `TORCH_MODULE`.
+
 #include <cstddef>
 #include <iosfwd>
 #include <memory>
@@ -71,7 +74,7 @@ class ModuleHolder : public detail::ModuleOwner {
   }
   ModuleHolder(std::shared_ptr<Contained> module) : impl_(module.get()) { owner_ = std::move(module); }
 
-  // These throw if the holder is empty.
+  /// These throw if the holder is empty.
   Contained* get() { return module_ptr(), impl_; }
   const Contained* get() const { return module_ptr(), impl_; }
   Contained* operator->() { return get(); }

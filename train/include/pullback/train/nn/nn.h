@@ -1,6 +1,8 @@
 #pragma once
 
-// Modules, their functional forms, and what goes with them.
+/// \file
+/// Includes the modules, their functional forms, and what goes with them.
+
 #include "pullback/train/nn/activations.h"
 #include "pullback/train/nn/adaptive_softmax.h"
 #include "pullback/train/nn/any_module.h"

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Batch, instance, layer, group and local response normalisation. The formulas are in ops/normalization.h.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -9,7 +12,6 @@
 
 #include "pullback/train/nn/layer.h"
 
-/// The formulas are in ops/normalization.h.
 namespace pullback::nn {
 
 struct BatchNormOptions {
@@ -156,6 +158,7 @@ PULLBACK_CHANNEL_NORM(InstanceNorm2d, 2, InstanceNormOptions);
 PULLBACK_CHANNEL_NORM(InstanceNorm3d, 3, InstanceNormOptions);
 #undef PULLBACK_CHANNEL_NORM
 
+/// Standardises over the last dimensions, which have `normalized_shape`, and then scales and shifts each element.
 class LayerNormImpl : public Cloneable<LayerNormImpl> {
  public:
   PULLBACK_CONSTRUCTORS(LayerNormImpl, LayerNormOptions);
@@ -169,6 +172,7 @@ class LayerNormImpl : public Cloneable<LayerNormImpl> {
 };
 using LayerNorm = ModuleHolder<LayerNormImpl>;
 
+/// Standardises each group of a sample's channels, and then scales and shifts each channel.
 class GroupNormImpl : public Cloneable<GroupNormImpl> {
  public:
   PULLBACK_CONSTRUCTORS(GroupNormImpl, GroupNormOptions);

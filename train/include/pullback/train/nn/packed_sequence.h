@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Padding and packing of sequences that differ in length.
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -33,6 +36,7 @@ class PackedSequence {
   Tensor data_, batch_sizes_, sorted_indices_, unsorted_indices_;
 };
 
+/// The permutation that undoes it. An undefined one stays undefined.
 Tensor invert_permutation(const Tensor& permutation);
 
 /// Packs `[steps, batch, ...]`. With `enforce_sorted`, the lengths must not increase.
@@ -46,6 +50,7 @@ std::tuple<Tensor, Tensor> pad_packed_sequence(const PackedSequence& sequence, b
 /// Stacks tensors `[steps, ...]` of different lengths, padded on the "right" or the "left".
 Tensor pad_sequence(TensorList sequences, bool batch_first = false, double padding_value = 0,
                     std::string_view padding_side = "right");
+/// Packs tensors `[steps, ...]` of different lengths.
 PackedSequence pack_sequence(TensorList sequences, bool enforce_sorted = true);
 
 }  // namespace pullback::nn::utils::rnn

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Pooling and unpooling in one to three dimensions, as modules and as functions.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>

@@ -1,5 +1,9 @@
 #pragma once
 
+/// \file
+/// Recurrent layers. A sequence is `[steps, batch, features]`, or `[batch, steps, features]` with `batch_first`, or
+/// `[steps, features]`. A state is `[layers * directions, batch, hidden_size]`, and zero unless given.
+
 #include <cstdint>
 #include <optional>
 #include <tuple>
@@ -8,8 +12,6 @@
 #include "pullback/train/nn/layer.h"
 #include "pullback/train/nn/packed_sequence.h"
 
-/// Recurrent layers. A sequence is `[steps, batch, features]`, or `[batch, steps, features]` with `batch_first`, or
-/// `[steps, features]`. A state is `[layers * directions, batch, hidden_size]`, and zero unless given.
 namespace pullback::nn {
 
 #define PULLBACK_CELL_ARGS(Options)                                                                        \
@@ -17,7 +19,7 @@ namespace pullback::nn {
   TORCH_ARG(int64_t, input_size);                                                                          \
   TORCH_ARG(int64_t, hidden_size);                                                                         \
   TORCH_ARG(bool, bias) = true
-// `dropout` acts between layers.
+/// `dropout` acts between layers.
 #define PULLBACK_RECURRENT_ARGS(Options) \
   PULLBACK_CELL_ARGS(Options);           \
   TORCH_ARG(int64_t, num_layers) = 1;    \
@@ -57,6 +59,7 @@ using GRUCellOptions = LSTMCellOptions;
 
 namespace detail {
 
+/// What RNN, GRU and LSTM share.
 template <class Derived, class Options>
 class RecurrentBase : public Cloneable<Derived> {
  public:
@@ -75,6 +78,7 @@ class RecurrentBase : public Cloneable<Derived> {
   Options options;
 };
 
+/// What their cells share.
 template <class Derived, class Options>
 class CellBase : public Cloneable<Derived> {
  public:
@@ -95,8 +99,8 @@ class CellBase : public Cloneable<Derived> {
 
 }  // namespace detail
 
-// Each `forward` returns the last layer's output at every step, and every layer's final state.
-
+/// Layers of a plain recurrence. `forward` returns the last layer's output at every step, and every layer's final
+/// state.
 class RNNImpl : public detail::RecurrentBase<RNNImpl, RNNOptions> {
  public:
   using RecurrentBase::RecurrentBase;
@@ -106,6 +110,7 @@ class RNNImpl : public detail::RecurrentBase<RNNImpl, RNNOptions> {
 };
 using RNN = ModuleHolder<RNNImpl>;
 
+/// Layers of gated recurrent units. `forward` returns what RNN's does.
 class GRUImpl : public detail::RecurrentBase<GRUImpl, GRUOptions> {
  public:
   using RecurrentBase::RecurrentBase;
@@ -115,7 +120,8 @@ class GRUImpl : public detail::RecurrentBase<GRUImpl, GRUOptions> {
 };
 using GRU = ModuleHolder<GRUImpl>;
 
-/// Its state is the pair of the output and the cell.
+/// Layers of long short-term memory. `forward` returns what RNN's does, with the pair of the output and the cell as the
+/// state.
 class LSTMImpl : public detail::RecurrentBase<LSTMImpl, LSTMOptions> {
  public:
   using RecurrentBase::RecurrentBase;
@@ -125,8 +131,7 @@ class LSTMImpl : public detail::RecurrentBase<LSTMImpl, LSTMOptions> {
 };
 using LSTM = ModuleHolder<LSTMImpl>;
 
-// One step of each, on `[batch, features]` or `[features]`.
-
+/// One step of an RNN, on `[batch, features]` or `[features]`.
 class RNNCellImpl : public detail::CellBase<RNNCellImpl, RNNCellOptions> {
  public:
   using CellBase::CellBase;
@@ -134,6 +139,7 @@ class RNNCellImpl : public detail::CellBase<RNNCellImpl, RNNCellOptions> {
 };
 using RNNCell = ModuleHolder<RNNCellImpl>;
 
+/// One step of a GRU, on `[batch, features]` or `[features]`.
 class GRUCellImpl : public detail::CellBase<GRUCellImpl, GRUCellOptions> {
  public:
   using CellBase::CellBase;
@@ -141,6 +147,7 @@ class GRUCellImpl : public detail::CellBase<GRUCellImpl, GRUCellOptions> {
 };
 using GRUCell = ModuleHolder<GRUCellImpl>;
 
+/// One step of an LSTM, on `[batch, features]` or `[features]`.
 class LSTMCellImpl : public detail::CellBase<LSTMCellImpl, LSTMCellOptions> {
  public:
   using CellBase::CellBase;

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Tables that describe a network: its modules' sizes and its parameters' gradients.
+
 #include <cstdint>
 #include <iosfwd>
 #include <string>
@@ -54,6 +57,7 @@ struct Summary {
   int64_t bytes = 0;
 };
 
+/// Counts the parameters, without running anything.
 Summary summary(const Module& module);
 /// Also notes the modules' outputs while `run` calls the network, in evaluation mode and without gradients.
 Summary summary(Module& module, FunctionRef<void()> run);

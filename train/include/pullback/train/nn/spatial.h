@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Padding, resizing, sampling and rearranging of signals, images and volumes. The details are in ops/spatial.h.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -8,7 +11,6 @@
 
 #include "pullback/train/nn/layer.h"
 
-/// Padding, resizing, sampling and rearranging of signals, images and volumes. The details are in ops/spatial.h.
 namespace pullback::nn {
 
 /// Pairs of amounts, before and after, from the last dimension backwards.

@@ -1,5 +1,9 @@
 #pragma once
 
+/// \file
+/// The transformer of "Attention Is All You Need", which normalises after each residual sum. Sequences and masks are as
+/// for MultiheadAttention.
+
 #include <cstdint>
 #include <functional>
 #include <type_traits>
@@ -10,8 +14,6 @@
 #include "pullback/train/nn/dropout.h"
 #include "pullback/train/nn/normalization.h"
 
-/// The transformer of "Attention Is All You Need", which normalises after each residual sum. Sequences and masks are as
-/// for MultiheadAttention.
 namespace pullback::nn {
 
 /// `kReLU`, `kGELU` or a function.
@@ -41,6 +43,7 @@ struct TransformerEncoderLayerOptions {
 };
 using TransformerDecoderLayerOptions = TransformerEncoderLayerOptions;
 
+/// Self-attention, and then a feed-forward network.
 class TransformerEncoderLayerImpl : public Cloneable<TransformerEncoderLayerImpl> {
  public:
   PULLBACK_CONSTRUCTORS(TransformerEncoderLayerImpl, TransformerEncoderLayerOptions);
@@ -55,6 +58,7 @@ class TransformerEncoderLayerImpl : public Cloneable<TransformerEncoderLayerImpl
 };
 using TransformerEncoderLayer = ModuleHolder<TransformerEncoderLayerImpl>;
 
+/// Self-attention, attention to `memory`, and then a feed-forward network.
 class TransformerDecoderLayerImpl : public Cloneable<TransformerDecoderLayerImpl> {
  public:
   PULLBACK_CONSTRUCTORS(TransformerDecoderLayerImpl, TransformerDecoderLayerOptions);
@@ -79,6 +83,7 @@ struct TransformerEncoderOptions {
   TORCH_ARG(AnyModule, norm);
 };
 
+/// As TransformerEncoderOptions, for decoder layers.
 struct TransformerDecoderOptions {
   TransformerDecoderOptions(TransformerDecoderLayer decoder_layer, int64_t num_layers);
   TransformerDecoderOptions(const TransformerDecoderLayerOptions& layer_options, int64_t num_layers);
@@ -87,6 +92,7 @@ struct TransformerDecoderOptions {
   TORCH_ARG(AnyModule, norm);
 };
 
+/// Runs encoder layers in order.
 class TransformerEncoderImpl : public Cloneable<TransformerEncoderImpl> {
  public:
   PULLBACK_CONSTRUCTORS(TransformerEncoderImpl, TransformerEncoderOptions);
@@ -100,6 +106,7 @@ class TransformerEncoderImpl : public Cloneable<TransformerEncoderImpl> {
 };
 using TransformerEncoder = ModuleHolder<TransformerEncoderImpl>;
 
+/// Runs decoder layers in order, all on the same `memory`.
 class TransformerDecoderImpl : public Cloneable<TransformerDecoderImpl> {
  public:
   PULLBACK_CONSTRUCTORS(TransformerDecoderImpl, TransformerDecoderOptions);
@@ -128,6 +135,7 @@ struct TransformerOptions {
   TORCH_ARG(AnyModule, custom_decoder);
 };
 
+/// An encoder of `src`, and a decoder of `tgt` that attends to its result.
 class TransformerImpl : public Cloneable<TransformerImpl> {
  public:
   PULLBACK_CONSTRUCTORS(TransformerImpl, TransformerOptions);

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Clipping of gradients, and parameters as one vector.
+
 #include "pullback/engine/tensor.h"
 
 namespace pullback::nn::utils {

@@ -1,5 +1,9 @@
 #pragma once
 
+/// \file
+/// The optimizers that update all their parameters in one fused pass. State is made at a parameter's first step, and is
+/// float32 for 16-bit parameters.
+
 #include <cstdint>
 #include <memory>
 #include <tuple>
@@ -7,9 +11,6 @@
 
 #include "pullback/train/optim/optimizer.h"
 #include "pullback/train/options.h"
-
-// The optimizers that update all their parameters in one fused pass. State is made at a parameter's first step, and is
-// float32 for 16-bit parameters.
 
 #define PULLBACK_OPTIONS_OVERRIDES     \
  public:                               \

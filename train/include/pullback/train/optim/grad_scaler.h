@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Loss scaling, for training in float16.
+
 #include <cstdint>
 #include <vector>
 
@@ -27,6 +30,7 @@ class GradScaler : public serialize::Stateful {
  public:
   explicit GradScaler(const GradScalerOptions& options = {});
 
+  /// The loss times the current scale. A 16-bit loss becomes float32.
   Tensor scale(const Tensor& loss) const;
   /// Gives the gradients their true size, for clipping before `step`. At most once between updates.
   void unscale_(Optimizer& optimizer);

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The L-BFGS optimizer.
+
 #include <cstdint>
 #include <deque>
 #include <memory>

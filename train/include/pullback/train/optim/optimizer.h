@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The base of optimizers, with their groups, options and state.
+
 #include <functional>
 #include <memory>
 #include <string>
@@ -46,6 +49,7 @@ class OptimizerParamState : public OptimizerRecord {
   virtual std::unique_ptr<OptimizerParamState> clone() const;
 };
 
+/// Gives `Derived` a `clone`.
 template <class Derived>
 class OptimizerCloneableParamState : public OptimizerParamState {
  public:
@@ -54,6 +58,7 @@ class OptimizerCloneableParamState : public OptimizerParamState {
   }
 };
 
+/// The base of an optimizer's settings, of which each group has its own.
 class OptimizerOptions : public OptimizerRecord {
  public:
   virtual std::unique_ptr<OptimizerOptions> clone() const;
@@ -76,6 +81,7 @@ class OptimizerOptions : public OptimizerRecord {
   std::string chosen_;
 };
 
+/// Gives `Derived` a `clone`.
 template <class Derived>
 class OptimizerCloneableOptions : public OptimizerOptions {
  public:

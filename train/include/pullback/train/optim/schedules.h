@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Schedules of learning rates.
+
 #include <functional>
 #include <vector>
 
