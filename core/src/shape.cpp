@@ -6,36 +6,6 @@
 
 namespace pullback {
 
-void Dims::grow(size_t count) {
-  const size_t capacity = std::max<size_t>(count, size_t{2} * capacity_);
-  auto* larger = new int64_t[capacity];
-  std::copy_n(data_, size_, larger);
-  if (data_ != inline_) delete[] data_;
-  data_ = larger;
-  capacity_ = static_cast<uint32_t>(capacity);
-}
-
-void Dims::insert_at(size_t index, int64_t value) {
-  push_back(value);
-  std::rotate(begin() + index, end() - 1, end());
-}
-
-void Dims::erase_at(size_t index) {
-  std::copy(begin() + index + 1, end(), begin() + index);
-  pop_back();
-}
-
-std::string describe(IntArrayRef list) {
-  std::string text = "[";
-  for (size_t i = 0; i < list.size(); ++i) {
-    if (i == kMaxDims) return text + message(", and {} more]", list.size() - i);
-    text += message(i ? ", {}" : "{}", list[i]);
-  }
-  return text + "]";
-}
-
-std::string describe(const Dims& list) { return describe(IntArrayRef(list)); }
-
 void throw_bad_dim(int64_t dim, int64_t rank) {
   const int64_t count = std::max<int64_t>(rank, 1);
   fail<IndexError>("dimension {} is out of range: it must be from {} to {}.", dim, -count, count - 1);

@@ -96,6 +96,13 @@ TEST_CASE("Dims grows past its inline room") {
   CHECK(copy == Dims{8, 6, 5, 4, 3, 2, 1, 0});
 }
 
+TEST_CASE("Dims can append itself while it grows") {
+  Dims dims{1, 2, 3, 4};
+  for (int round = 0; round < 3; ++round) dims.append(dims);
+  REQUIRE(dims.size() == 32);
+  for (size_t i = 0; i < dims.size(); ++i) CHECK(dims[i] == static_cast<int64_t>(i % 4 + 1));
+}
+
 TEST_CASE("every size has a pool class that holds it with little waste") {
   int mistakes = 0;
   for (size_t bytes = 1; bytes <= pool::kLargestBlock; ++bytes) {

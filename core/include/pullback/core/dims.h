@@ -49,8 +49,9 @@ class Dims {
     reserve(size_ + 1);
     data_[size_++] = value;
   }
+  /// `values` may be part of this list.
   void append(IntArrayRef values) {
-    reserve(size_ + values.size());
+    if (size_ + values.size() > capacity_) return grow(size_ + values.size(), values);
     for (const int64_t value : values) data_[size_++] = value;
   }
   void resize(size_t count, int64_t value = 0) {
@@ -70,7 +71,7 @@ class Dims {
   void reserve(size_t count) {
     if (count > capacity_) grow(count);
   }
-  void grow(size_t count);
+  void grow(size_t count, IntArrayRef appended = {});
 
   int64_t* data_ = inline_;
   uint32_t size_ = 0;
