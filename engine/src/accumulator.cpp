@@ -11,6 +11,7 @@ class Accumulator final : public Node {
   explicit Accumulator(Ref<GradSink> sink)
       : Node("torch::autograd::AccumulateGrad", Kind::Accumulator), sink_(std::move(sink)) {}
 
+  const Ref<GradSink>& sink() const { return sink_; }
   Tensor leaf() const { return sink_->tensor(); }
 
   void apply(const Invocation& call) override {
@@ -54,6 +55,7 @@ Ref<Node> make_accumulator(TensorImpl& leaf) {
 }
 
 Tensor leaf_of(Node& accumulator) { return static_cast<Accumulator&>(accumulator).leaf(); }
+const Ref<GradSink>& sink_of(const Node& accumulator) { return static_cast<const Accumulator&>(accumulator).sink(); }
 
 void note_starved(Node& accumulator) {
   const Tensor leaf = leaf_of(accumulator);

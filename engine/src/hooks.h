@@ -38,6 +38,8 @@ void note_starved(Node& accumulator);
 Ref<Node> make_accumulator(TensorImpl& leaf);
 /// The leaf of an accumulator, if it still lives.
 Tensor leaf_of(Node& accumulator);
+/// It names the leaf even after that has died.
+const Ref<GradSink>& sink_of(const Node& accumulator);
 
 /// One of the user's hooks. Exactly one of its functions is set.
 struct Hook {

@@ -119,3 +119,20 @@ TEST_CASE("records keep no graph alive, through any number of cuts and leaves") 
   CHECK(memory_stats().in_use - before <= 64);
   CHECK(explain_grad(state, first).cause == Cause::Detached);
 }
+
+TEST_CASE("a Function's backward may use a saved leaf that has died") {
+  struct Square : autograd::Function<Square> {
+    static Tensor forward(autograd::AutogradContext* context, const Tensor& x) {
+      context->save_for_backward({x});
+      return x * x;
+    }
+    static autograd::variable_list backward(autograd::AutogradContext* context, autograd::variable_list grads) {
+      const Tensor x = context->get_saved_variables()[0];
+      CHECK(explain_grad(x).cause == Cause::BackwardNotRun);
+      return {x * 2 * grads[0]};
+    }
+  };
+  const DetectAnomalyGuard anomalies;
+  const Tensor y = Square::apply(leaf({3}));
+  CHECK_NOTHROW(y.backward());
+}

@@ -105,7 +105,7 @@ const Node* function_before(const Node& target, std::vector<Node*> nodes) {
 
 // For a tensor whose grad() backward would fill. `graph` is the loss's, if there is one.
 GradExplanation from_events(const Tensor& tensor, const std::vector<Node*>& graph) {
-  const GradState& state = *impl_of(tensor).grad_state;
+  const GradState& state = impl_of(tensor).ensure_grad_state();
   if (state.grad.defined()) return {Cause::None, {}, "It has a gradient."};
   if (const CallSite backward{"backward", state.starved_by}; backward.address) {
     const Node* function = function_before(*node_of(tensor), graph);

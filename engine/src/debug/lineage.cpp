@@ -98,10 +98,13 @@ void Heritage::add(const Tensor& operand) {
   const autograd::Node* node = node_of(operand);
   if (!node) return;
   sequence_nr_ = std::max(sequence_nr_, node->sequence_nr());
-  if (!impl.is_grad_leaf())
+  if (!impl.is_grad_leaf()) {
     leaves_ = united(leaves_, lineage && lineage->leaves ? lineage->leaves : unknown_leaves());
-  else if (!leaves_ || !leaves_->may_hold(impl.grad_state->sink.get()))
-    leaves_ = united(leaves_, just(impl.grad_state->sink));
+    return;
+  }
+  // A saved value may have a leaf's node without being that leaf, so the sink comes from the node.
+  const Ref<GradSink>& sink = autograd::sink_of(*node);
+  if (!leaves_ || !leaves_->may_hold(sink.get())) leaves_ = united(leaves_, just(sink));
 }
 
 void Heritage::add(const Lineage& lineage) {
