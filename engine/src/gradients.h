@@ -6,6 +6,11 @@
 /// What the engine does with gradients between nodes: own, add and fit them.
 namespace pullback::autograd {
 
+/// Whether a gradient for one fits the other as it is: only their strides may differ.
+inline bool is_alike(const Geometry& a, const Geometry& b) {
+  return a.same_sizes(b) && a.dtype() == b.dtype() && a.device() == b.device();
+}
+
 /// The one test for whether a gradient may be overwritten or adopted: nothing is being recorded, it is dense, and
 /// nothing else can reach its handle or its memory. If so, it also stops being a view.
 bool take_over(const Tensor& grad);

@@ -18,9 +18,8 @@ auto call_user(const Function& function, Arguments&&... arguments) {
 void check_replacement(const Tensor& replacement, const Geometry* expected) {
   if (!replacement.defined() || !expected) return;
   const Geometry& got = replacement.geometry();
-  PULLBACK_CHECK(got.same_sizes(*expected) && got.dtype() == expected->dtype() && got.device() == expected->device(),
-                 AutogradError, "a hook replaced a gradient of {} with {}. It must keep the shape, dtype and device.",
-                 *expected, got);
+  PULLBACK_CHECK(is_alike(got, *expected), AutogradError,
+                 "a hook replaced a gradient of {} with {}. It must keep the shape, dtype and device.", *expected, got);
 }
 
 bool replace_all(std::span<Tensor> tensors, variable_list replacements, const Node& node) {

@@ -1,6 +1,7 @@
 // A tensor's place in the graph: requires_grad, grad, detaching and hooks.
 #include <algorithm>
 
+#include "gradients.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/writes.h"
@@ -56,8 +57,7 @@ void replace_history(TensorImpl& impl, autograd::Edge edge) {
 void refit_accumulator(TensorImpl& leaf) {
   if (!leaf.grad_state || !leaf.grad_state->accumulator) return;
   Ref<Node>& accumulator = leaf.grad_state->accumulator;
-  const Geometry &expected = *accumulator->input_geometry(0), &now = *leaf.view.geometry;
-  if (expected.same_sizes(now) && expected.dtype() == now.dtype() && expected.device() == now.device()) return;
+  if (autograd::is_alike(*accumulator->input_geometry(0), *leaf.view.geometry)) return;
   Ref<Node> fresh = autograd::make_accumulator(leaf);
   if (const auto hooks = accumulator->hooks()) fresh->edit_hooks([&](NodeHooks& moved) { moved.hooks = hooks->hooks; });
   if (leaf.node == accumulator) leaf.node = fresh;
@@ -88,6 +88,7 @@ const Tensor& Tensor::requires_grad_(bool on) const {
   PULLBACK_CHECK(!impl.inference || modes.inference, AutogradError,
                  "the {} tensor was made under InferenceMode. Clone it outside the mode first.", *this);
   GradState& state = impl.ensure_grad_state();
+  refit_accumulator(impl);  // One that it had as a leaf before may expect another shape.
   if (!state.accumulator) state.accumulator = autograd::make_accumulator(impl);
   impl.forget_base();
   impl.node = state.accumulator;

@@ -31,7 +31,7 @@ struct TensorImpl : detail::TensorHead, pool::Pooled {
   Ref<Storage> storage;
   /// Where this tensor's gradient goes: its grad_fn or, for a leaf, its accumulator. Read it through `node_of`.
   Ref<autograd::Node> node;
-  /// For a view, the tensor that owns the history of the memory. A base is never a view itself.
+  /// For a view, the tensor that owns the history of the memory. A base has no live base itself.
   Ref<TensorImpl> base;
   std::unique_ptr<GradState> grad_state;
   /// What the debugging tools know of this tensor.

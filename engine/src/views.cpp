@@ -98,7 +98,10 @@ Tensor record_part(const char* name, const Tensor& source, Tensor view, const Pl
   Region whole{Geometry::packed(geometry.sizes(), geometry.dtype(), geometry.device()), 0};
   Region part{Geometry::strided(view.sizes(), placement.strides, geometry.dtype(), geometry.device()),
               placement.offset};
-  impl_of(view).node = view_edge(name, Node::Kind::Part, source, view, std::move(part), std::move(whole)).function;
+  // The engine does not check what a part adds to, and `set_data` may have changed the source since it got its node.
+  const Geometry& expected = *node_of(source)->input_geometry(impl_of(source).input_nr);
+  const Node::Kind kind = autograd::is_alike(geometry, expected) ? Node::Kind::Part : Node::Kind::Formula;
+  impl_of(view).node = view_edge(name, kind, source, view, std::move(part), std::move(whole)).function;
   return view;
 }
 
@@ -124,6 +127,8 @@ Tensor strided_view(const Tensor& source, IntArrayRef sizes, IntArrayRef strides
 
 void catch_up_with_base(TensorImpl& view) {
   static std::mutex& mutex = new_global_mutex();
+  // A view whose base was given other memory can be a base in turn, and must not catch up under the lock.
+  if (view.base->base) node_of(handle_of(*view.base));
   Ref<Node> stale;  // Freeing a graph may run the user's code, so it waits until the lock is released.
   const std::lock_guard lock(mutex);
   if (view.rewrites == view.base->rewrites) return;

@@ -117,6 +117,33 @@ TEST_CASE("a leaf that changes dtype keeps its hooks, and takes gradients from a
   CHECK(holds(w.grad(), {22}));
 }
 
+TEST_CASE("a slice of a result that set_data has changed is checked against the result's node") {
+  const Tensor x = leaf({1, 2}), longer = x * 2, before = longer.sum();
+  longer.set_data(zeros({1000}, kDouble));
+  CHECK_REFUSED((before + longer[999]).backward(), AutogradError, "[1000]", "[2]");
+
+  const Tensor narrower = x * 2, whole = narrower.sum();
+  narrower.set_data(narrower.detach().to(kFloat));
+  CHECK(holds(grad({whole + narrower[1]}, {x})[0], {2, 4}));
+}
+
+TEST_CASE("a former leaf that has changed shape can become a leaf again") {
+  const Tensor x = leaf({1, 2});
+  x.requires_grad_(false).mul_(leaf({3})).unsqueeze_(0).detach_().requires_grad_();
+  x.sum().backward();
+  CHECK(x.grad().sizes() == x.sizes());
+}
+
+TEST_CASE("views keep their history after their base has taken other memory") {
+  const Tensor x = leaf({1, 2}), base = x * 1, view = base.view({2, 1});
+  base.set_data(constant({3, 4}));
+  const Tensor inner = view.view({2});
+  base.mul_(2);
+  CHECK(view.requires_grad());
+  base.mul_(2);
+  CHECK(holds(grad({inner.sum()}, {x})[0], {1, 1}));
+}
+
 TEST_CASE("rule 14: a write through a view gives the base a history, of any order") {
   const auto function = [](const variable_list& x) {
     const Tensor base = x[0].t() * 2, buffer = zeros({3, 2}, kDouble);
