@@ -44,6 +44,8 @@ class Loop final : public arena::SharedWork {
   }
 
   bool help() noexcept override {
+    // A body that waits in a backward pass may hold a lock or the thread's scratch, so no other may start under it.
+    if (inside_loop) return false;
     const SiteScope site(caller_.site);
     const ModuleScope module(caller_.module);
     bool helped = false;
@@ -53,7 +55,7 @@ class Loop final : public arena::SharedWork {
   }
 
  private:
-  /// How many pieces this thread takes next: two thirds of its share of those that are left.
+  // How many pieces this thread takes next: two thirds of its share of those that are left.
   int64_t claim() {
     for (int64_t left = left_.load(std::memory_order_relaxed); left > 0;)
       if (const int64_t count = (2 * left - 1) / (3 * threads_) + 1;

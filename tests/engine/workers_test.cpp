@@ -6,6 +6,7 @@
 
 #include "engine/fixtures.h"
 #include "pullback/allocator/accelerator.h"
+#include "pullback/kernels/parallel.h"
 #include "pullback/ops/checkpoint.h"
 
 using namespace pullback;
@@ -138,6 +139,19 @@ TEST_CASE("rule 22: two checkpointed branches that each span both devices do not
     const Tensor y = checkpoint(across(kFirst, kSecond), x).cpu() + checkpoint(across(kSecond, kFirst), x).cpu();
     REQUIRE(close(grad({y.sum()}, {x})[0], expected));
   }
+}
+
+TEST_CASE("a loop's body that waits in backward is not entered again on its thread") {
+  const ThreadCount threads(2);
+  const Rule dawdle = [](const Tensor& g) { return std::this_thread::sleep_for(std::chrono::milliseconds(5)), g; };
+  std::atomic<bool> reentered{false};
+  parallel_for(0, 32, 1, [&](int64_t, int64_t) {
+    thread_local int depth = 0;
+    if (++depth > 1) reentered = true;
+    Tap::apply(leaf({1}).to(kFirst), dawdle).backward();
+    --depth;
+  });
+  CHECK_FALSE(reentered);
 }
 
 TEST_CASE("rule 23: an exception keeps its type, and comes only after every worker has left") {
