@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "pullback/core/internal/allocation_faults.h"
 #include "pullback/core/internal/entry.h"
 #include "pullback/core/internal/global_mutex.h"
 
@@ -34,7 +35,7 @@ CachingAllocator::CachingAllocator(Device device, MemorySource& source, Policy p
     : device_(device), source_(source), policy_(policy), mutex_(new_global_mutex()) {}
 
 MemoryBlock* CachingAllocator::allocate(size_t bytes, uint8_t stream) {
-  if (bytes > kLargestRequest) return nullptr;
+  if (bytes > kLargestRequest || allocation_faults::strikes()) return nullptr;
   const size_t size = policy_.bypassed ? bytes : round_up(bytes, kGranule);
   const bool small = size <= policy_.small_request;
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "pullback/core/internal/allocation_faults.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/global_mutex.h"
 #include "pullback/core/internal/pool_depot.h"
@@ -69,6 +70,12 @@ struct CacheCloser {
   }
 };
 
+void* ask_system(size_t bytes) {
+  if (void* memory = std::malloc(bytes)) return memory;
+  trim();
+  return std::malloc(bytes);
+}
+
 void open_cache() {
   thread_local const CacheCloser closer;
   detail::cache.opened = true;
@@ -83,9 +90,7 @@ void* detail::allocate_fresh(size_t bytes) {
   if (!cache.opened) open_cache();
   if (bytes <= kLargestBlock && refill_from_depot(class_of(bytes))) return allocate(bytes);
   fresh_blocks.fetch_add(1, std::memory_order_relaxed);
-  if (void* memory = std::malloc(bytes)) return memory;
-  trim();
-  void* memory = std::malloc(bytes);
+  void* memory = allocation_faults::strikes() ? nullptr : ask_system(bytes);
   PULLBACK_CHECK(memory, OutOfMemoryError, "the system refused {} bytes.", bytes);
   return memory;
 }

@@ -17,10 +17,43 @@ using serialize::Field;
 using serialize::Fields;
 using Rule = kernels::StepCoefficients::Rule;
 
+// Takes back the changes to the state that no update has followed, so that a step which fails can be repeated.
+class StateChanges {
+ public:
+  explicit StateChanges(Optimizer::StateMap& states) : states_(states) {}
+  StateChanges(const StateChanges&) = delete;
+  ~StateChanges() {
+    for (Tensor* tensor : made_) *tensor = Tensor();
+    for (int64_t* count : counted_) --*count;
+    for (const auto key : added_) states_.erase(key);
+  }
+
+  template <class State>
+  State& state_of(const Tensor& parameter) {
+    const auto key = parameter.unsafeGetTensorImpl();
+    if (!states_.contains(key)) added_.push_back(key);
+    std::unique_ptr<OptimizerParamState>& state = states_[key];
+    if (!state) state.reset(new State);
+    return downcast<State>(*state);
+  }
+  void will_make(Tensor& tensor) { made_.push_back(&tensor); }
+  int64_t count(int64_t& steps) {
+    counted_.push_back(&steps);
+    return ++steps;
+  }
+  void keep() { made_.clear(), counted_.clear(), added_.clear(); }
+
+ private:
+  Optimizer::StateMap& states_;
+  std::vector<Optimizer::StateMap::key_type> added_;
+  std::vector<Tensor*> made_;
+  std::vector<int64_t*> counted_;
+};
+
 // Describes one parameter's step to the kernel, which wants dense float32 or float64 operands with equal strides.
 class Step {
  public:
-  Step(const Tensor& parameter, Optimizer::StateMap& states) : parameter_(parameter), states_(states) {
+  Step(const Tensor& parameter, StateChanges& changes) : parameter_(parameter), changes_(changes) {
     const Geometry& geometry = parameter.geometry();
     if (!geometry.is_dense() || isReducedFloatingType(geometry.dtype()))
       stand_in_ = copy_as(geometry.densified(compute_dtype(geometry.dtype()), geometry.device()), parameter);
@@ -31,14 +64,13 @@ class Step {
 
   template <class State>
   State& state() {
-    std::unique_ptr<OptimizerParamState>& state = states_[parameter_.unsafeGetTensorImpl()];
-    if (!state) state.reset(new State);
-    return downcast<State>(*state);
+    return changes_.state_of<State>(parameter_);
   }
 
   // A tensor of the state. It is made on first use, and follows its parameter to another dtype, device or layout.
   const kernels::View& buffer(Tensor& tensor, double first_value = 0) const {
     if (!tensor.defined()) {
+      changes_.will_make(tensor);
       tensor = allocate(update.parameter.geometry);
       kernels::fill(raw(tensor), first_value);
     } else if (!conforms(tensor)) {
@@ -49,6 +81,9 @@ class Step {
     }
     return raw(begin_write(tensor));
   }
+
+  // Returns the number of this step, from 1.
+  double count(int64_t& steps) { return static_cast<double>(changes_.count(steps)); }
 
   bool uses_copies() const { return stand_in_.defined() || gradient_copy_.defined(); }
   void write_back() const {
@@ -67,7 +102,7 @@ class Step {
   }
 
   const Tensor& parameter_;
-  Optimizer::StateMap& states_;
+  StateChanges& changes_;
   Tensor stand_in_, gradient_copy_;
 };
 
@@ -82,16 +117,18 @@ void fused_step(Optimizer& optimizer, Describe describe_step) {
 
   std::vector<ParameterUpdate> pending;
   pending.reserve(optimizer.size());
+  StateChanges changes(optimizer.state());
   const auto flush = [&] {
     kernels::update_parameters(pending);
+    changes.keep();
     pending.clear();
   };
   for (OptimizerParamGroup& group : optimizer.param_groups()) {
     for (const Tensor& parameter : group.params()) {
       if (!parameter.grad().defined() || parameter.numel() == 0) continue;
-      Step step(parameter, optimizer.state());
-      describe_step(group.options(), step);
       if (!pending.empty() && pending.back().parameter.device() != parameter.device()) flush();
+      Step step(parameter, changes);
+      describe_step(group.options(), step);
       pending.push_back(std::move(step.update));
       // Copies go at once, so that only one parameter's are alive at a time.
       if (step.uses_copies()) flush();
@@ -120,7 +157,7 @@ void describe_adam(OptimizerOptions& group_options, Step& step) {
   step.update.velocity = step.buffer(state.exp_avg());
   step.update.squares = step.buffer(state.exp_avg_sq());
   if (options.amsgrad()) step.update.extra = step.buffer(state.max_exp_avg_sq());
-  const auto count = static_cast<double>(++state.step());
+  const double count = step.count(state.step());
   const auto [beta1, beta2] = options.betas();
   constexpr bool kDecoupled = std::is_same_v<Options, AdamWOptions>;
   step.update.coefficients = {.rule = Rule::Adam,
@@ -140,7 +177,7 @@ void describe_rmsprop(OptimizerOptions& group_options, Step& step) {
   step.update.squares = step.buffer(state.square_avg());
   if (options.momentum() > 0) step.update.velocity = step.buffer(state.momentum_buffer());
   if (options.centered()) step.update.extra = step.buffer(state.grad_avg());
-  ++state.step();
+  step.count(state.step());
   step.update.coefficients = {.rule = Rule::RmsProp,
                               .rate = options.lr(),
                               .weight_decay = options.weight_decay(),
@@ -154,7 +191,7 @@ void describe_adagrad(OptimizerOptions& group_options, Step& step) {
   auto& state = step.state<AdagradParamState>();
   step.update.squares = step.buffer(state.sum(), options.initial_accumulator_value());
   step.update.coefficients = {.rule = Rule::Adagrad,
-                              .rate = options.lr() / (1 + static_cast<double>(state.step()++) * options.lr_decay()),
+                              .rate = options.lr() / (1 + (step.count(state.step()) - 1) * options.lr_decay()),
                               .weight_decay = options.weight_decay(),
                               .eps = options.eps()};
 }

@@ -1,0 +1,13 @@
+#pragma once
+
+/// Lets tests make allocations fail. The pool asks whenever its free list is empty, and a caching allocator always.
+namespace pullback::allocation_faults {
+
+/// Returns true to refuse an allocation. Any thread may call it.
+using Chooser = bool (*)() noexcept;
+
+/// Null ends the faults.
+void choose_with(Chooser chooser);
+bool strikes() noexcept;
+
+}  // namespace pullback::allocation_faults
