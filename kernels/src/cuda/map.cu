@@ -31,11 +31,11 @@ constexpr unsigned kReals = Functor::kReals, kIntegers = Functor::kIntegers, kNu
 template <class V>
 constexpr bool kIsInteger = V::kIsInteger;
 
-#include "functors/activation.inc"
-#include "functors/arithmetic.inc"
-#include "functors/comparison.inc"
-#include "functors/elementary.inc"
-#include "functors/special.inc"
+#include "pullback/kernels/internal/functors/activation.inc"
+#include "pullback/kernels/internal/functors/arithmetic.inc"
+#include "pullback/kernels/internal/functors/comparison.inc"
+#include "pullback/kernels/internal/functors/elementary.inc"
+#include "pullback/kernels/internal/functors/special.inc"
 PULLBACK_FUNCTOR(Unchanged, V x) { return x; }
 
 PULLBACK_FAMILY(Activations, PULLBACK_ACTIVATION_FUNCTORS);

@@ -11,7 +11,11 @@ find_package(benchmark REQUIRED)
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../../..)
 file(GLOB op_headers RELATIVE ${root}/ops/include ${root}/ops/include/pullback/ops/*.h)
 foreach(header ${op_headers} pullback/engine/tensor.h)
-  file(CONFIGURE OUTPUT shims/${header} CONTENT "#include <torch/torch.h>\nnamespace pullback { using torch::Tensor; }\n")
+  file(CONFIGURE OUTPUT shims/${header} CONTENT [[
+#include <torch/torch.h>
+namespace pullback { using torch::Tensor; }
+namespace torch { using nn::functional::softsign; }
+]])
 endforeach()
 
 # Like the tests' build of the rows, this one is not optimised: the time is spent in the library.

@@ -64,11 +64,6 @@ Tensor softmin(const Tensor& input, const SoftminFuncOptions& options) {
   return (-input).softmax(options.dim(), options.dtype());
 }
 
-Tensor softsign(const Tensor& input) {
-  PULLBACK_OP("softsign", input);
-  return input / (input.abs() + 1);
-}
-
 Tensor tanhshrink(const Tensor& input) {
   PULLBACK_OP("tanhshrink", input);
   return input - input.tanh();

@@ -7,7 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
 namespace {
-#include "functors/activation.inc"
+#include "pullback/kernels/internal/functors/activation.inc"
 PULLBACK_ACTIVATION_FUNCTORS(PULLBACK_COMPILE_FUNCTOR)
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE

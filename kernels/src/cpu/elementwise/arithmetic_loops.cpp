@@ -7,7 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
 namespace {
-#include "functors/arithmetic.inc"
+#include "pullback/kernels/internal/functors/arithmetic.inc"
 PULLBACK_ARITHMETIC_FUNCTORS(PULLBACK_COMPILE_FUNCTOR)
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE

@@ -7,7 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
 namespace {
-#include "functors/comparison.inc"
+#include "pullback/kernels/internal/functors/comparison.inc"
 PULLBACK_COMPARISON_FUNCTORS(PULLBACK_COMPILE_FUNCTOR)
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE

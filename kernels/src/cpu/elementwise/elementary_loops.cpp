@@ -7,7 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
 namespace {
-#include "functors/elementary.inc"
+#include "pullback/kernels/internal/functors/elementary.inc"
 PULLBACK_ELEMENTARY_FUNCTORS(PULLBACK_COMPILE_FUNCTOR)
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE

@@ -7,7 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
 namespace {
-#include "functors/special.inc"
+#include "pullback/kernels/internal/functors/special.inc"
 PULLBACK_SPECIAL_FUNCTORS(PULLBACK_COMPILE_FUNCTOR)
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE

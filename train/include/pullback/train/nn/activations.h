@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Activations, as modules and as functions. The formulas are in ops/activations.h and ops/softmax.h.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -81,7 +84,6 @@ struct SoftmaxOptions {
 using SoftminOptions = SoftmaxOptions;
 using LogSoftmaxOptions = SoftmaxOptions;
 
-/// The formulas are in ops/activations.h and ops/softmax.h.
 namespace functional {
 
 using ReLUFuncOptions = ReLUOptions;
@@ -117,6 +119,7 @@ struct GumbelSoftmaxFuncOptions {
 using pullback::mish;
 using pullback::prelu;
 using pullback::silu;
+using pullback::softsign;
 Tensor relu(const Tensor& input, const ReLUFuncOptions& options = {});
 Tensor relu6(const Tensor& input, const ReLU6FuncOptions& options = {});
 Tensor leaky_relu(const Tensor& input, const LeakyReLUFuncOptions& options = {});
@@ -136,8 +139,6 @@ Tensor softmax(const Tensor& input, const SoftmaxFuncOptions& options);
 Tensor log_softmax(const Tensor& input, const LogSoftmaxFuncOptions& options);
 /// The softmax of `-input`.
 Tensor softmin(const Tensor& input, const SoftminFuncOptions& options);
-/// `input / (1 + |input|)`.
-Tensor softsign(const Tensor& input);
 /// `input - tanh(input)`.
 Tensor tanhshrink(const Tensor& input);
 /// A relaxed sample of the classes. With `hard`, its value is one-hot and its gradient is the relaxed sample's.
@@ -172,6 +173,7 @@ PULLBACK_LAYER(LogSoftmax, LogSoftmaxOptions);
 /// The softmax over an image's channels.
 PULLBACK_LAYER(Softmax2d, detail::NoOptions);
 
+/// A leaky ReLU with learned slopes: one for all channels, or one for each.
 class PReLUImpl : public Cloneable<PReLUImpl> {
  public:
   PULLBACK_CONSTRUCTORS(PReLUImpl, PReLUOptions);

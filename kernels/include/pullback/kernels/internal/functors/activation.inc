@@ -1,5 +1,42 @@
-// Activations, each beside the product of a gradient and its slope. A back end includes this in its own namespace, and
-// chooses the value type `V`.
+// Activations, each beside the product of a gradient and its slope.
+
+#define PULLBACK_ACTIVATION_FUNCTORS(X) \
+  X(Tanh, kReals | kCostly)             \
+  X(TanhBackward, kReals)               \
+  X(Sigmoid, kReals | kCostly)          \
+  X(SigmoidBackward, kReals)            \
+  X(Relu, kNumbers)                     \
+  X(Threshold, kNumbers)                \
+  X(ThresholdBackward, kReals)          \
+  X(BetweenBackward, kReals)            \
+  X(LeakyRelu, kReals)                  \
+  X(LeakyReluBackward, kReals)          \
+  X(NegativeProduct, kReals)            \
+  X(Softshrink, kReals)                 \
+  X(Hardshrink, kReals)                 \
+  X(ShrinkBackward, kReals)             \
+  X(Softsign, kReals)                   \
+  X(Hardsigmoid, kReals)                \
+  X(HardsigmoidBackward, kReals)        \
+  X(Hardswish, kReals)                  \
+  X(HardswishBackward, kReals)          \
+  X(Elu, kReals | kCostly)              \
+  X(EluBackward, kReals | kCostly)      \
+  X(Gelu, kReals | kCostly)             \
+  X(GeluBackward, kReals | kCostly)     \
+  X(TanhGelu, kReals | kCostly)         \
+  X(TanhGeluBackward, kReals | kCostly) \
+  X(Glu, kReals | kCostly)              \
+  X(Silu, kReals | kCostly)             \
+  X(SiluBackward, kReals | kCostly)     \
+  X(Mish, kReals | kCostly)             \
+  X(MishBackward, kReals | kCostly)     \
+  X(Softplus, kReals | kCostly)         \
+  X(SoftplusBackward, kReals | kCostly) \
+  X(LogSigmoid, kReals | kCostly)       \
+  X(LogSigmoidBackward, kReals | kCostly)
+
+#ifdef PULLBACK_FUNCTOR
 
 PULLBACK_FUNCTOR(Tanh, V x) { return tanh(x); }
 PULLBACK_FUNCTOR(TanhBackward, V grad, V y) { return grad * mul_add(-y, y, 1); }
@@ -26,6 +63,8 @@ PULLBACK_FUNCTOR(NegativeProduct, V a, V b, V x) { return zero_if(x > 0, a * b);
 PULLBACK_FUNCTOR(Softshrink, V x, V lambda) { return zero_if(abs(x) <= lambda, x - copy_sign(lambda, x)); }
 PULLBACK_FUNCTOR(Hardshrink, V x, V lambda) { return zero_if(abs(x) <= lambda, x); }
 PULLBACK_FUNCTOR(ShrinkBackward, V grad, V x, V lambda) { return zero_if(abs(x) <= lambda, grad); }
+
+PULLBACK_FUNCTOR(Softsign, V x) { return x / (1 + abs(x)); }
 
 PULLBACK_FUNCTOR(Hardsigmoid, V x) { return at_most(at_least(x + 3, 0), 6) / 6; }
 PULLBACK_FUNCTOR(HardsigmoidBackward, V grad, V x) { return zero_unless(abs(x) < 3, grad * (1. / 6)); }
@@ -87,3 +126,5 @@ PULLBACK_FUNCTOR(Softplus, V x, V beta, V threshold) {
 PULLBACK_FUNCTOR(SoftplusBackward, V grad, V x, V beta, V threshold) {
   return select(x * beta > threshold, grad, grad * Sigmoid::of(x * beta));
 }
+
+#endif

@@ -1,5 +1,27 @@
-// Powers, exponentials, logarithms, sine and cosine. A back end includes this in its own namespace, and chooses the
-// value type `V`.
+// Powers, exponentials, logarithms, sine and cosine.
+
+#define PULLBACK_ELEMENTARY_FUNCTORS(X) \
+  X(Pow, kNumbers | kCostly)            \
+  X(Cube, kNumbers)                     \
+  X(InverseSquare, kReals)              \
+  X(Sqrt, kReals | kCostly)             \
+  X(Rsqrt, kReals | kCostly)            \
+  X(Hypot, kReals | kCostly)            \
+  X(Exp, kReals | kCostly)              \
+  X(Exp2, kReals | kCostly)             \
+  X(Expm1, kReals | kCostly)            \
+  X(Log, kReals | kCostly)              \
+  X(Log2, kReals | kCostly)             \
+  X(Log10, kReals | kCostly)            \
+  X(Log1p, kReals | kCostly)            \
+  X(XLogY, kReals | kCostly)            \
+  X(LogAddExp, kReals | kCostly)        \
+  X(Logit, kReals | kCostly)            \
+  X(LogitBackward, kReals)              \
+  X(Sin, kReals | kCostly)              \
+  X(Cos, kReals | kCostly)
+
+#ifdef PULLBACK_FUNCTOR
 
 PULLBACK_FUNCTOR(Pow, V base, V exponent) { return pow(base, exponent); }
 PULLBACK_FUNCTOR(Cube, V x) { return x * x * x; }
@@ -33,3 +55,5 @@ PULLBACK_FUNCTOR(LogitBackward, V grad, V x, V low, V high) {
 
 PULLBACK_FUNCTOR(Sin, V x) { return sin(x); }
 PULLBACK_FUNCTOR(Cos, V x) { return cos(x); }
+
+#endif

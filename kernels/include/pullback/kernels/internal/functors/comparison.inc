@@ -1,4 +1,36 @@
-// Comparison, selection and logic. A back end includes this in its own namespace, and chooses the value type `V`.
+// Comparison, selection and logic.
+
+#define PULLBACK_COMPARISON_FUNCTORS(X) \
+  X(Eq, kNumbers | kPredicate)          \
+  X(Ne, kNumbers | kPredicate)          \
+  X(Lt, kNumbers | kPredicate)          \
+  X(Le, kNumbers | kPredicate)          \
+  X(Gt, kNumbers | kPredicate)          \
+  X(Ge, kNumbers | kPredicate)          \
+  X(IsInf, kReals | kPredicate)         \
+  X(IsFinite, kReals | kPredicate)      \
+  X(SignBit, kReals | kPredicate)       \
+  X(IsClose, kReals | kPredicate)       \
+  X(LogicalAnd, kNumbers | kPredicate)  \
+  X(LogicalOr, kNumbers | kPredicate)   \
+  X(LogicalXor, kNumbers | kPredicate)  \
+  X(BitAnd, kIntegers)                  \
+  X(BitOr, kIntegers)                   \
+  X(BitXor, kIntegers)                  \
+  X(ShiftLeft, kIntegers)               \
+  X(ShiftRight, kIntegers)              \
+  X(Maximum, kNumbers)                  \
+  X(Minimum, kNumbers)                  \
+  X(Fmax, kNumbers)                     \
+  X(Fmin, kNumbers)                     \
+  X(Clamp, kNumbers)                    \
+  X(Heaviside, kNumbers)                \
+  X(NanToNum, kReals)                   \
+  X(Where, kNumbers)                    \
+  X(LargerShare, kReals)                \
+  X(ClampShare, kReals)
+
+#ifdef PULLBACK_FUNCTOR
 
 PULLBACK_FUNCTOR(Eq, V a, V b) { return zero_unless(a == b, 1); }
 PULLBACK_FUNCTOR(Ne, V a, V b) { return zero_if(a == b, 1); }
@@ -48,3 +80,5 @@ PULLBACK_FUNCTOR(ClampShare, V grad, V x, V low, V high, V which) {
   const auto ties = low < high && ((which <= 0 && x == low) || (which >= 0 && x == high));
   return select(ties, grad * 0.5, zero_unless(wins, grad));
 }
+
+#endif

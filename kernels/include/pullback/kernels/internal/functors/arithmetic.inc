@@ -1,4 +1,32 @@
-// Arithmetic and rounding. A back end includes this in its own namespace, and chooses the value type `V`.
+// Arithmetic and rounding.
+
+#define PULLBACK_ARITHMETIC_FUNCTORS(X) \
+  X(Add, kNumbers)                      \
+  X(Sub, kNumbers)                      \
+  X(AddScaled, kNumbers)                \
+  X(Mul, kNumbers)                      \
+  X(Div, kReals)                        \
+  X(FloorDiv, kNumbers | kCostly)       \
+  X(TruncDiv, kNumbers | kCostly)       \
+  X(Remainder, kNumbers | kCostly)      \
+  X(Fmod, kNumbers | kCostly)           \
+  X(CopySign, kReals)                   \
+  X(Neg, kNumbers)                      \
+  X(Abs, kNumbers)                      \
+  X(Sign, kNumbers)                     \
+  X(Floor, kNumbers)                    \
+  X(Ceil, kNumbers)                     \
+  X(Round, kNumbers)                    \
+  X(RoundScaled, kReals | kCostly)      \
+  X(Trunc, kNumbers)                    \
+  X(Frac, kReals)                       \
+  X(AddProduct, kNumbers)               \
+  X(AddQuotient, kReals)                \
+  X(Lerp, kReals)                       \
+  X(ScaledProduct, kReals)              \
+  X(TripleProduct, kReals)
+
+#ifdef PULLBACK_FUNCTOR
 
 PULLBACK_FUNCTOR(Add, V a, V b) { return a + b; }
 PULLBACK_FUNCTOR(Sub, V a, V b) { return a - b; }
@@ -55,3 +83,5 @@ PULLBACK_FUNCTOR(Lerp, V start, V end, V weight) {
   const auto near_start = abs(weight) < 0.5;
   return mul_add(select(near_start, weight, weight - 1), end - start, select(near_start, start, end));
 }
+
+#endif

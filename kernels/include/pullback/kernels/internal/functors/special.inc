@@ -1,5 +1,24 @@
-// The rarer circular, hyperbolic and special functions. A back end includes this in its own namespace, and chooses the
-// value type `V`.
+// The rarer circular, hyperbolic and special functions.
+
+#define PULLBACK_SPECIAL_FUNCTORS(X) \
+  X(Tan, kReals | kCostly)           \
+  X(Asin, kReals | kCostly)          \
+  X(Acos, kReals | kCostly)          \
+  X(Atan, kReals | kCostly)          \
+  X(Atan2, kReals | kCostly)         \
+  X(Sinc, kReals | kCostly)          \
+  X(Sinh, kReals | kCostly)          \
+  X(Cosh, kReals | kCostly)          \
+  X(Asinh, kReals | kCostly)         \
+  X(Acosh, kReals | kCostly)         \
+  X(Atanh, kReals | kCostly)         \
+  X(Erf, kReals | kCostly)           \
+  X(Erfc, kReals | kCostly)          \
+  X(Erfinv, kReals | kCostly)        \
+  X(Lgamma, kReals | kCostly)        \
+  X(Polygamma, kReals | kCostly)
+
+#ifdef PULLBACK_FUNCTOR
 
 PULLBACK_FUNCTOR(Tan, V x) { return tan(x); }
 PULLBACK_FUNCTOR(Asin, V x) { return asin(x); }
@@ -24,3 +43,5 @@ PULLBACK_FUNCTOR(Erfc, V x) { return erfc(x); }
 PULLBACK_FUNCTOR(Erfinv, V x) { return erfinv(x); }
 PULLBACK_FUNCTOR(Lgamma, V x) { return lgamma(x); }
 PULLBACK_FUNCTOR(Polygamma, V x, V order) { return polygamma(order, x); }
+
+#endif
