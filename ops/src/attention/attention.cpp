@@ -4,11 +4,11 @@
 #include <cmath>
 #include <limits>
 
+#include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/attention.h"
 #include "pullback/ops/random.h"
-#include "reductions/reduced_dims.h"
 
 namespace pullback {
 namespace {

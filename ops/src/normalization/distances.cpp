@@ -1,8 +1,8 @@
+#include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/normalization.h"
-#include "reductions/reduced_dims.h"
 
 namespace pullback {
 namespace {

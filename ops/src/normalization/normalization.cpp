@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/normalize.h"
-#include "reductions/reduced_dims.h"
 
 namespace pullback {
 namespace {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "products/operands.h"
+#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/ops/products.h"
 
@@ -38,7 +39,7 @@ Tensor linalg_vander(const Tensor& x, std::optional<int64_t> n) {
 Tensor linalg_vecdot(const Tensor& x, const Tensor& y, int64_t dim) {
   PULLBACK_OP("linalg_vecdot", x, y);
   products::check_dtypes(x, y, {});
-  const ScalarType dtype = x.scalar_type(), wide = isReducedFloatingType(dtype) ? kFloat : dtype;
+  const ScalarType dtype = x.scalar_type(), wide = compute_dtype(dtype);
   return x.to(wide).mul(y.to(wide)).sum(dim).to(dtype);
 }
 
@@ -74,7 +75,7 @@ Tensor linalg_cross(const Tensor& self, const Tensor& other, int64_t dim) {
   Tensor out = allocate(broadcast_sizes(self.sizes(), other.sizes()), self.scalar_type(), self.device());
   {
     const NoGradGuard no_grad;
-    const ScalarType wide = isReducedFloatingType(self.scalar_type()) ? kFloat : self.scalar_type();
+    const ScalarType wide = compute_dtype(self.scalar_type());
     const std::vector<Tensor> a = self.to(wide).unbind(dim), b = other.to(wide).unbind(dim);
     for (int i = 0; i < 3; ++i) {
       const int j = (i + 1) % 3, k = (i + 2) % 3;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "dtypes.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/kernels/internal/reduce.h"
 
@@ -44,16 +45,6 @@ Tensor infinite_where_zero(const Tensor& divisor);
 
 /// `self` moved one place along `dim`, with `first` in the place that this frees.
 Tensor shifted(const Tensor& self, int64_t dim, const Scalar& first);
-
-inline void check_floating(const Tensor& tensor, const char* role = "input") {
-  PULLBACK_CHECK(tensor.is_floating_point(), TypeError,
-                 "the {} must be floating, but it is {}. Convert it with .to(kFloat).", role, tensor);
-}
-
-/// `tensor.to(dtype)`, at no cost where nothing changes. An undefined tensor stays so.
-inline Tensor in_dtype(const Tensor& tensor, ScalarType dtype) {
-  return !tensor.defined() || tensor.scalar_type() == dtype ? tensor : tensor.to(dtype);
-}
 
 /// The dtype of a sum or a product.
 inline ScalarType total_dtype(const Tensor& self, std::optional<ScalarType> dtype) {

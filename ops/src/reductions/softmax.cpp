@@ -1,9 +1,9 @@
 #include "pullback/ops/softmax.h"
 
+#include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/softmax.h"
-#include "reductions/reduced_dims.h"
 
 namespace pullback {
 namespace {

@@ -1,6 +1,12 @@
+// Ops that count values in bins.
+
+#include <algorithm>
 #include <cmath>
 
 #include "indexing/lookup.h"
+#include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/record.h"
+#include "pullback/kernels/internal/sorting.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/sorting.h"
 
@@ -33,6 +39,36 @@ Tensor totals_between(const Tensor& edges, const Tensor& self, const Tensor& wei
 
 }  // namespace
 
+Tensor bincount(const Tensor& self, const std::optional<Tensor>& weights, int64_t minlength) {
+  PULLBACK_OP("bincount", self, weights);
+  const Tensor& given = or_undefined(weights);
+  PULLBACK_CHECK(isIntegralType(self.scalar_type(), false), TypeError, "the input must hold integers, not {}.", self);
+  PULLBACK_CHECK(self.dim() == 1, ShapeError, "the input must be a vector, not {}. Flatten it.", self);
+  PULLBACK_CHECK(!given.defined() || given.sizes() == self.sizes(), ShapeError,
+                 "the weights {} must have the shape of the input {}.", given, self);
+  PULLBACK_CHECK(minlength >= 0, ValueError, "minlength {} is negative.", minlength);
+  const Tensor bins = records(given) ? lookup::safe_to_save(self.to(kLong)) : self.to(kLong);
+  const std::optional<int64_t> bad = kernels::index_outside(raw(bins), 0, int64_t{1} << 59);
+  PULLBACK_CHECK(!bad, ValueError, "the input holds {}, but bins count from 0 to at most 2^59.", *bad);
+  const int64_t length = std::max(minlength, bins.numel() == 0 ? 0 : bins.max().item<int64_t>() + 1);
+  const Tensor terms = !given.defined() ? bins.new_ones({}) : given.scalar_type() == kFloat ? given : given.to(kDouble);
+  return lookup::spread(terms, bins, lookup::Axes::slices(0), length);
+}
+
+Tensor histc(const Tensor& self, int64_t bins, const Scalar& min, const Scalar& max) {
+  PULLBACK_OP("histc", self);
+  PULLBACK_CHECK(bins > 0, ValueError, "the number of bins must be positive, not {}.", bins);
+  const Tensor values = self.detach().to(compute_dtype(self.scalar_type()) == kFloat ? kFloat : kDouble).contiguous();
+  double low = min.toDouble(), high = max.toDouble();
+  if (low == high && values.numel() > 0) low = values.min().item<double>(), high = values.max().item<double>();
+  if (low == high) low -= 1, high += 1;
+  PULLBACK_CHECK(std::isfinite(low) && std::isfinite(high) && low <= high, ValueError,
+                 "the range from {} to {} must be finite and rise. Pass min and max that are.", low, high);
+  const Tensor counts = allocate_zeros(bins, kLong, self.device());
+  kernels::count_in_bins(raw(counts), raw(values), low, high);
+  return counts.to(self.scalar_type());
+}
+
 Tensor::Pair histogram(const Tensor& self, const Tensor& edges, const std::optional<Tensor>& weight, bool density) {
   PULLBACK_OP("histogram", self, edges, weight);
   check_values(self, or_undefined(weight));
@@ -64,6 +100,12 @@ Tensor::Pair histogram(const Tensor& self, int64_t bins, std::optional<ArrayRef<
   return {totals_between(edges, self, or_undefined(weight), density), edges};
 }
 
+Tensor Tensor::bincount(const std::optional<Tensor>& weights, int64_t minlength) const {
+  PULLBACK_FORWARD(pullback::bincount(*this, weights, minlength));
+}
+Tensor Tensor::histc(int64_t bins, const Scalar& min, const Scalar& max) const {
+  PULLBACK_FORWARD(pullback::histc(*this, bins, min, max));
+}
 Tensor::Pair Tensor::histogram(const Tensor& edges, const std::optional<Tensor>& weight, bool density) const {
   PULLBACK_FORWARD(pullback::histogram(*this, edges, weight, density));
 }

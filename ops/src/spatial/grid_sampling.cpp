@@ -1,6 +1,7 @@
 #include <utility>
 #include <vector>
 
+#include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/grid_sample.h"
 #include "pullback/ops/factories.h"

@@ -63,11 +63,6 @@ void check_images(const Tensor& self, int rank) {
     PULLBACK_CHECK(size > 0, ShapeError, "the input is {}, but its last {} dimensions must not be empty.", self, rank);
 }
 
-void check_floating(const Tensor& self) {
-  PULLBACK_CHECK(self.is_floating_point(), TypeError, "the input is {}, but must be floating. Cast it with to(kFloat).",
-                 self);
-}
-
 Dims with_spatial_sizes(const Tensor& self, IntArrayRef spatial) {
   Dims sizes(self.sizes().slice(0, self.dim() - spatial.size()));
   sizes.append(spatial);

@@ -18,7 +18,6 @@ std::array<int64_t, 3> per_axis(const char* name, IntArrayRef list, int rank, in
 
 /// Requires `[channels, ...]` or `[batch, channels, ...]`, in which only the batch and the channels may be empty.
 void check_images(const Tensor& self, int rank);
-void check_floating(const Tensor& self);
 
 /// The leading sizes of `self`, then `spatial`.
 Dims with_spatial_sizes(const Tensor& self, IntArrayRef spatial);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/max_pool.h"
 #include "spatial/images.h"

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "dtypes.h"
 #include "pullback/ops/spatial.h"
 #include "spatial/images.h"
 
