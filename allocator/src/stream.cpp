@@ -5,7 +5,6 @@
 
 #include "cuda_backend.h"
 #include "pullback/allocator/accelerator.h"
-#include "pullback/allocator/gpu.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/entry.h"
@@ -141,16 +140,6 @@ void copy_between_devices(Address to, Address from, size_t nbytes, bool non_bloc
     other.wait_stream(carrier);
   else if (!non_blocking)
     carrier.synchronize();
-}
-
-bool cuda::is_available() { return cuda_backend() != nullptr; }
-size_t cuda::device_count() { return pullback::device_count(kCUDA); }
-void cuda::synchronize(int64_t device_index) { PULLBACK_FORWARD(pullback::synchronize(Device(kCUDA, device_index))); }
-void mps::synchronize() { PULLBACK_FORWARD(pullback::synchronize(kMPS)); }
-
-Context& globalContext() {
-  static constinit Context context;
-  return context;
 }
 
 }  // namespace pullback

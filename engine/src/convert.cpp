@@ -1,9 +1,10 @@
 // Copies in another layout, dtype or device.
+#include "convert.h"
+
 #include "gradients.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
-#include "rewrite.h"
 #include "tensor_impl.h"
 
 namespace pullback {
@@ -27,7 +28,8 @@ void copy_bytes(const Tensor& to, const Tensor& from, bool non_blocking) {
   if (non_blocking) host.record_stream(current_stream(other.device()));
 }
 
-Tensor record_copy(const char* name, Tensor copy, const Tensor& source) {
+Tensor copy_and_record(const char* name, Tensor copy, const Tensor& source, bool non_blocking = false) {
+  transfer(copy, source, non_blocking);
   if (copy.device() == source.device())
     return record(name, std::move(copy), wrt(source, [](const Tensor& grad) { return grad; }));
   return record(name, std::move(copy),
@@ -53,8 +55,7 @@ void transfer(const Tensor& to, const Tensor& from, bool non_blocking) {
 
 Tensor autograd::copy_as(Ref<const Geometry> geometry, const Tensor& source, const char* name) {
   Tensor copy = geometry->is_dense() ? allocate(std::move(geometry)) : allocate_zeros(std::move(geometry));
-  transfer(copy, source);
-  return record_copy(name, std::move(copy), source);
+  return copy_and_record(name, std::move(copy), source);
 }
 
 Tensor Tensor::clone(std::optional<MemoryFormat> format) const {
@@ -82,8 +83,7 @@ Tensor Tensor::to(TensorOptions options, bool non_blocking, bool copy, std::opti
   auto geometry = geometry_for(*this, dtype, target, order);
   const bool pinned = non_blocking && target.is_cpu() && !is_cpu();
   Tensor converted = pinned ? allocate_pinned(std::move(geometry)) : allocate(std::move(geometry));
-  transfer(converted, *this, non_blocking);
-  return record_copy("ToCopyBackward0", std::move(converted), *this);
+  return copy_and_record("ToCopyBackward0", std::move(converted), *this, non_blocking);
 }
 
 Tensor Tensor::to(Device device, ScalarType dtype, bool non_blocking, bool copy,
@@ -105,9 +105,7 @@ Tensor Tensor::pin_memory() const {
   PULLBACK_OP("pin_memory", *this);
   PULLBACK_CHECK(is_cpu(), DeviceError, "only a CPU tensor can be pinned, and this one is {}.", *this);
   if (is_pinned()) return *this;
-  Tensor pinned = allocate_pinned(geometry().densified(scalar_type(), kCPU));
-  transfer(pinned, *this);
-  return record_copy("PinMemoryBackward0", std::move(pinned), *this);
+  return copy_and_record("PinMemoryBackward0", allocate_pinned(geometry().densified(scalar_type(), kCPU)), *this);
 }
 
 }  // namespace pullback

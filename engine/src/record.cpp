@@ -97,7 +97,7 @@ class JointNode final : public Node {
   std::span<SavedTensor> saved() override { return {reinterpret_cast<SavedTensor*>(this + 1), num_saved_}; }
 
   void apply(const Invocation& call) override {
-    std::vector<Tensor, pool::Allocator<Tensor>> operands;
+    pool::Vector<Tensor> operands;
     operands.reserve(num_saved_);
     for (const SavedTensor& value : saved()) operands.push_back(value.unpack(*this, modes.grad));
     formula_(JointBackward(*this, call.grads, operands, call.wanted, call.results));

@@ -16,7 +16,4 @@ void record_overwrite(const Tensor& self, autograd::Edge source);
 /// Like `record_overwrite`, where `source` has the shape and dtype of `self` and already leads to its old value.
 void record_rewrite(const Tensor& self, autograd::Edge source);
 
-/// Copies elements between any two devices and dtypes, broadcasting `from`, and records nothing.
-void transfer(const Tensor& to, const Tensor& from, bool non_blocking = false);
-
 }  // namespace pullback

@@ -1,5 +1,6 @@
 #include "pullback/engine/internal/writes.h"
 
+#include "convert.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
 #include "rewrite.h"

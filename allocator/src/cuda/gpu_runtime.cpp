@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <deque>
 #include <mutex>
-#include <string_view>
 
 #include "cuda/timeline.h"
 #include "cuda_backend.h"
 #include "pullback/allocator/internal/launch.h"
+#include "pullback/core/internal/environment.h"
 #include "pullback/core/internal/log.h"
 
 namespace pullback::cuda {
@@ -140,12 +139,7 @@ void Gpu::wait(Stream stream, Mark mark) {
   source.hold_back(activate(stream), mark.position);
 }
 
-bool is_set(const char* variable) {
-  const char* setting = std::getenv(variable);
-  return setting && *setting && std::string_view(setting) != "0";
-}
-
-const bool always_waits = is_set("PULLBACK_SYNC");
+const bool always_waits = is_switched_on("PULLBACK_SYNC");
 [[maybe_unused]] const bool is_registered = register_cuda_backend([]() -> CudaBackend& { return all_gpus(); });
 
 }  // namespace

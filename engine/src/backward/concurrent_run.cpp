@@ -17,7 +17,7 @@ namespace {
 constexpr uint32_t kNone = Plan::kNone;
 
 // Ready steps by rank, so the newest node comes first.
-using ReadyQueue = std::priority_queue<uint32_t, PooledVector<uint32_t>, std::greater<>>;
+using ReadyQueue = std::priority_queue<uint32_t, pool::Vector<uint32_t>, std::greater<>>;
 
 // Who may run a step: any CPU thread, the caller alone (the user's code on the CPU), or one accelerator's worker.
 constexpr int kAnyThread = 0, kCaller = 1, kFirstDevice = 2, kLanes = kFirstDevice + 2 * kMaxDevices;
@@ -101,7 +101,7 @@ class ConcurrentRun final : public arena::SharedWork {
       const Pass::Scope scope(pass_);
       Pass::Results results;
       ReadyQueue mine;
-      PooledVector<uint32_t> freed;
+      pool::Vector<uint32_t> freed;
       for (mine.push(plan_.steps[first].rank); !mine.empty() && !failed_.load(std::memory_order_relaxed);) {
         const uint32_t step = plan_.order[mine.top()];
         mine.pop();
@@ -125,7 +125,7 @@ class ConcurrentRun final : public arena::SharedWork {
     return idle || !plan_.steps[step].costly;
   }
 
-  void send(uint32_t step, Pass::Results& results, PooledVector<uint32_t>& freed) {
+  void send(uint32_t step, Pass::Results& results, pool::Vector<uint32_t>& freed) {
     const auto unblock = [&](uint32_t next) {
       if (__atomic_sub_fetch(&waits_[next].blockers, 1, __ATOMIC_ACQ_REL) == 0) freed.push_back(plan_.steps[next].rank);
     };
@@ -231,8 +231,8 @@ class ConcurrentRun final : public arena::SharedWork {
 
   Pass& pass_;
   const Plan& plan_;
-  PooledVector<Wait> waits_;
-  PooledVector<Arrival> arrivals_;
+  pool::Vector<Wait> waits_;
+  pool::Vector<Arrival> arrivals_;
 
   std::mutex mutex_;  // Guards the lanes and `busy_`.
   std::condition_variable wake_caller_;

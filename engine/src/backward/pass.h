@@ -23,7 +23,7 @@ class Pass {
 
   /// What a step sends along its edges.
   struct Results {
-    PooledVector<Tensor> grads;
+    pool::Vector<Tensor> grads;
     /// Set if `grads[0]` is for just the part of the next sum that this node's view covers.
     const Node* part = nullptr;
   };
@@ -77,7 +77,7 @@ class Pass {
   const StreamState caller_streams_ = StreamState::current();
   const uint64_t first_sequence_nr_;
 
-  PooledVector<Tensor> sums_;
+  pool::Vector<Tensor> sums_;
   std::unique_ptr<bool[]> wanted_;
   std::vector<std::pair<uint32_t, size_t>> targets_by_step_;
   variable_list captured_;

@@ -33,13 +33,13 @@ class SharedNodes {
   }
 
   void grow() {
-    const PooledVector<Entry> old =
-        std::exchange(entries_, PooledVector<Entry>(std::max<size_t>(64, 4 * entries_.size())));
+    const pool::Vector<Entry> old =
+        std::exchange(entries_, pool::Vector<Entry>(std::max<size_t>(64, 4 * entries_.size())));
     for (const Entry& entry : old)
       if (entry.node) find(entry.node) = entry;
   }
 
-  PooledVector<Entry> entries_;
+  pool::Vector<Entry> entries_;
   size_t insertions_ = 0;
 };
 
@@ -71,7 +71,7 @@ void Plan::discover(Node& root, ArrayRef<Edge> targets) {
       return sequence_nr != other.sequence_nr ? sequence_nr < other.sequence_nr : step > other.step;
     }
   };
-  PooledVector<Waiting> frontier;
+  pool::Vector<Waiting> frontier;
   SharedNodes shared;
   const auto add = [&](Node& node) {
     PULLBACK_CHECK(links.size() < INT32_MAX && num_sums < INT32_MAX, AutogradError, "the graph has over 2^31 edges.");

@@ -8,9 +8,6 @@
 
 namespace pullback::autograd {
 
-template <class T>
-using PooledVector = std::vector<T, pool::Allocator<T>>;
-
 /// A guess at a node's work, in elements.
 int64_t cost_of(const Node& node);
 
@@ -39,9 +36,9 @@ class Plan {
   /// Whether some wanted edge leads to that very gradient of the target's node.
   bool reaches(size_t target) const { return reached_[target]; }
 
-  PooledVector<Step> steps;  ///< The root's comes first.
-  PooledVector<uint32_t> order;
-  PooledVector<uint32_t> links;  ///< The step that each edge leads to, or `kNone` if its gradient is not wanted.
+  pool::Vector<Step> steps;  ///< The root's comes first.
+  pool::Vector<uint32_t> order;
+  pool::Vector<uint32_t> links;  ///< The step that each edge leads to, or `kNone` if its gradient is not wanted.
   uint32_t num_sums = 0;
   bool leaves_the_cpu = false;
   uint32_t num_costly = 0;
@@ -51,7 +48,7 @@ class Plan {
   void prune(ArrayRef<Edge> targets, bool accumulate);
   void place_leaves();
 
-  PooledVector<uint32_t> target_steps_;
+  pool::Vector<uint32_t> target_steps_;
   std::vector<bool> reached_;
 };
 

@@ -1,6 +1,4 @@
 // Chooses how a pass runs, and runs it if one thread will do.
-#include <pthread.h>
-
 #include <algorithm>
 #include <exception>
 #include <thread>
@@ -9,6 +7,7 @@
 #include "backward/pass.h"
 #include "pullback/kernels/internal/arena.h"
 #include "pullback/kernels/parallel.h"
+#include "thread_stack.h"
 
 namespace pullback::autograd {
 namespace {
@@ -30,7 +29,7 @@ void run_in_order(Pass& pass) {
 bool has_costly_branches(const Plan& plan) {
   constexpr int64_t kLeastPerBranch = 1 << 14;
   if (plan.num_costly < 2) return false;
-  PooledVector<int64_t> start(plan.steps.size());
+  pool::Vector<int64_t> start(plan.steps.size());
   int64_t total = 0, longest = 0, branches = 0;
   for (const uint32_t index : plan.order) {
     const Plan::Step& step = plan.steps[index];
@@ -50,18 +49,9 @@ bool has_costly_branches(const Plan& plan) {
 }
 
 bool stack_is_low() {
-  static constexpr uintptr_t kReserve = 512 << 10;
-  thread_local const uintptr_t limit = [] {
-    pthread_attr_t attributes;
-    void* lowest = nullptr;
-    size_t size = 0;
-    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-      pthread_attr_getstack(&attributes, &lowest, &size);
-      pthread_attr_destroy(&attributes);
-    }
-    return reinterpret_cast<uintptr_t>(lowest) + std::min(kReserve, size / 2);
-  }();
-  return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < limit;
+  constexpr size_t kReserve = 512 << 10;
+  const auto [lowest, size] = own_stack();
+  return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < lowest + std::min(kReserve, size / 2);
 }
 
 void run_on_fresh_stack(Pass& pass) {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "debug/borrowed.h"
+#include "debug/fault_handler.h"
 #include "debug/spans.h"
 #include "pullback/core/internal/pool.h"
 

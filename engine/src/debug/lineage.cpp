@@ -64,7 +64,7 @@ void absorb(Cut& cut, const Cut& other) {
 }
 
 // In a full list, a cut is folded into the latest with the same cause: the cause stays right, if not the line.
-void insert(PooledList<Cut>& cuts, const Cut& cut) {
+void insert(pool::Vector<Cut>& cuts, const Cut& cut) {
   for (Cut& known : cuts)
     if (same_place(known, cut)) return absorb(known, cut);
   if (cuts.size() >= kMostCuts)

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "pullback/engine/explain.h"
 #include "tensor_impl.h"
 
@@ -9,13 +7,10 @@
 /// that own no tensor and no node, and an op that adds nothing to its operand's record shares it.
 namespace pullback::debug {
 
-template <class T>
-using PooledList = std::vector<T, pool::Allocator<T>>;
-
 /// Some leaves, known by their sinks, which outlive them.
 struct Leaves : Counted, pool::Pooled {
-  PooledList<Ref<autograd::GradSink>> sinks;  ///< In address order.
-  bool unknown = false;                       ///< There are too many, or they date from before anomaly mode.
+  pool::Vector<Ref<autograd::GradSink>> sinks;  ///< In address order.
+  bool unknown = false;                         ///< There are too many, or they date from before anomaly mode.
 
   bool may_hold(const autograd::GradSink* sink) const;
   static void destroy(const Leaves* leaves) noexcept { delete leaves; }
@@ -31,7 +26,7 @@ struct Cut {
 
 struct Lineage final : Annotation, pool::Pooled {
   Ref<const Leaves> leaves;  ///< Those that the tensor's history still reaches.
-  PooledList<Cut> cuts;      ///< The oldest first.
+  pool::Vector<Cut> cuts;    ///< The oldest first.
 };
 
 inline const Lineage* lineage_of(const TensorImpl& tensor) { return static_cast<Lineage*>(tensor.annotation.get()); }

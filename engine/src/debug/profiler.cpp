@@ -13,7 +13,6 @@
 #include "pullback/core/internal/escape.h"
 #include "pullback/core/internal/global_mutex.h"
 #include "pullback/core/internal/log.h"
-#include "pullback/core/internal/symbols.h"
 #include "pullback/engine/internal/op.h"
 
 namespace pullback {

@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 
+#include "debug/borrowed.h"
 #include "debug/frame.h"
 #include "debug/lineage.h"
 #include "debug/node_record.h"
@@ -105,10 +106,10 @@ class OpWatch final : public Frame {
   const bool reads_values_ = checks(kNans);
   const autograd::Pass* const pass_ = modes.pass;
   const OpName name_ = site().op;
-  PooledList<Tensor> operands_;
+  pool::Vector<Tensor> operands_;
   Heritage heritage_;
-  PooledList<Made> made_;
-  PooledList<Write> writes_;
+  pool::Vector<Made> made_;
+  pool::Vector<Write> writes_;
 };
 
 void OpWatch::note_made(const Tensor& tensor) {

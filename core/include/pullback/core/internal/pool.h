@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #if defined(__SANITIZE_ADDRESS__)
 #define PULLBACK_ADDRESS_SANITIZER
@@ -92,5 +93,8 @@ struct Allocator {
   void deallocate(T* memory, size_t count) noexcept { pool::deallocate(memory, count * sizeof(T)); }
   friend bool operator==(Allocator, Allocator) { return true; }
 };
+
+template <class T>
+using Vector = std::vector<T, Allocator<T>>;
 
 }  // namespace pullback::pool

@@ -13,13 +13,14 @@ enum class ViewKind { Single, OneOfMany };
 Tensor make_view(const Tensor& source, IntArrayRef sizes, IntArrayRef strides, int64_t offset = 0,
                  ViewKind kind = ViewKind::Single);
 
-/// Records `view`, which `make_view` made of `source`. `placement` describes the same elements for a contiguous tensor
-/// of the source's shape, and repeats none. The engine then adds the gradient straight into that part of the source's,
-/// so `x[t]` in a loop costs backward no more than its own elements.
+/// Where a view's elements would lie in a contiguous tensor of its source's shape.
 struct Placement {
   Dims strides;
   int64_t offset;
 };
+
+/// Records `view`, which `make_view` made of `source`. `placement` repeats no element. The engine then adds the
+/// gradient straight into that part of the source's, so `x[t]` in a loop costs backward no more than its own elements.
 Tensor record_part(const char* name, const Tensor& source, Tensor view, const Placement& placement);
 
 /// Any view at all of `source`'s storage, starting `storage_offset` elements into it, with its gradient. Throws if it

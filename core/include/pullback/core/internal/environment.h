@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdlib>
+#include <string_view>
+
+namespace pullback {
+
+/// Whether an environment variable holds anything but `0`.
+inline bool is_switched_on(const char* variable) {
+  const char* setting = std::getenv(variable);
+  return setting && *setting && std::string_view(setting) != "0";
+}
+
+}  // namespace pullback
