@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `TensorAccessor`, for reading and writing single elements.
+
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>

@@ -1,13 +1,15 @@
 #pragma once
 
+/// \file
+/// Activation functions. They take floating tensors; `relu`, `relu6`, `hardtanh` and `threshold` take integers too.
+/// `sigmoid` and `tanh` are in math.h.
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 #include "pullback/ops/forms.h"
 
-/// Activation functions. They take floating tensors; `relu`, `relu6`, `hardtanh` and `threshold` take integers too.
-/// `sigmoid` and `tanh` are in math.h.
 namespace pullback {
 
 /// `max(self, 0)`, and the same limited to 6.

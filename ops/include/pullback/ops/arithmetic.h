@@ -1,12 +1,14 @@
 #pragma once
 
+/// \file
+/// Elementwise arithmetic. Operands broadcast and promote to `result_type`; integers wrap around.
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 #include "pullback/ops/forms.h"
 
-/// Elementwise arithmetic. Operands broadcast and promote to `result_type`; integers wrap around.
 namespace pullback {
 
 /// `self + alpha * other` and `self - alpha * other`.

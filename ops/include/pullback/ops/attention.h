@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Scaled dot-product attention.
+
 #include <optional>
 
 #include "pullback/engine/tensor.h"

@@ -1,6 +1,7 @@
 #pragma once
 
-// Matchers for Catch2 2 and 3. No other header includes this one.
+/// \file
+/// A matcher of gradients for Catch2 2 and 3. No other header includes this one.
 
 #if __has_include(<catch2/matchers/catch_matchers.hpp>) && !defined(TWOBLUECUBES_SINGLE_INCLUDE_CATCH_HPP_INCLUDED)
 #include <catch2/catch_test_macros.hpp>

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Activation checkpointing, which saves memory by running part of forward again.
+
 #include <functional>
 #include <type_traits>
 #include <utility>
@@ -8,6 +11,7 @@
 
 namespace pullback::autograd {
 
+/// A part of forward, as a function of its inputs.
 using Segment = std::function<variable_list(const variable_list&)>;
 
 /// Runs `segment` on `inputs` without keeping what its ops save for backward, and runs it again, with the same random

@@ -1,10 +1,12 @@
 #pragma once
 
+/// \file
+/// Elementwise comparison, selection and logic. Operands broadcast and promote to `result_type`.
+
 #include <optional>
 
 #include "pullback/ops/forms.h"
 
-/// Elementwise comparison, selection and logic. Operands broadcast and promote to `result_type`.
 namespace pullback {
 
 /// The dtype in which two operands meet. Within a category (bool, integer, floating), a tensor with dimensions outranks

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `einsum`, `tensordot`, and the distances between sets of points.
+
 #include <optional>
 #include <string_view>
 

@@ -1,5 +1,9 @@
 #pragma once
 
+/// \file
+/// Convolutions. An input is [batch, channels, spatial...], and may lack the batch. A list of one stride, padding or
+/// dilation stands for every spatial dimension. The result is channels-last if the input or the weight is.
+
 #include <array>
 #include <optional>
 #include <string_view>
@@ -8,8 +12,6 @@
 
 #include "pullback/engine/tensor.h"
 
-/// Convolutions. An input is [batch, channels, spatial...], and may lack the batch. A list of one stride, padding or
-/// dilation stands for every spatial dimension. The result is channels-last if the input or the weight is.
 namespace pullback {
 namespace detail {
 

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Jacobians, Hessians, and their products with vectors.
+
 #include <tuple>
 #include <vector>
 

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// New tensors. Unless `options` names a dtype they have the default one, or that of the numbers that they are given.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,7 +14,6 @@
 
 #include "pullback/engine/tensor.h"
 
-/// New tensors. Unless `options` names a dtype they have the default one, or that of the numbers that they are given.
 namespace pullback {
 
 /// Uninitialised. Anomaly mode fills floats with NaN.
@@ -64,7 +66,7 @@ Tensor blackman_window(int64_t length, bool periodic, TensorOptions options = {}
 Tensor bartlett_window(int64_t length, TensorOptions options = {});
 Tensor bartlett_window(int64_t length, bool periodic, TensorOptions options = {});
 
-/// The same, written to `out`, which gives the dtype and the device and is resized if need be.
+/// The factories above, written to `out`, which gives the dtype and the device and is resized if need be.
 Tensor& zeros_out(const Tensor& out, IntArrayRef sizes);
 Tensor& ones_out(const Tensor& out, IntArrayRef sizes);
 Tensor& full_out(const Tensor& out, IntArrayRef sizes, const Scalar& value);
@@ -113,6 +115,7 @@ Tensor adopt_elements(void* data, size_t count, ScalarType dtype, OptionalIntArr
 /// `double` give the default dtype.
 Tensor tensor(const detail::TensorLiteral& values, TensorOptions options = {});
 
+/// Frees the memory that `from_blob` was given.
 using Deleter = std::function<void(void*)>;
 
 /// A tensor over the caller's memory, which must outlive it, its views and any graph that saved it. `deleter` is called

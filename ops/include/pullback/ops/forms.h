@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The macros that declare an op together with its in-place and `_out` forms.
+
 #include <tuple>
 
 #include "pullback/engine/tensor.h"

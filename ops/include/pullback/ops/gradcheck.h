@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Checks of gradients against finite differences, to any order up to the eighth.
+
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -19,6 +22,7 @@ namespace pullback::autograd {
  private:                                     \
   Type name##_ = initial
 
+/// The settings of a check, which chain: `GradcheckOptions().order(2).fast_mode(true)`.
 class GradcheckOptions {
   /// Derivatives of every order up to this one, at most 8, are checked.
   PULLBACK_SETTING(int, order, 1);
@@ -43,6 +47,7 @@ class GradcheckOptions {
 
 /// The first fault that a check found.
 struct GradcheckReport {
+  /// The likeliest reason for the fault.
   enum class Cause {
     None,
     Sign,               ///< Backward gives the negative of the derivative.
@@ -69,13 +74,16 @@ struct GradcheckReport {
   Cause cause = Cause::None;
   /// What is wrong, where, and what to look for.
   std::string message;
+  /// The order of the derivative that failed, or 0.
   int order = 0;
   /// Where two values differ, or -1. Past the first order, the outputs are the gradients of the order before, and its
   /// seeds follow the inputs.
   int64_t input = -1;
   int64_t output = -1;
+  /// The coordinates of the element within that input, and within that output.
   std::vector<int64_t> input_element;
   std::vector<int64_t> output_element;
+  /// What backward gave, and what it should have given.
   double analytical = 0;
   double numerical = 0;
 };

@@ -1,5 +1,10 @@
 #pragma once
 
+/// \file
+/// Reading and writing by position. Every position is checked before anything is written. Index tensors are int64 or
+/// int32, and may stay on the CPU. Writes to one element happen in the row-major order of the index, at any thread
+/// count.
+
 #include <cstdint>
 #include <iosfwd>
 #include <limits>
@@ -12,15 +17,15 @@
 
 #include "pullback/ops/forms.h"
 
-/// Reading and writing by position. Every position is checked before anything is written. Index tensors are int64 or
-/// int32, and may stay on the CPU. Writes to one element happen in the row-major order of the index, at any thread
-/// count.
 namespace pullback {
+
+/// The items of an index, as in `x.index({0, Slice(1, None), Ellipsis})`.
 namespace indexing {
 
 /// As an index, a new dimension of size one. In a `Slice`, an open end.
 inline constexpr std::nullopt_t None = std::nullopt;
 
+/// The type of `Ellipsis`.
 struct EllipsisIndexType {};
 /// All the dimensions that the other indices leave. Also spelled "...".
 inline constexpr EllipsisIndexType Ellipsis{};

@@ -1,14 +1,16 @@
 #pragma once
 
+/// \file
+/// Linear algebra on the last two dimensions of float32 and float64 tensors; the others are a batch. A matrix that is
+/// unfit for its factorisation throws `LinAlgError`. The `_ex` forms instead return an int32 code for each matrix:
+/// zero, or the position, from 1, of the pivot that failed.
+
 #include <optional>
 #include <string_view>
 #include <tuple>
 
 #include "pullback/ops/forms.h"
 
-/// Linear algebra on the last two dimensions of float32 and float64 tensors; the others are a batch. A matrix that is
-/// unfit for its factorisation throws `LinAlgError`. The `_ex` forms instead return an int32 code for each matrix:
-/// zero, or the position, from 1, of the pivot that failed.
 namespace pullback {
 
 // Inverses and solvers
@@ -76,8 +78,10 @@ PULLBACK_WITH_OUT(linalg_svdvals, const Tensor& a, std::optional<std::string_vie
 /// `u`, the singular values and `v` itself.
 PULLBACK_TRIPLE_WITH_OUT(svd, const Tensor& self, bool some = true, bool compute_uv = true);
 
-// Rank and least squares. A singular value counts as zero unless it exceeds both `atol` and `rtol` times the largest.
+// Rank and least squares
 
+/// The pseudoinverse, and the rank. A singular value counts as zero unless it exceeds both `atol` and `rtol` times the
+/// largest.
 PULLBACK_WITH_OUT(linalg_pinv, const Tensor& a, const std::optional<Tensor>& atol = {},
                   const std::optional<Tensor>& rtol = {}, bool hermitian = false);
 PULLBACK_WITH_OUT(linalg_pinv, const Tensor& a, std::optional<double> atol, std::optional<double> rtol,

@@ -1,11 +1,13 @@
 #pragma once
 
+/// \file
+/// Losses. Each is differentiable in its floating targets and weights too.
+
 #include <cstdint>
 #include <optional>
 
 #include "pullback/engine/tensor.h"
 
-/// Losses. Each is differentiable in its floating targets and weights too.
 namespace pullback {
 
 namespace Reduction {

@@ -1,11 +1,13 @@
 #pragma once
 
+/// \file
+/// Elementwise mathematical functions. Integers and bools give the default floating dtype, except in `pow`.
+
 #include <cstdint>
 #include <optional>
 
 #include "pullback/ops/forms.h"
 
-/// Elementwise mathematical functions. Integers and bools give the default floating dtype, except in `pow`.
 namespace pullback {
 
 /// Powers and roots. An integer tensor cannot be raised to a negative integer number.

@@ -1,12 +1,15 @@
 #pragma once
 
+/// \file
+/// Normalisations, and two distances between vectors. Each normalisation subtracts a mean, divides by
+/// `sqrt(variance + eps)`, multiplies by `weight` and adds `bias`. They differ in which elements share a mean.
+/// `cudnn_enabled` is accepted and has no effect.
+
 #include <cstdint>
 #include <optional>
 
 #include "pullback/engine/tensor.h"
 
-/// Each normalisation subtracts a mean, divides by `sqrt(variance + eps)`, multiplies by `weight` and adds `bias`. They
-/// differ in which elements share a mean. `cudnn_enabled` is accepted and has no effect.
 namespace pullback {
 
 /// Over all but the channels of `[N, C, ...]`. In training it uses the batch's statistics and moves the running ones,

@@ -1,6 +1,8 @@
 #pragma once
 
-// Every op.
+/// \file
+/// Includes every op, and the engine and devices that they run on.
+
 #include "pullback/allocator/accelerator.h"
 #include "pullback/allocator/gpu.h"
 #include "pullback/allocator/memory.h"

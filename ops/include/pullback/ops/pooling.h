@@ -1,12 +1,14 @@
 #pragma once
 
+/// \file
+/// Pools over the last one, two or three dimensions of a `[channels, ...]` or `[batch, channels, ...]` tensor. Each
+/// list has one entry, or one for each pooled dimension. An empty `stride` is `kernel_size`.
+
 #include <optional>
 #include <tuple>
 
 #include "pullback/engine/tensor.h"
 
-/// Pools over the last one, two or three dimensions of a `[channels, ...]` or `[batch, channels, ...]` tensor. Each
-/// list has one entry, or one for each pooled dimension. An empty `stride` is `kernel_size`.
 namespace pullback {
 
 /// The largest element of each window. The first of equal elements wins, and NaN beats every number.

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Tensors as text, in libtorch's layout.
+
 #include <cstdint>
 #include <iosfwd>
 

@@ -1,10 +1,12 @@
 #pragma once
 
+/// \file
+/// Products of vectors and matrices. Operands have one dtype, except in `outer`, `addr` and `kron`, which promote.
+
 #include <optional>
 
 #include "pullback/ops/forms.h"
 
-/// Products of vectors and matrices. Operands have one dtype, except in `outer`, `addr` and `kron`, which promote.
 namespace pullback {
 
 /// Matrix times matrix, a batch of those, and matrix times vector. None of them broadcasts.
@@ -66,7 +68,7 @@ PULLBACK_WITH_OUT(linalg_matrix_power, const Tensor& self, int64_t n);
 Tensor vander(const Tensor& x, std::optional<int64_t> n = std::nullopt, bool increasing = false);
 Tensor linalg_vander(const Tensor& x, std::optional<int64_t> n = std::nullopt);
 
-/// The same, written to `out`.
+/// The products above, written to `out`, which is resized if need be.
 Tensor& mm_out(Tensor& out, const Tensor& self, const Tensor& other);
 Tensor& bmm_out(Tensor& out, const Tensor& self, const Tensor& other);
 Tensor& mv_out(Tensor& out, const Tensor& self, const Tensor& vector);

@@ -1,13 +1,15 @@
 #pragma once
 
+/// \file
+/// Random numbers. An element depends on the generator's state and on its own row-major position, and never on strides
+/// or threads. The in-place distributions, such as `uniform_`, are methods of `Tensor`.
+
 #include <cstdint>
 #include <optional>
 #include <tuple>
 
 #include "pullback/ops/forms.h"
 
-/// Random numbers. An element depends on the generator's state and on its own row-major position, and never on strides
-/// or threads. The in-place distributions, such as `uniform_`, are methods of `Tensor`.
 namespace pullback {
 
 /// Uniform in [0, 1).
@@ -44,8 +46,8 @@ Tensor randint_like(const Tensor& self, int64_t low, int64_t high, const std::op
 Tensor randperm(int64_t n, TensorOptions options = kLong);
 Tensor randperm(int64_t n, const std::optional<Generator>& generator, TensorOptions options = kLong);
 
-/// A sample passes a zero gradient to its parameters. To train through one, write `mean + deviation *
-/// randn_like(mean)`.
+/// Normal samples. A sample passes a zero gradient to its parameters; to train through one, write
+/// `mean + deviation * randn_like(mean)`.
 Tensor normal(const Tensor& mean, double deviation = 1, const std::optional<Generator>& generator = std::nullopt);
 Tensor normal(double mean, const Tensor& deviation, const std::optional<Generator>& generator = std::nullopt);
 Tensor normal(const Tensor& mean, const Tensor& deviation, const std::optional<Generator>& generator = std::nullopt);
@@ -63,7 +65,7 @@ PULLBACK_WITH_OUT(binomial, const Tensor& trials, const Tensor& p,
 PULLBACK_WITH_OUT(multinomial, const Tensor& weights, int64_t samples, bool replacement = false,
                   const std::optional<Generator>& generator = std::nullopt);
 
-/// The same, written to `out`, which is resized if need be. Where there are `sizes`, it gives the dtype and the device.
+/// Samples written to `out`, which is resized if need be. Where there are `sizes`, it gives the dtype and the device.
 Tensor& rand_out(const Tensor& out, IntArrayRef sizes, const std::optional<Generator>& generator = std::nullopt);
 Tensor& randn_out(const Tensor& out, IntArrayRef sizes, const std::optional<Generator>& generator = std::nullopt);
 Tensor& randint_out(const Tensor& out, int64_t high, IntArrayRef sizes,

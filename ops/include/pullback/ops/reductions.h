@@ -1,5 +1,9 @@
 #pragma once
 
+/// \file
+/// Reductions and scans. An absent or empty list of dimensions means all of them, and `keepdim` keeps each reduced one
+/// with size 1. Where there is a `dtype`, the input is cast to it first.
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -7,8 +11,6 @@
 
 #include "pullback/ops/forms.h"
 
-/// Reductions and scans. An absent or empty list of dimensions means all of them, and `keepdim` keeps each reduced one
-/// with size 1. Where there is a `dtype`, the input is cast to it first.
 namespace pullback {
 
 /// Sums and products of integers and bools are int64. The `nan` forms leave NaNs out.

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Views, which share their operand's memory, and ops that join or rearrange elements into new memory.
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -7,10 +10,9 @@
 
 #include "pullback/ops/forms.h"
 
-/// Views, which share their operand's memory, and ops that join or rearrange elements into new memory.
 namespace pullback {
 
-// Tensor's own methods, as functions.
+/// `Tensor`'s own methods, as functions.
 inline int64_t numel(const Tensor& self) { return self.numel(); }
 inline int64_t size(const Tensor& self, int64_t dim) { return self.size(dim); }
 inline int64_t stride(const Tensor& self, int64_t dim) { return self.stride(dim); }

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `softmax` and `log_softmax`.
+
 #include <cstdint>
 #include <optional>
 

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Order, search and counting. NaN is larger than every number, and equal elements always keep their order.
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -7,7 +10,6 @@
 
 #include "pullback/ops/forms.h"
 
-/// Order, search and counting. NaN is larger than every number, and equal elements always keep their order.
 namespace pullback {
 
 /// The values, and their positions along `dim`.

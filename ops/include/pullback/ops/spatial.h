@@ -1,15 +1,17 @@
 #pragma once
 
+/// \file
+/// Ops that move the pixels of signals, images and volumes.
+
 #include <optional>
 #include <string_view>
 
 #include "pullback/engine/tensor.h"
 
-/// Ops that move the pixels of signals, images and volumes.
 namespace pullback {
 
-// Padding lists hold pairs, before and after, from the last dimension backwards. A negative entry crops.
-
+/// Pads with `value`. Every padding list holds pairs, before and after, from the last dimension backwards. A negative
+/// entry crops.
 Tensor constant_pad_nd(const Tensor& self, IntArrayRef pad, const Scalar& value = 0);
 /// Mirrors about the edge element, which is not repeated.
 Tensor reflection_pad1d(const Tensor& self, IntArrayRef padding);
@@ -25,10 +27,10 @@ Tensor _pad_circular(const Tensor& self, IntArrayRef pad);
 Tensor pad(const Tensor& self, IntArrayRef pad, std::string_view mode = "constant",
            std::optional<double> value = std::nullopt);
 
-// Resizing of `[batch, channels, ...]` tensors. Each op takes either an output size, with optional scales that replace
-// the ratio of the sizes when positions are computed, or exactly one of an output size and scale factors.
-
-/// The pixel at the floor of the scaled position.
+/// Resizes a `[batch, channels, ...]` tensor, taking the pixel at the floor of the scaled position.
+///
+/// Each resizing op takes either an output size, with optional scales that replace the ratio of the sizes when
+/// positions are computed, or exactly one of an output size and scale factors.
 Tensor upsample_nearest1d(const Tensor& self, IntArrayRef output_size, std::optional<double> scales = std::nullopt);
 Tensor upsample_nearest1d(const Tensor& self, OptionalIntArrayRef output_size,
                           std::optional<ArrayRef<double>> scale_factors);

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `TensorFunction`, the form in which gradcheck and the functional derivatives take a function.
+
 #include <cstddef>
 #include <functional>
 #include <tuple>
