@@ -1,5 +1,9 @@
-target_link_libraries(kernels_products_test PRIVATE pullback_simd)
 # These choose the SIMD target themselves.
-target_link_libraries(kernels_vector_math_test PRIVATE pullback_simd)
-target_link_libraries(kernels_copy_test PRIVATE pullback_simd)
-target_link_libraries(kernels_non_finite_test PRIVATE pullback_simd)
+foreach(name copy non_finite products simd_choice vector_math)
+  target_link_libraries(kernels_${name}_test PRIVATE pullback_simd)
+endforeach()
+
+foreach(setting avx2 scalar)
+  add_test(NAME kernels_held_to_${setting} COMMAND kernels_simd_choice_test)
+  set_tests_properties(kernels_held_to_${setting} PROPERTIES LABELS kernels ENVIRONMENT PULLBACK_SIMD=${setting})
+endforeach()

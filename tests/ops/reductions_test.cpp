@@ -1,11 +1,15 @@
 #include "pullback/ops/reductions.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <numeric>
+#include <random>
 #include <vector>
 
+#include "kernels/simd_targets.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/softmax.h"
@@ -65,6 +69,25 @@ TEST_CASE("reductions match plain loops over every set of dimensions, layout and
 TEST_CASE("reductions match plain loops where they are cut into tiles and chunks") {
   for (const Sizes& sizes : {Sizes{70001, 1}, {23001, 3}, {5001, 17}, {67, 1031}, {2, 35003}})
     for (const Sizes& dims : {Sizes{0}, {1}}) check_against_loops(sample(sizes).to(kFloat), dims);
+}
+
+TEST_CASE("reductions of random shapes and strides match plain loops on each SIMD target") {
+  on_each_simd_target([] {
+    std::mt19937_64 random(5);
+    for (int trial = 0; trial < 150; ++trial) {
+      const auto rank = static_cast<int64_t>(1 + random() % 4);
+      Sizes sizes, order(rank), dims;
+      for (int64_t dim = 0; dim < rank; ++dim) sizes.push_back(1 + random() % (dim == rank - 1 ? 150 : 6));
+      std::iota(order.begin(), order.end(), 0);
+      std::shuffle(order.begin(), order.end(), random);
+      Tensor x = sample(sizes, trial, -20, 60).relu().to(std::array{kFloat, kDouble, kHalf, kInt}[random() % 4]);
+      for (int64_t dim = 0; dim < rank; ++dim) {
+        if (random() % 4 == 0) x = x.slice(dim, x.size(dim) / 3, {}, 1 + random() % 3);
+        if (random() % 2 == 0 || (dims.empty() && dim == rank - 1)) dims.push_back(dim);
+      }
+      check_against_loops(x.permute(order), dims);
+    }
+  });
 }
 
 TEST_CASE("reductions, scans and softmax give the same bits at any thread count") {

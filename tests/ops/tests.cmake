@@ -19,6 +19,7 @@ add_executable(table_whole)
 target_link_libraries(table_whole PRIVATE ${all_rows} table_driver)
 
 target_link_libraries(ops_random_test PRIVATE pullback_simd)
+target_link_libraries(ops_reductions_test PRIVATE pullback_simd)
 
 # The catalogue compares all the rows with the public headers. It reads those preprocessed, since macros declare many ops.
 set(preprocessed ${CMAKE_CURRENT_BINARY_DIR}/ops.ii)
