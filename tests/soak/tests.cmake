@@ -1,0 +1,6 @@
+add_executable(soak soak/main.cpp soak/activities.cpp)
+target_include_directories(soak PRIVATE .)
+target_link_libraries(soak PRIVATE pullback::torch Threads::Threads)
+add_custom_target(soak_tests DEPENDS soak)
+add_test(NAME soak COMMAND soak 5 1)
+set_tests_properties(soak PROPERTIES LABELS soak TIMEOUT 900)
