@@ -1,0 +1,228 @@
+#include "fuzz/targets.h"
+
+#include <torch/torch.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "support/folder.h"
+
+namespace fuzz {
+namespace {
+
+using Inputs = std::vector<std::string>;
+using torch::Tensor;
+
+std::string fixture(const std::string& name) { return testing::read_file("tests/train/io/fixtures/" + name); }
+
+template <class Refusal>
+bool accepts(pullback::FunctionRef<void()> work) {
+  try {
+    work();
+    return true;
+  } catch (const torch::OutOfMemoryError&) {
+    throw;  // No small input has a right to much memory.
+  } catch (const Refusal&) {
+    return false;
+  }
+}
+
+std::string little_endian(uint64_t number, size_t bytes) { return {reinterpret_cast<const char*>(&number), bytes}; }
+
+// Files of tensors
+
+torch::nn::Sequential network() {
+  return torch::nn::Sequential(torch::nn::Linear(3, 2), torch::nn::ReLU(), torch::nn::BatchNorm1d(2));
+}
+
+// Opens a file, and offers it to each kind of thing that can be loaded. Whatever takes it must then work.
+bool loads(const std::string& file) {
+  torch::serialize::InputArchive archive;
+  const auto options = torch::serialize::LoadOptions().max_unpacked_bytes(1 << 20);
+  if (!accepts<torch::FileError>([&] { archive.load_from(file.data(), file.size(), options); })) return false;
+  std::map<std::string, Tensor> tensors;
+  accepts<torch::Error>([&] { archive >> tensors; });
+  for (const std::string& key : archive.keys())
+    accepts<torch::Error>([&] {
+      torch::IValue value;
+      archive.read(key, value);
+    });
+  torch::nn::Sequential model = network();
+  torch::optim::Adam optimizer(model->parameters());
+  accepts<torch::Error>([&] { archive >> *model; });
+  accepts<torch::Error>([&] {
+    archive >> optimizer;
+    for (const Tensor& parameter : model->parameters()) parameter.mutable_grad() = torch::ones_like(parameter);
+    optimizer.step();
+  });
+  return true;
+}
+
+template <class Value>
+std::string saved(const Value& value) {
+  std::ostringstream bytes;
+  torch::save(value, bytes);
+  return bytes.str();
+}
+
+Inputs safetensors_seeds() {
+  torch::nn::Sequential model = network();
+  torch::optim::Adam optimizer(model->parameters());
+  model->forward(torch::eye(3)).sum().backward();
+  optimizer.step();
+  const std::string header = R"({"a":{"dtype":"BOOL","shape":[2,1],"data_offsets":[0,2]},"__metadata__":{"b":"c"}})";
+  return {fixture("version_1.safetensors"), saved(model), saved(optimizer),
+          little_endian(header.size(), 8) + header + std::string(2, '\1')};
+}
+
+// Mends the header's length and the checksum, which would otherwise stop nearly every mutation at the door.
+std::string sealed(std::string file) {
+  constexpr size_t kLengthBytes = 8, kSumOffset = 43, kSumDigits = 8;
+  if (file.size() < kSumOffset + kSumDigits) return file;
+  size_t end = kLengthBytes;
+  for (int depth = 0; end < file.size() && (depth > 0 || end == kLengthBytes || file[end] == ' '); ++end)
+    depth += (file[end] == '{') - (file[end] == '}');
+  file.replace(0, kLengthBytes, little_endian(end - kLengthBytes, kLengthBytes));
+  if (file.find("pullback.crc32") > kSumOffset) return file;
+  file.replace(kSumOffset, kSumDigits, kSumDigits, '0');
+  char digits[17];
+  std::snprintf(digits, sizeof digits, "%08lx", crc32_z(0, reinterpret_cast<const Bytef*>(file.data()), file.size()));
+  return file.replace(kSumOffset, kSumDigits, digits);
+}
+
+bool parse_safetensors(const std::string& input) {
+  const bool as_it_is = loads(input);
+  return loads(sealed(input)) || as_it_is;
+}
+
+Inputs archive_seeds() {
+  Inputs seeds;
+  for (const char* name : {"python_checkpoint.pt", "python_views.pt", "python_cycle.pt", "python_doubling.pt",
+                           "python_object.pt", "script_adam.pt", "script_module.pt", "arrays.npz"})
+    seeds.push_back(fixture(name));
+  return seeds;
+}
+
+// Uncompressed, and with the zero checksums that PyTorch may write.
+std::string zipped(const std::map<std::string, std::string>& members) {
+  std::string body, directory;
+  for (const auto& [name, bytes] : members) {
+    const std::string size = little_endian(bytes.size(), 4);
+    const std::string record = std::string(14, '\0').append(size).append(size) + little_endian(name.size(), 4);
+    directory.append("PK\1\2").append(2, '\0').append(record).append(10, '\0');
+    directory.append(little_endian(body.size(), 4)).append(name);
+    body.append("PK\3\4").append(record).append(name).append(bytes);
+  }
+  const std::string count = little_endian(members.size(), 2);
+  return (body + directory)
+      .append("PK\5\6")
+      .append(4, '\0')
+      .append(count + count + little_endian(directory.size(), 4) + little_endian(body.size(), 6));
+}
+
+Inputs pickle_seeds() {
+  Inputs seeds;
+  for (const std::string& file : archive_seeds())
+    if (const size_t start = file.find('\x80', file.find("data.pkl")); start != std::string::npos)
+      seeds.push_back(file.substr(start, file.find("PK", start) - start));
+  return seeds;
+}
+
+bool parse_pickle(const std::string& input) {
+  std::map<std::string, std::string> members{{"a/data.pkl", input}};
+  for (int key = 0; key < 20; ++key) members[std::string("a/data/").append(std::to_string(key))].assign(64, '\1');
+  return loads(zipped(members));
+}
+
+Inputs npy_seeds() {
+  Inputs seeds{fixture("complex.npy")};
+  for (const Tensor& array : {torch::eye(2), torch::ones({}, torch::kBool), torch::ones({3, 0}, torch::kLong)}) {
+    std::ostringstream bytes;
+    torch::save_npy(array, bytes);
+    seeds.push_back(bytes.str());
+  }
+  return seeds;
+}
+
+// Data sets
+
+template <class Dataset>
+bool reads_dataset(const std::map<std::string, std::string>& files) {
+  static const testing::Folder folder;
+  for (const auto& [name, bytes] : files) testing::write_file(folder / name, bytes);
+  return accepts<torch::FileError>([] {
+    Dataset dataset(folder.path(), Dataset::Mode::kTest);
+    if (const size_t size = *dataset.size()) dataset.get(size - 1).data.sum();
+  });
+}
+
+constexpr std::string_view kBetweenFiles = "<labels>";
+
+Inputs idx_seeds() {
+  using namespace std::string_literals;
+  return {fixture("t10k-images-idx3-ubyte.gz").append(kBetweenFiles) + fixture("t10k-labels-idx1-ubyte"),
+          "\0\0\10\3\0\0\0\1\0\0\0\2\0\0\0\1ab<labels>\0\0\10\1\0\0\0\1\7"s};
+}
+
+bool parse_idx(const std::string& input) {
+  const size_t cut = std::min(input.find(kBetweenFiles), input.size());
+  return reads_dataset<torch::data::datasets::MNIST>(
+      {{"t10k-images-idx3-ubyte", input.substr(0, cut)},
+       {"t10k-labels-idx1-ubyte", input.substr(std::min(cut + kBetweenFiles.size(), input.size()))}});
+}
+
+Inputs cifar_seeds() {
+  constexpr size_t kRecord = 3073;
+  return {std::string(kRecord, '\3'), std::string(2 * kRecord, '\11'), fixture("t10k-images-idx3-ubyte.gz")};
+}
+
+bool parse_cifar(const std::string& input) {
+  return reads_dataset<torch::data::datasets::CIFAR10>({{"test_batch.bin", input}});
+}
+
+// Strings
+
+Inputs einsum_seeds() { return {"ab,bc->ac", "aa", "...ab, ...bX -> ...Xa", "a,a,b->", "abb,c...->ba", ",a"}; }
+
+// The operands fit the equation, so that it gets past the checks of shapes. Few letters are long, so results are small.
+bool parse_einsum(const std::string& equation) {
+  std::vector<std::vector<int64_t>> shapes(1);
+  for (const char letter : equation.substr(0, equation.find('-'))) {
+    if (letter == ',') shapes.emplace_back();
+    if (shapes.back().size() > 8) continue;
+    if (letter == '.' && shapes.back().size() < 2) shapes.back().push_back(shapes.size() % 2 ? 2 : 1);
+    if (std::isalpha(static_cast<unsigned char>(letter)))
+      shapes.back().push_back(letter == 'z' ? 0 : letter >= 'a' && letter <= 'e' ? 2 + letter % 2 : 1);
+  }
+  std::vector<Tensor> operands;
+  for (const auto& shape : shapes) operands.push_back(torch::ones(shape, torch::requires_grad()));
+  Tensor result;
+  if (!accepts<torch::Error>([&] { result = torch::einsum(equation, operands); })) return false;
+  result.sum().backward();
+  return true;
+}
+
+Inputs device_seeds() { return {"cpu", "cpu:0", "cuda", "cuda:1", "sim:15", "mps"}; }
+
+bool parse_device(const std::string& text) {
+  std::optional<torch::Device> device;
+  if (!accepts<torch::Error>([&] { device.emplace(text); })) return false;
+  if (torch::Device(device->str()) != *device) throw std::logic_error("a device's name does not lead back to it");
+  return true;
+}
+
+constexpr Target kTargets[] = {{"safetensors", safetensors_seeds, parse_safetensors},
+                               {"archive", archive_seeds, loads},
+                               {"pickle", pickle_seeds, parse_pickle},
+                               {"npy", npy_seeds, loads},
+                               {"idx", idx_seeds, parse_idx},
+                               {"cifar", cifar_seeds, parse_cifar},
+                               {"einsum", einsum_seeds, parse_einsum},
+                               {"device", device_seeds, parse_device}};
+
+}  // namespace
+
+std::span<const Target> targets() { return kTargets; }
+
+}  // namespace fuzz
