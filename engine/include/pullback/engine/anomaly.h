@@ -11,6 +11,7 @@
 namespace pullback {
 namespace autograd {
 
+/// What anomaly mode stops for.
 struct AnomalyOptions {
   bool check_nan = true;          ///< Without it no values are read; stacks and cut histories are still noted.
   bool stop_on_infinity = false;  ///< Treats an infinite loss or gradient like a NaN.
@@ -66,6 +67,7 @@ struct OriginReport {
   std::string remedy;            ///< Empty unless the cause is a well-known one.
 };
 
+/// An AnomalyError's message, in parts.
 struct AnomalyReport {
   std::string node;    ///< The node that met the NaN; empty if it was met in forward or in the loss.
   CallReport forward;  ///< The op that recorded that node.

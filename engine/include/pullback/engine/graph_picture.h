@@ -9,6 +9,7 @@
 
 namespace pullback {
 
+/// How much a picture of a graph shows.
 struct PictureOptions {
   /// A larger graph is folded until it fits: modules first, from the innermost, and then nodes of one source line.
   size_t max_nodes = 120;

@@ -8,6 +8,7 @@
 
 namespace pullback::autograd {
 
+/// Another way to keep what ops save for backward.
 struct SavedTensorHooks {
   /// Turns a tensor that an op saves for backward into anything at all. The tensor has no history.
   std::function<std::any(const Tensor&)> pack;
