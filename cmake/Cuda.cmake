@@ -65,4 +65,4 @@ target_link_options(pullback_cuda PRIVATE LINKER:--version-script=${PROJECT_SOUR
                                           LINKER:-Bsymbolic-functions)
 set_target_properties(pullback_cuda PROPERTIES VERSION ${PROJECT_VERSION} CUDA_RUNTIME_LIBRARY None LINKER_LANGUAGE CXX
                                                INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS pullback_cuda OPTIONAL)
+install(TARGETS pullback_cuda OPTIONAL COMPONENT cuda)

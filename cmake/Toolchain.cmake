@@ -20,6 +20,9 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # Without contraction, a result does not depend on where the compiler chose to fuse a multiply and an add.
 set(host_flags -Wall -Wextra -ffp-contract=off)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  list(APPEND host_flags -O2)  # A project that names no build type is used to a libtorch that is optimised anyway.
+endif()
 if(PULLBACK_WERROR)
   list(APPEND host_flags -Werror)
 endif()

@@ -30,3 +30,8 @@ target_include_directories(pullback_torch INTERFACE $<BUILD_INTERFACE:${CMAKE_CU
 
 install(DIRECTORY include/ ${forwarding_headers}/ DESTINATION ${installed_headers})
 install(FILES TorchConfig.cmake TorchConfigVersion.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/pullback/torch)
+
+# find_package(Torch) reads this if FetchContent was given this project under that name, with OVERRIDE_FIND_PACKAGE.
+if(NOT PROJECT_IS_TOP_LEVEL AND CMAKE_FIND_PACKAGE_REDIRECTS_DIR)
+  configure_file(TorchConfig.cmake ${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/torch-extra.cmake COPYONLY)
+endif()

@@ -1,9 +1,13 @@
 #!/usr/bin/env bash
-# check.sh BUILD LIBDIR COMPILER: installs the library, moves the prefix, and builds a libtorch program against it in
-# the ways that users do. Each build must train, and its errors must name the program's own lines.
+# check.sh BUILD [--fetch]: builds a libtorch program against the library in each of the ways that users do. Each build
+# must train, and its errors must name the program's own lines. --fetch adds FetchContent, which compiles the library's
+# last commit again.
 set -euo pipefail
-build=$1 libdir=$2 compiler=$3
-project=$(cd "$(dirname "$0")/user_project" && pwd)
+build=$(cd "$1" && pwd)
+here=$(cd "$(dirname "$0")" && pwd)
+project=$here/user_project
+setting() { sed -n "s/^$1:[A-Z]*=//p" "$build/CMakeCache.txt"; }
+libdir=$(setting CMAKE_INSTALL_LIBDIR) compiler=$(setting CMAKE_CXX_COMPILER)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -20,19 +24,50 @@ expect_lines() {
   echo "ok: $2"
 }
 
+quietly() { "$@" >"$work/log" 2>&1 || { cat "$work/log" && exit 1; }; }
+
+# with_cmake PREFIX COMPILER BUILD_TYPE
 with_cmake() {
-  local folder=$work/$1-$2
-  cmake -S "$project" -B "$folder" -G Ninja -DCMAKE_CXX_COMPILER="$1" -DCMAKE_BUILD_TYPE="$2" \
-    -DCMAKE_PREFIX_PATH="$lib/pullback/torch" >/dev/null
-  cmake --build "$folder" >"$work/log" || { cat "$work/log" && exit 1; }
-  expect_lines "$folder/user_program" "find_package(Torch), $1, $2"
+  local folder=$work/$2-$3
+  rm -rf "$folder"
+  quietly cmake -S "$project" -B "$folder" -G Ninja -DCMAKE_CXX_COMPILER="$2" -DCMAKE_BUILD_TYPE="$3" \
+    -DCMAKE_PREFIX_PATH="$work/$1/$libdir/pullback/torch"
+  quietly cmake --build "$folder"
+  expect_lines "$folder/user_program" "find_package(Torch), $1, $2, $3"
 }
 
-with_cmake g++ Release
-if command -v clang++ >/dev/null; then
-  with_cmake clang++ Release
-  with_cmake clang++ Debug
+pack() { quietly cpack --config "$build/CPackConfig.cmake" -B "$work/packages" -G "$1" -D CPACK_COMPONENTS_ALL=main; }
+
+pack TGZ
+mkdir "$work/tarball"
+tar -xf "$work"/packages/pullback-*.tar.gz -C "$work/tarball" --strip-components 1
+with_cmake tarball g++ Release
+
+if command -v dpkg-shlibdeps >/dev/null; then
+  pack DEB
+  output=$(dpkg-deb --field "$work"/packages/pullback_*.deb Depends)
+  expect libtbb
+  dpkg-deb --extract "$work"/packages/pullback_*.deb "$work/deb"
+  with_cmake deb/usr g++ Debug
 fi
+
+with_cmake prefix g++ Release
+if command -v clang++ >/dev/null; then
+  with_cmake prefix clang++ Release
+  with_cmake prefix clang++ Debug
+fi
+
+if [[ ${2:-} == --fetch ]]; then
+  quietly cmake -S "$here/fetching_project" -B "$work/fetched" -G Ninja -DPULLBACK_CUDA=OFF \
+    -DREPOSITORY="file://$(git -C "$here" rev-parse --show-toplevel)" -DCOMMIT="$(git -C "$here" rev-parse HEAD)"
+  quietly cmake --build "$work/fetched" -j "$(nproc)" --target user_program
+  expect_lines "$work/fetched/user_project/user_program" FetchContent
+fi
+
+output=$(readelf --dynamic "$lib/libpullback.so")
+expect 'SONAME.*libpullback\.so\.[0-9]+\]'
+if nm --dynamic --defined-only "$lib/libpullback.so" | grep -v 8pullback; then echo "those are exported" && exit 1; fi
+echo "ok: exports"
 
 strip "$work/g++-Release/user_program"
 output=$("$work/g++-Release/user_program" 2>&1)

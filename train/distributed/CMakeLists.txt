@@ -40,6 +40,6 @@ if(MPI_FOUND AND TARGET pullback_cuda)
     target_link_options(pullback_nccl PRIVATE LINKER:--no-undefined)
     set_target_properties(pullback_nccl PROPERTIES VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH $ORIGIN
                                                    INSTALL_RPATH_USE_LINK_PATH ON)
-    install(TARGETS pullback_nccl OPTIONAL LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+    install(TARGETS pullback_nccl OPTIONAL LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
   endif()
 endif()
