@@ -4,6 +4,8 @@
 #include <cmath>
 #include <csignal>
 
+#include "pullback/allocator/memory.h"
+#include "pullback/core/internal/allocation_faults.h"
 #include "pullback/engine/ivalue.h"
 #include "pullback/train/io/checkpoint.h"
 #include "pullback/train/io/dlpack.h"
@@ -145,6 +147,26 @@ TEST_CASE("no truncation and no flipped bit gets past a load") {
     CHECK_REFUSED(load_bytes(net, whole.substr(0, i)), FileError, "truncated");
   }
   CHECK(net.values() == Values{0, 0, 1});
+}
+
+TEST_CASE("a load that runs out of memory says so, and does not blame the file") {
+  static int64_t allowed;
+  std::stringstream file;
+  save(Named{{"a", sample({3, 2})}, {"b", sample({5})}}, file);
+  const std::string bytes = file.str();
+  Named loaded;
+  int64_t refusals = 0;
+  for (; loaded.empty(); ++refusals) {
+    empty_cache(kCPU);
+    allowed = refusals;
+    allocation_faults::choose_with([]() noexcept { return allowed-- <= 0; });
+    const std::string error = error_of([&] { load(loaded, bytes.data(), bytes.size()); });
+    allocation_faults::choose_with(nullptr);
+    INFO(error);
+    REQUIRE(!mentions(error, {"damaged"}));
+    REQUIRE(loaded.size() == (error.empty() ? 2 : 0));
+  }
+  CHECK(refusals > 2);
 }
 
 TEST_CASE("a safetensors header is checked against its file") {

@@ -49,7 +49,7 @@ int64_t declared_count(const Source& source, std::string_view name, IntArrayRef 
   int64_t count = 0;
   try {
     count = Geometry::packed(sizes, dtype, kCPU)->numel();
-  } catch (const Error& error) {
+  } catch (const ValueError& error) {
     source.refuse("is damaged: the shape of {} is impossible: {}", in_quotes(name), error.msg());
   }
   if (static_cast<uint64_t>(count) > source.size() / elementSize(dtype))
@@ -74,7 +74,7 @@ StoredTensor::StoredTensor(std::string_view name, std::shared_ptr<Blob> blob, In
     source.refuse("is damaged: {} has {} sizes and {} strides.", in_quotes(name), sizes.size(), strides->size());
   try {
     geometry_ = strides ? Geometry::strided(sizes, *strides, dtype, kCPU) : Geometry::packed(sizes, dtype, kCPU);
-  } catch (const Error& error) {
+  } catch (const ValueError& error) {
     source.refuse("is damaged: the shape of {} is impossible: {}", in_quotes(name), error.msg());
   }
   if (geometry_->numel() == 0)
