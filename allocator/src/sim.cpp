@@ -19,6 +19,7 @@
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/entry.h"
 #include "pullback/core/internal/global_mutex.h"
+#include "pullback/core/internal/pool_depot.h"
 #include "runtime.h"
 
 namespace pullback {
@@ -181,6 +182,8 @@ void SimDevice::serve(Stream stream, Queue& queue) {
     } catch (...) {
       failure = std::current_exception();
     }
+    // This thread frees what others allocate, so its free lists would only grow.
+    if (done_[stream.id()] % 64 == 0) pool::share_cached_blocks();
 
     lock.lock();
     if (!queue.failure) queue.failure = std::move(failure);

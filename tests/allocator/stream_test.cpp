@@ -14,6 +14,8 @@
 #include "pullback/allocator/memory.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/core/internal/check.h"
+#include "pullback/core/internal/pool.h"
+#include "pullback/core/internal/pool_depot.h"
 #include "support/testing.h"
 
 using namespace pullback;
@@ -121,6 +123,21 @@ TEST_CASE("a block that another stream uses is reused only when that stream has 
   const StreamGuard guard(side);
   CHECK(Storage::allocate(512, kFirst)->data() != address);
 }
+
+#ifndef PULLBACK_ADDRESS_SANITIZER
+TEST_CASE("a stream's thread gives back the small blocks that it frees") {
+  const Stream stream = stream_from_pool(kFirst);
+  const int64_t before = pool::system_allocations();
+  for (int i = 0; i < 1000; ++i) {
+    enqueue_on(stream, [block = pool::allocate(4000)] {
+      pool::deallocate(pool::allocate(16), 16);  // A thread caches nothing until it has allocated.
+      pool::deallocate(block, 4000);
+    });
+    stream.synchronize();
+  }
+  CHECK(pool::system_allocations() - before < 200);
+}
+#endif
 
 TEST_CASE("a full device waits for a draining block instead of failing") {
   const Device device("sim:3");

@@ -64,6 +64,14 @@ void work(soak::Workplace place, const std::vector<torch::Stream>& streams, bool
   }
 }
 
+// The same in every round. Each stream has a cache of its own, and those of a whole pool would take long to fill.
+const std::vector<torch::Stream>& streams_of(int thread) {
+  static std::vector<torch::Stream> streams[kThreads];
+  std::vector<torch::Stream>& own = streams[thread];
+  while (own.size() < kSimDevices) own.push_back(torch::stream_from_pool({torch::kSim, std::ssize(own)}));
+  return own;
+}
+
 void run_round(std::mt19937_64& random, const testing::Folder& folder, bool with_faults) {
   torch::set_num_threads(1 + static_cast<int>(random() % 4));
   torch::sim::set_delays(random() % 4 ? 0 : 50, random());
@@ -73,10 +81,8 @@ void run_round(std::mt19937_64& random, const testing::Folder& folder, bool with
   soak::Mailbox mailbox;
   std::vector<std::future<void>> threads;
   for (int thread = 0; thread < kThreads; ++thread) {
-    std::vector<torch::Stream> streams;
-    for (int index = 0; index < kSimDevices; ++index) streams.push_back(torch::stream_from_pool({torch::kSim, index}));
     const soak::Workplace place{std::mt19937_64(random()), {torch::kCPU}, folder / std::to_string(thread), mailbox};
-    threads.push_back(std::async(std::launch::async, work, place, streams, with_faults));
+    threads.push_back(std::async(std::launch::async, work, place, streams_of(thread), with_faults));
   }
   for (std::future<void>& thread : threads) {
     if (thread.wait_for(5min) == std::future_status::timeout) give_up("a thread hangs");
