@@ -73,7 +73,7 @@ cublasStatus_t cublasCreate(cublasHandle_t* handle) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   count_call("cublasCreate");
-  *handle = &handles.emplace_back(current_device());
+  *handle = &handles.emplace_back(cublasContext{current_device()});
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -73,7 +73,7 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   harness::count_call(__func__);
-  *handle = &handles.emplace_back(harness::current_device());
+  *handle = &handles.emplace_back(cudnnContext{harness::current_device()});
   return CUDNN_STATUS_SUCCESS;
 }
 
