@@ -85,7 +85,7 @@ struct Shape {
   std::vector<std::pair<const void* const*, const void*>> slots;
   const void* name = nullptr;
 
-  [[gnu::no_sanitize("address", "thread")]] bool is_current() const {
+  __attribute__((no_sanitize("address", "thread"))) bool is_current() const {
     for (const auto *slot = slots.data(), *end = slot + slots.size(); slot != end; ++slot)
       if (*slot->first != slot->second) return false;
     return true;
@@ -99,7 +99,7 @@ struct Unwinding {
   bool has_every_slot = true;
 
   // x86-64 keeps a return address at the top of the callee's frame; other processors keep it lower down.
-  [[gnu::no_sanitize("address", "thread")]] void add(const void* address, const void* const* top) {
+  __attribute__((no_sanitize("address", "thread"))) void add(const void* address, const void* const* top) {
     if (top <= floor) return;
     const void* const* slot = top - 1;
     while (slot >= floor && top - slot < 4096 && *slot != address) --slot;

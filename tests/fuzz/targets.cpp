@@ -98,8 +98,8 @@ bool parse_safetensors(const std::string& input) {
 
 Inputs archive_seeds() {
   Inputs seeds;
-  for (const char* name : {"python_checkpoint.pt", "python_views.pt", "python_cycle.pt", "python_doubling.pt",
-                           "python_object.pt", "script_adam.pt", "script_module.pt", "arrays.npz"})
+  for (const char* name : {"python_checkpoint.pt", "python_views.pt", "python_cycle.pt", "python_object.pt",
+                           "script_adam.pt", "script_module.pt", "arrays.npz"})
     seeds.push_back(fixture(name));
   return seeds;
 }

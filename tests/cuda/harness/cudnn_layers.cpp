@@ -100,7 +100,7 @@ cudnnStatus_t cudnnBatchNormalizationForwardTraining(cudnnHandle_t handle, cudnn
       norm.both_or_neither(running_mean, running_variance) && norm.both_or_neither(saved_mean, saved_inverse),
       CUDNN_STATUS_BAD_PARAM);
   enqueue(handle->stream, [=, blend = Blend(alpha, beta, norm.images.dtype)] {
-    const auto& [images, channels] = norm;
+    const auto &images = norm.images, &channels = norm.channels;
     const Values input = images.read(x), mean = norm.mean_of(input), variance = norm.variance_of(input, mean);
     const Values inverse = inverse_deviations(variance, epsilon);
     images.write(y, norm.normalized(input, mean, inverse, channels.read(scale), channels.read(bias)), blend);
