@@ -32,5 +32,5 @@ function(pullback_link_layers)
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   target_link_options(pullback PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions LINKER:--as-needed)
   set_target_properties(pullback PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-                                            LINK_DEPENDS ${exports})
+                                            LINK_DEPENDS ${exports} INSTALL_RPATH_USE_LINK_PATH ON)
 endfunction()

@@ -46,7 +46,7 @@ struct TemporaryFile {
 
 void* new_mapping() { return mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
 
-[[gnu::noinline, gnu::no_sanitize("address")]] Tensor over_a_local_array() {
+__attribute__((noinline, no_sanitize("address"))) Tensor over_a_local_array() {
   float local[16384] = {};
   return from_blob(local, {16384});
 }

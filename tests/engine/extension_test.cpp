@@ -1,4 +1,6 @@
 // The rules of docs/engine.md on hooks and custom functions, and checkpointing.
+#include <cmath>
+
 #include "engine/fixtures.h"
 #include "pullback/allocator/memory.h"
 #include "pullback/engine/saved_tensor_hooks.h"

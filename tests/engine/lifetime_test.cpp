@@ -1,4 +1,6 @@
 // The rules of docs/engine.md on lifetimes, views and in-place writes.
+#include <cmath>
+
 #include "engine/fixtures.h"
 #include "pullback/ops/gradcheck.h"
 #include "pullback/ops/normalization.h"
