@@ -184,6 +184,22 @@ TEST_CASE("a pinned buffer outlives its storage until the copy from it is done")
   CHECK(pinned_memory_stats().in_use == 0);
 }
 
+TEST_CASE("unused pinned memory is given back") {
+  Storage::allocate_pinned(1000);
+  CHECK(pinned_memory_stats().cached > 0);
+  empty_cache();
+  CHECK(pinned_memory_stats().cached == 0);
+}
+
+TEST_CASE("the number of simulated devices can be set, and other devices cannot be waited for") {
+  sim::set_device_count(6);
+  CHECK(resolve(Device("sim:5")).index() == 5);
+  CHECK_REFUSED(sim::set_device_count(17), ValueError, "0 to 16", "17");
+  sim::set_device_count(4);
+  CHECK_REFUSED(mps::synchronize(), DeviceError, "mps");
+  if (!cuda::is_available()) CHECK_REFUSED(cuda::synchronize(), DeviceError, "cuda is not available");
+}
+
 TEST_CASE("devices and streams that do not exist are refused") {
   if (!cuda::is_available()) {
     CHECK(getNumGPUs() == 0);
