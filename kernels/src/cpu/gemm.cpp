@@ -61,6 +61,24 @@ void by_dots(const Product<T>& p) {
               p.alpha});
 }
 
+/// A number times a row, as a dot product's gradients are, would use one multiply-add of each tile.
+template <class T>
+bool is_scaled_row(const Product<T>& p) {
+  return p.m == 1 && p.k == 1 && p.b.column_stride == 1 && p.c.column_stride == 1 && p.alpha == 1 && !p.addend.data;
+}
+
+template <class T>
+void scale_row(T* __restrict to, const T* __restrict from, T factor, int64_t count) {
+  constexpr int64_t kBlock = 16;  // A loop of fixed length is vectorised.
+  int64_t i = 0;
+  // Adding zero turns -0 into +0, as any other product's sum does.
+  for (; i + kBlock <= count; i += kBlock) {
+#pragma GCC unroll 16
+    for (int64_t j = 0; j < kBlock; ++j) to[i + j] = factor * from[i + j] + 0;
+  }
+  for (; i < count; ++i) to[i] = factor * from[i] + 0;
+}
+
 template <class T>
 void pack_panels(const tiles::Panels& panels, T* to, MatrixRef<const T> b, int64_t depth, int64_t columns) {
   int64_t count = std::max<int64_t>(1, panels.usual_count(columns));
@@ -200,6 +218,7 @@ Plan plan(const Product<T>& p) {
 template <class T>
 void run(const Plan& plan, const Product<T>& product) {
   if constexpr (std::is_floating_point_v<T>) {
+    if (is_scaled_row(product)) return scale_row(product.c.data, product.b.data, product.a(0, 0), product.n);
     if (plan.method == Plan::kTiles) return by_tiles(product, plan);
     if (plan.method == Plan::kDots) return by_dots(product);
   }

@@ -110,7 +110,17 @@ void scatter_run(const Run& given, int64_t step, int64_t length) {
   const auto target = [&](int64_t i) { return &run.at<T>(0, i) + run.at<int64_t>(1, i) * step; };
   const auto update = [](T old, T value) { return combined<kCombine>(old, value); };
   if (length == 1) {
-    for (int64_t i = 0; i < run.count; ++i) *target(i) = update(*target(i), run.at<T>(2, i));
+    // A load may have to wait for the addresses of earlier stores, so a batch's positions are read before it writes.
+    constexpr int64_t kBatch = 8;
+    int64_t i = 0;
+    for (; i + kBatch <= run.count; i += kBatch) {
+      T* targets[kBatch];
+#pragma GCC unroll 8
+      for (int64_t j = 0; j < kBatch; ++j) targets[j] = target(i + j);
+#pragma GCC unroll 8
+      for (int64_t j = 0; j < kBatch; ++j) *targets[j] = update(*targets[j], run.at<T>(2, i + j));
+    }
+    for (; i < run.count; ++i) *target(i) = update(*target(i), run.at<T>(2, i));
     return;
   }
   for (int64_t i = 0; i < run.count; ++i) {
@@ -173,6 +183,7 @@ std::optional<int64_t> cpu_index_outside(const View& given, int64_t lowest, int6
     uint64_t alarms = 0;
     int64_t i = 0;
     for (const auto* values = &run.at<uint64_t>(0, 0); run.strides[0] == 8 && i + kBlock <= run.count; i += kBlock)
+#pragma GCC unroll 8
       for (int64_t j = 0; j < kBlock; ++j) alarms |= alarm(values[i + j]);
     for (; i < run.count; ++i) alarms |= alarm(run.at<uint64_t>(0, i));
     if (alarms >> 63) found.store(true, std::memory_order_relaxed);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -142,7 +143,8 @@ FoldBlock gather(void* buffer, FoldBlock block, int64_t column_stride, ScalarTyp
     auto* to = static_cast<std::conditional_t<std::is_integral_v<T>, Whole, Real>*>(buffer);
     for (int64_t row = 0, count = block.columns; row < block.rows; ++row, to += count) {
       const T* from = static_cast<const T*>(block.data) + row * block.row_stride;
-      for (int64_t i = 0; i < count; ++i) to[i] = from[i * column_stride];
+#pragma GCC unroll 4
+      for (int64_t i = 0, stride = column_stride; i < count; ++i) to[i] = from[i * stride];
     }
   });
   block.data = buffer, block.row_stride = block.columns;
@@ -180,7 +182,10 @@ void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centr
   if (direct && !plan.across && !narrow) most_terms = std::max(kRowsAtOnce, kBlock / std::max<int64_t>(term_stride, 1));
   alignas(64) int64_t buffer[kBlock];
 
-  std::fill_n(accumulators, tile.count, loops.identity);
+  if (loops.identity == 0)
+    std::memset(accumulators, 0, tile.count * sizeof(A));
+  else
+    std::fill_n(accumulators, tile.count, loops.identity);
   centres = centres ? centres + tile.position : kNoCentres;
   for (const int64_t line = plan.reduced.inner().size; first < last;) {
     const int64_t terms = std::min({most_terms, last - first, line - (first < line ? first : first % line)});
@@ -238,6 +243,7 @@ void store(const View& out, const Plan& plan, const Tile& tile, const A* totals)
   visit_dtype(out.dtype(), [&]<class T> {
     using Via = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
     T* to = out.as<T>() + tile.offsets.out;
+#pragma GCC unroll 4
     for (int64_t i = 0, count = tile.count, stride = plan.kept.inner().out_stride; i < count; ++i)
       to[i * stride] = static_cast<Via>(totals[i]);
   });

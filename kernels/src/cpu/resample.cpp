@@ -195,7 +195,9 @@ class Shuffles {
     return select(weights == 0, sum, mul_add(weights, shuffled, sum));
   }
 
-  bool has_room(int64_t row, int64_t last) const { return (row + 4) * outputs_ + kLanes <= last * outputs_; }
+  bool has_room(int64_t row, int64_t last) const {
+    return 3 * outputs_ + round_up(outputs_, kLanes) <= (last - row) * outputs_;
+  }
 
   HWY_INLINE void apply_to_four(T* out, std::array<const T*, 4> in) const {
     const int64_t out_step = outputs_;
@@ -244,8 +246,9 @@ struct Pass {
   int64_t plane_in() const { return slabs * map->inputs() * width; }
   int64_t plane_out() const { return slabs * map->outputs() * width; }
 
-  void run(T* out, const T* in, int64_t planes) const {
-    const int64_t in_size = planes * plane_in(), taps = map->taps() + map->outputs();
+  // A vector may read past the planes, as far as `in` holds `readable_planes`.
+  void run(T* out, const T* in, int64_t planes, int64_t readable_planes) const {
+    const int64_t in_size = readable_planes * plane_in(), taps = map->taps() + map->outputs();
     if (long_runs)
       parallel_for(0, planes * slabs, divide_up(kGrainElements, taps),
                    [&](int64_t first, int64_t last) { sum_runs(out, in, *map, first, last); });
@@ -329,7 +332,8 @@ void resample_planes(T* out, const T* in, const std::vector<AxisMap>& maps, int6
       const T* from = in + plane * passes[0].plane_in();
       for (size_t i = 0; i < passes.size(); ++i) {
         T* to = i + 1 == passes.size() ? out + plane * passes[i].plane_out() : buffers.data() + i * buffer;
-        passes[i].run(to, from, std::min(block, last - plane));
+        const int64_t count = std::min(block, last - plane);
+        passes[i].run(to, from, count, i == 0 ? planes - plane : count);
         from = to;
       }
     }

@@ -9,6 +9,7 @@
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/math.h"
+#include "pullback/ops/shapes.h"
 
 namespace pullback {
 
@@ -30,13 +31,6 @@ Tensor sigmoid_backward(const Tensor& grad, const Tensor& y) {
   return record("SigmoidBackwardBackward0", fresh(kSigmoidBackward, {grad, y}), wrt(grad, saving(y), sigmoid_backward),
                 wrt(y, saving(grad, y), [](const Tensor& outer, const Tensor& grad, const Tensor& y) {
                   return product(outer, grad, y - 0.5, -2);
-                }));
-}
-
-Tensor gated(const Tensor& value, const Tensor& gate) {
-  return record("GluBackward0", fresh(kGlu, {value, gate}), wrt(value, saving(gate), gated),
-                wrt(gate, saving(value, gate), [](const Tensor& grad, const Tensor& value, const Tensor& gate) {
-                  return sigmoid_backward(grad * value, sigmoid(gate));
                 }));
 }
 
@@ -243,7 +237,13 @@ Tensor glu(const Tensor& self, int64_t dim) {
   PULLBACK_CHECK(self.dim() > 0 && self.size(dim) % 2 == 0, ShapeError,
                  "dimension {} of {} cannot be halved. Choose one of even size.", dim, self);
   const int64_t half = self.size(dim) / 2;
-  return gated(self.narrow(dim, 0, half), self.narrow(dim, half, half));
+  const auto formula = [dim, half](const Tensor& grad, const Tensor& x) {
+    const Tensor open = sigmoid(x.narrow(dim, half, half));
+    return cat({grad * open, sigmoid_backward(grad * x.narrow(dim, 0, half), open)}, dim);
+  };
+  const Tensor values = self.detach();
+  return record("GluBackward0", fresh(kGlu, {values.narrow(dim, 0, half), values.narrow(dim, half, half)}),
+                wrt(self, saving(self), formula));
 }
 Tensor& glu_out(const Tensor& out, const Tensor& self, int64_t dim) {
   PULLBACK_OP("glu_out", self, out);

@@ -91,7 +91,9 @@ bool Tensor::allclose(const Tensor& other, double rtol, double atol, bool equal_
 bool Tensor::equal(const Tensor& other) const { PULLBACK_FORWARD(pullback::equal(*this, other)); }
 bool Tensor::is_nonzero() const { PULLBACK_FORWARD(pullback::is_nonzero(*this)); }
 
-PULLBACK_ELEMENTWISE(logical_not, (), ()) { return into(kEq, {self, false}); }
+PULLBACK_ELEMENTWISE(logical_not, (), ()) {
+  return into(kEq, {self.scalar_type() == kLong ? self.to(kBool) : self, false});  // No loop over int64 is vectorised.
+}
 PULLBACK_ELEMENTWISE(logical_and, (const Tensor& other), (other)) { return into(kLogicalAnd, {self, other}); }
 PULLBACK_ELEMENTWISE(logical_or, (const Tensor& other), (other)) { return into(kLogicalOr, {self, other}); }
 PULLBACK_ELEMENTWISE(logical_xor, (const Tensor& other), (other)) { return into(kLogicalXor, {self, other}); }

@@ -177,7 +177,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
     return {maxima, every_bag, sizes, winners};
   }
   Tensor sums = sum_rows(table.to(wide), rows, bags, scales, bag_count);
-  if (mode == kMeanOfBag) sums = sums.div(sizes.clamp_min(1).unsqueeze(1));
+  if (mode == kMeanOfBag) sums = sums.div(sizes.clamp_min(1).to(wide).unsqueeze(1));
   return {sums.to(weight.scalar_type()), every_bag, sizes, sizes.new_zeros(bag_count)};
 }
 

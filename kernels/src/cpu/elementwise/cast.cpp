@@ -99,6 +99,22 @@ int64_t cast_blocks(void* to, const void* from, int64_t count) {
   return i;
 }
 
+// Only AVX-512 converts floats to int64, but most fit in int32.
+int64_t floats_to_long(int64_t* to, const float* from, int64_t count) {
+  constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(Floats()));
+  const hn::Half<Ints> half;
+  const hn::ScalableTag<int64_t> longs;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto x = hn::LoadU(Floats(), from + i);
+    if (!hn::AllTrue(Floats(), hn::Lt(hn::Abs(x), hn::Set(Floats(), 0x1p31f)))) break;
+    const auto whole = hn::ConvertTo(Ints(), x);
+    hn::StoreU(hn::PromoteTo(longs, hn::LowerHalf(half, whole)), longs, to + i);
+    hn::StoreU(hn::PromoteTo(longs, hn::UpperHalf(half, whole)), longs, to + i + kLanes / 2);
+  }
+  return i + cast_blocks<int64_t, float>(to + i, from + i, count - i);
+}
+
 template <class Other>
 int64_t cast_with_long(void* to, const void* from, bool to_long, int64_t count) {
   return to_long ? cast_blocks<int64_t, Other>(to, from, count) : cast_blocks<Other, int64_t>(to, from, count);
@@ -110,7 +126,8 @@ int64_t cast_vectors(void* to, ScalarType to_dtype, const void* from, ScalarType
     const bool to_long = to_dtype == kLong;
     switch (to_long ? from_dtype : to_dtype) {
       case kFloat:
-        return cast_with_long<float>(to, from, to_long, count);
+        return to_long ? floats_to_long(static_cast<int64_t*>(to), static_cast<const float*>(from), count)
+                       : cast_blocks<float, int64_t>(to, from, count);
       case kDouble:
         return cast_with_long<double>(to, from, to_long, count);
       case kInt:
