@@ -99,6 +99,7 @@ struct Bundle {
     const int64_t used = channels;
     for (int64_t i = 0; i < count; ++i, to += kWidth<T>) {
       if (used < kWidth<T>) Pack<T>(0).store(to);
+#pragma GCC unroll 8
       for (int64_t channel = 0; channel < used; ++channel) to[channel] = planes[channel * stride + i];
     }
   }
@@ -106,6 +107,7 @@ struct Bundle {
   void deinterleave(T* planes, int64_t stride, const T* from, int64_t count) const {
     for (int64_t start = 0; start < count; start += kBlock)
       for (int64_t channel = 0, end = std::min(count, start + kBlock); channel < channels; ++channel)
+#pragma GCC unroll 8
         for (int64_t i = start; i < end; ++i) planes[channel * stride + i] = from[i * kWidth<T> + channel];
   }
 };
