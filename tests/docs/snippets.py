@@ -14,14 +14,15 @@ INCLUDE = re.compile(r"^#include.*", re.MULTILINE)
 DEFINES_FUNCTION = re.compile(r"^(TEST_CASE|(int|void|Tensor) \w+)\(.*\) \{", re.MULTILINE)
 
 
-def squeezed(text):
+def squeezed(text: str) -> str:
     return re.sub(r"[\s\\]+", "", text)
 
 
-def main():
+def main() -> int:
     folders = ("kernels", "ops", "tests/ops/rows")
     source = "".join(squeezed(path.read_text()) for folder in folders for path in Path(folder).rglob("*.*"))
-    includes, bodies = ['#include "docs/context.h"'], []
+    includes = ['#include "docs/context.h"']
+    bodies: list[str] = []
     for page in [Path("README.md"), *sorted(Path("docs").glob("*.md"))]:
         text = page.read_text()
         for block in BLOCK.finditer(text):
