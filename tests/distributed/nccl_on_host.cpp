@@ -86,6 +86,9 @@ ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int size, ncclUniqueId i
   close(file);
   HARNESS_REQUIRE(memory != MAP_FAILED, ncclSystemError);
   *communicator = new ncclComm{static_cast<Meeting*>(memory), rank, size, harness::current_device()};
+  // A real GPU works on while its host waits here. The harness does not, and another rank may be waiting in a
+  // collective that this one has queued.
+  harness::drain_all();
   (*communicator)->barrier();
   if (rank == 0) shm_unlink(id.internal), std::puts("connected by the stand-in for NCCL");
   return ncclSuccess;

@@ -21,7 +21,4 @@ class DeviceAccess {
   int outer_;
 };
 
-/// Finishes the work on every stream.
-void drain_all();
-
 }  // namespace harness

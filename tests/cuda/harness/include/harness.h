@@ -32,6 +32,8 @@ bool on_device(const void* data, size_t bytes);
 bool is_current(cudaStream_t stream);
 /// Queues work, which alone may touch the devices' memory.
 void enqueue(cudaStream_t stream, std::function<void()> work);
+/// Runs the queued work of every stream.
+void drain_all();
 
 /// Runs all of a grid now.
 void run_grid(dim3 blocks, dim3 threads, size_t shared_bytes, void (*run)(const void*), const void* closure);
