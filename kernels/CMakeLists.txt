@@ -25,6 +25,8 @@ target_compile_definitions(pullback_simd INTERFACE "HWY_DISABLED_TARGETS=(${unus
 if(PULLBACK_ONE_SIMD_TARGET)
   target_compile_definitions(pullback_simd INTERFACE HWY_COMPILE_ONLY_STATIC)
   target_compile_options(pullback_simd INTERFACE -march=native)
+  # Eigen would take up AVX-512 too, where GCC 12 warns falsely about its own intrinsics (GCC bug 105593).
+  set_source_files_properties(src/cpu/factorise.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_DONT_VECTORIZE)
 endif()
 target_link_libraries(pullback_kernels PRIVATE pullback_simd)
 
