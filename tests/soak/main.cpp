@@ -12,6 +12,10 @@
 #include "soak/activities.h"
 #include "support/folder.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace {
 
 using namespace std::chrono_literals;
@@ -101,6 +105,9 @@ int64_t bytes_in_use() {
 }
 
 int64_t resident_mebibytes() {
+#ifdef __SANITIZE_THREAD__
+  __tsan_flush_memory();  // Its shadow of every address ever touched would look like growth.
+#endif
   int64_t size = 0, resident = 0;
   std::ifstream("/proc/self/statm") >> size >> resident;
   return resident * sysconf(_SC_PAGESIZE) >> 20;
