@@ -290,6 +290,22 @@ TEST_CASE("convolutions large enough for Winograd tiles, slices and boxes match 
   for (const Convolution& c : cases) check_convolution(dice, c);
 }
 
+TEST_CASE("convolutions with too few channels to fill a vector match plain loops") {
+  Dice dice;
+  const std::vector<Convolution> cases{
+      {2, 19, 1, {30, 33}, {3, 3}},
+      {1, 2, 2, {11, 210}, {2, 5}, {{1, 1}, {0, 3}, {6, 2}, 2}},
+      {1, 3, 8, {3, 9, 12}, {3, 3, 3}, {{2, 1, 1}, {1, 0, 1}, {1, 1, 1}, 2}},
+      {2, 2, 5, {900}, {7}, {{1}, {40}, {3}, 1}},
+      {1, 2, 11, {25, 27}, {4, 3}, {{2, 2}, {1, 1}, {1, 1}, 1}},
+      {1, 1, 1, {24, 45}, {15, 17}, {{1, 1}, {7, 8}, {1, 1}, 1}},
+      {1, 2, 2, {2, 70}, {3, 3}, {{3, 1}, {1, 1}, {1, 1}, 1}},
+  };
+  // The method is for packed rows, which the dice give to some operands only.
+  for (const Convolution& c : cases)
+    for (int repeat = 0; repeat < 5; ++repeat) check_convolution(dice, c);
+}
+
 TEST_CASE("convolutions whose weights outweigh their images match plain loops") {
   Dice dice;
   const std::vector<Convolution> cases{

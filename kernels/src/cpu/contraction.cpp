@@ -24,6 +24,7 @@ using tiles::kWorkPerTask;
 
 // Below this, moving the operands and the result between two cores' caches costs more than the second core saves.
 constexpr int64_t kLeastSharedWork = 5 * kWorkPerTask;
+constexpr int64_t kMostCachedElements = 1 << 19;
 constexpr int64_t kColumnUnit = 16;
 constexpr int64_t kRowUnit = 12;
 
@@ -143,14 +144,15 @@ struct Grid {
 
 /// Cuts an m by n result into about `count` parts. Each reads its own share of `a`, and may pack its own of `b`.
 Grid grid_for(int64_t m, int64_t n, int64_t count) {
+  // Other kernels divide a tensor by rows, so with whole rows a thread finds its part in its own cache, if it fits.
+  const double cutting_rows = m * n <= kMostCachedElements ? 1.03 : 1;
   Grid best;
   double least = std::numeric_limits<double>::infinity();
   for (int64_t columns = 1; columns <= std::min(count, std::max<int64_t>(1, n / kColumnUnit)); ++columns) {
     const int64_t rows = std::min(count / columns, std::max<int64_t>(1, m / kRowUnit));
     const auto height = static_cast<double>(divide_up(m, rows));
     const auto width = static_cast<double>(std::min(n, round_up(divide_up(n, columns), kColumnUnit)));
-    // Other kernels divide a tensor by rows, so with whole rows a thread finds its part in its own cache.
-    const double cost = (height + 8) * (width + 4) * (columns > 1 ? 1.03 : 1);
+    const double cost = (height + 8) * (width + 4) * (columns > 1 ? cutting_rows : 1);
     if (cost < least) least = cost, best = {rows, columns};
   }
   return best;
@@ -209,10 +211,27 @@ void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
   });
 }
 
-}  // namespace
+/// A nest of loops as one matrix product and the loops around it.
+template <class T>
+struct Nest {
+  Plan plan;
+  Product<T> product;
+  Loops batch;
+  Loops sums;
+
+  /// Whether each element's sum is complete before the addend joins it, and is computed as it is without one.
+  bool adds_last() const {
+    return plan.method == Plan::kTiles && product.m > 1 && sums.empty() && plan.depth >= product.k;
+  }
+
+  void run() const {
+    const int64_t pieces = batch.empty() ? pieces_of_sum(product, iterations(sums)) : 1;
+    pieces > 1 ? run_split_sum(plan, product, sums, pieces) : run_batch(plan, product, batch, sums);
+  }
+};
 
 template <class T>
-void run_nest(const Operands<T>& operands, Loops loops) {
+Nest<T> nest_of(const Operands<T>& operands, Loops loops) {
   // An empty sum is one empty loop, and it never steps through `a` or `b`, which may be null.
   if (std::any_of(loops.begin(), loops.end(), [](const Loop& loop) { return loop.size == 0; }))
     for (Loop& loop : loops) loop = {loop.c == 0 ? 0 : loop.size, 0, 0, loop.c, loop.addend};
@@ -238,11 +257,14 @@ void run_nest(const Operands<T>& operands, Loops loops) {
     product = product.transposed();
     for (Loop& loop : loops) std::swap(loop.a, loop.b);
   }
-  const int64_t pieces = batch.empty() ? pieces_of_sum(product, iterations(sums)) : 1;
-  if (pieces > 1)
-    run_split_sum(chosen, product, sums, pieces);
-  else
-    run_batch(chosen, product, batch, sums);
+  return {chosen, product, batch, sums};
+}
+
+}  // namespace
+
+template <class T>
+void run_nest(const Operands<T>& operands, Loops loops) {
+  nest_of(operands, loops).run();
 }
 
 template void run_nest(const Operands<float>&, Loops);
@@ -252,10 +274,11 @@ template void run_nest(const Operands<double>&, Loops);
 
 namespace {
 
-void contract_on_cpu(const View& out, const View& a, const View& b, ContractionAxes axes, const View& addend,
-                     const Scalar& alpha, const Scalar& beta) {
-  if (out.numel() == 0) return;
-  gemm::Loop loops[64];
+constexpr size_t kMostAxes = 64;
+
+/// Fills the start of `loops`, and returns that part.
+gemm::Loops loops_of(gemm::Loop* loops, const View& out, const View& a, const View& b, ContractionAxes axes,
+                     const View& addend) {
   const size_t count = std::bit_width(axes.out | axes.a | axes.b);
   std::fill_n(loops, count, gemm::Loop{1, 0, 0, 0, 0});
   const auto spread = [&](const View& view, uint64_t bits, int64_t gemm::Loop::*stride) {
@@ -270,11 +293,18 @@ void contract_on_cpu(const View& out, const View& a, const View& b, ContractionA
   spread(b, axes.b, &gemm::Loop::b);
   spread(out, axes.out, &gemm::Loop::c);
   if (addend) spread(addend, axes.out, &gemm::Loop::addend);
+  return {loops, count};
+}
 
+void contract_on_cpu(const View& out, const View& a, const View& b, ContractionAxes axes, const View& addend,
+                     const Scalar& alpha, const Scalar& beta) {
+  if (out.numel() == 0) return;
+  gemm::Loop room[kMostAxes];
+  const gemm::Loops loops = loops_of(room, out, a, b, axes, addend);
   const auto run = [&]<class T, class Number = T> {
     gemm::run_nest<T>({a.as<T>(), b.as<T>(), out.as<T>(), addend.as<T>(), static_cast<T>(alpha.unchecked<Number>()),
                        static_cast<T>(beta.unchecked<Number>())},
-                      {loops, count});
+                      loops);
   };
   if (out.dtype() == kLong)
     run.template operator()<uint64_t, int64_t>();
@@ -288,6 +318,17 @@ void contract(const View& out, const View& a, const View& b, ContractionAxes axe
               const Scalar& alpha, const Scalar& beta) {
   PULLBACK_RETURN_ON_CUDA(out, contract, out, a, b, axes, addend, alpha, beta);
   launch(out.device(), contract_on_cpu, out, a, b, axes, addend, alpha, beta);
+}
+
+bool try_add_contraction(const View& out, const View& a, const View& b, ContractionAxes axes) {
+  if (out.numel() == 0 || (out.dtype() != kFloat && out.dtype() != kDouble)) return false;
+  gemm::Loop room[kMostAxes];
+  const gemm::Loops loops = loops_of(room, out, a, b, axes, out);
+  return visit_real(out.dtype(), [&]<class T> {
+    const gemm::Nest<T> nest = gemm::nest_of<T>({a.as<T>(), b.as<T>(), out.as<T>(), out.as<T>(), 1, 1}, loops);
+    if (nest.adds_last()) nest.run();
+    return nest.adds_last();
+  });
 }
 
 }  // namespace pullback::kernels

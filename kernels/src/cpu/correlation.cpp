@@ -114,6 +114,7 @@ void add_term(const Plan& plan, const Term<T>& term, const InputBuffers<T>& in, 
                         .c = out.window.data(),
                         .c_stride = plan.output.pixel()};
   if (plan.method != Plan::kWinograd) {
+    block.a_in_runs = plan.method == Plan::kDirect && !plan.taps_inner && term.slice.depth % tiles::kRun == 0;
     block.addend = {term.weights.bias_of(term.place), 0, 1};
     if (!term.is_first) block.accumulate();
     return multiply_deep(plan.method == Plan::kDirect ? kernels.multiply : kernels.multiply_by_column, block);
@@ -121,7 +122,7 @@ void add_term(const Plan& plan, const Term<T>& term, const InputBuffers<T>& in, 
   block.depth = term.slice.depth;
   block.a_rows = plan.input_rows.data();
   block.a_depth = plan.counting.data();
-  block.a_step = 1;
+  block.a_in_runs = true;
   for (int product = 0; product < plan.planes; ++product) {
     block.a = &in.projected[product * plan.input_plane];
     block.b_first = product * plan.plane_rows(term.slice.depth);
@@ -186,7 +187,9 @@ void stream_weights(const Plan& plan, T* output, const T* input, const T* weight
 
 template <class T>
 void correlate(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias) {
-  const Plan plan(shape, Plan::kOutput, tiles::for_this_processor<T>().panels.lanes, sizeof(T));
+  const int64_t lanes = tiles::for_this_processor<T>().panels.lanes;
+  if (is_narrow(shape, lanes)) return correlate_narrow(shape, output, input, weight, bias);
+  const Plan plan(shape, Plan::kOutput, lanes, sizeof(T));
   (plan.streams_weights ? stream_weights<T> : stream_images<T>)(plan, output, input, weight, bias);
 }
 

@@ -44,6 +44,11 @@ struct Correlation {
 /// For float and double, on several threads. `bias` may be null.
 template <class T>
 void correlate(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias);
+/// A way of `correlate`'s, for a shape that `is_narrow` says has too few output channels for the usual ones.
+template <class T>
+void correlate_narrow(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias);
+bool is_narrow(const Correlation& shape, int64_t lanes);
+
 template <class T>
 void correlate_for_weight(const Correlation& shape, T* weight, const T* input, const T* output);
 

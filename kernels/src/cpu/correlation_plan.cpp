@@ -16,25 +16,6 @@ constexpr int64_t kStreamedBytes = 320 << 10;  // For a slice of weights, and ag
 constexpr int64_t kLeastCells = 24;
 constexpr int64_t kCacheLine = 64;
 
-/// Compares rough costs, in units of one vector's multiply-add.
-bool winograd_pays(const Correlation& shape, int64_t lanes) {
-  const Axis &height = shape.axes[2], &width = shape.axes[3];
-  if (shape.axes[1].taps != 1 || height.taps != width.taps || width.taps < winograd::kLeastTaps ||
-      width.taps > winograd::kMostTaps)
-    return false;
-  if (height.stride != 1 || width.stride != 1 || height.dilation != 1 || width.dilation != 1) return false;
-  const int64_t points = winograd::points_for(width.taps), side = points + 1 - width.taps;
-  const auto images = static_cast<double>(shape.axes[0].out * shape.axes[1].out);
-  const double squares = images * static_cast<double>(divide_up(height.out, side) * divide_up(width.out, side));
-  const auto in_vectors = static_cast<double>(divide_up(shape.in.count, lanes));
-  const auto out_vectors = static_cast<double>(divide_up(shape.out.count, lanes));
-  const double filters = static_cast<double>(shape.in.count) * out_vectors;
-  const double direct = images * static_cast<double>(height.out * width.out * shape.taps()) * filters;
-  const double transformed =
-      static_cast<double>(points * points) * (squares * (filters + 8 * (in_vectors + out_vectors)) + 16 * filters);
-  return transformed < 0.9 * direct;
-}
-
 int64_t block_of(int64_t channels, int64_t most, int64_t lanes) {
   return std::min(channels, round_up(tiles::even_piece(channels, most), lanes));
 }
@@ -55,6 +36,25 @@ std::vector<int64_t> cell_offsets(const Window& window, const PerAxis& box, cons
 }
 
 }  // namespace
+
+// Compares rough costs, in units of one vector's multiply-add.
+bool winograd_pays(const Correlation& shape, int64_t lanes) {
+  const Axis &height = shape.axes[2], &width = shape.axes[3];
+  if (shape.axes[1].taps != 1 || height.taps != width.taps || width.taps < winograd::kLeastTaps ||
+      width.taps > winograd::kMostTaps)
+    return false;
+  if (height.stride != 1 || width.stride != 1 || height.dilation != 1 || width.dilation != 1) return false;
+  const int64_t points = winograd::points_for(width.taps), side = points + 1 - width.taps;
+  const auto images = static_cast<double>(shape.axes[0].out * shape.axes[1].out);
+  const double squares = images * static_cast<double>(divide_up(height.out, side) * divide_up(width.out, side));
+  const auto in_vectors = static_cast<double>(divide_up(shape.in.count, lanes));
+  const auto out_vectors = static_cast<double>(divide_up(shape.out.count, lanes));
+  const double filters = static_cast<double>(shape.in.count) * out_vectors;
+  const double direct = images * static_cast<double>(height.out * width.out * shape.taps()) * filters;
+  const double transformed =
+      static_cast<double>(points * points) * (squares * (filters + 8 * (in_vectors + out_vectors)) + 16 * filters);
+  return transformed < 0.9 * direct;
+}
 
 Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_bytes)
     : shape(shape), method(kDirect), lanes(lanes), planes(shape.taps()) {

@@ -8,6 +8,7 @@
 #include "cpu/correlation.h"
 #include "cpu/correlation_window.h"
 #include "cpu/tiles.h"
+#include "pullback/core/internal/shape.h"
 
 namespace pullback::kernels::conv {
 
@@ -85,10 +86,12 @@ struct Plan {
   PerAxis box_;
 };
 
+bool winograd_pays(const Correlation& shape, int64_t lanes);
+
 /// Runs a product of any depth.
 template <class T>
 void multiply_deep(void (*multiply)(const tiles::Block<T>&), tiles::Block<T> block) {
-  const int64_t piece = tiles::even_piece(block.depth, tiles::kMostDepth);
+  const int64_t piece = round_up(tiles::even_piece(block.depth, tiles::kMostDepth), tiles::kRun);
   for (int64_t left = block.depth; left > 0; left -= block.depth) {
     block.depth = left < piece ? left : piece;
     multiply(block);

@@ -43,6 +43,15 @@ Window::Inside Window::inside(const Side& side, int64_t origin, int64_t run) {
   return {first, entries_before(side.axis.in), start + first * side.spacing()};
 }
 
+bool Window::has_padding(const PerAxis& origin) const {
+  for (int axis = 0; axis < kAxes; ++axis) {
+    const Side& side = sides_[axis];
+    for (const int64_t run : {int64_t{0}, side.runs - 1})
+      if (const Inside part = inside(side, origin[axis], run); part.last - part.first < side.length) return true;
+  }
+  return false;
+}
+
 void Window::for_each_piece(const PerAxis& origin, int axis, int64_t buffer_offset, int64_t image_offset,
                             CopyAxis* axes, Pieces visit) const {
   if (axis == kAxes) return visit(buffer_offset, image_offset);
@@ -70,8 +79,13 @@ void Window::load(T* buffer, const T* image, const PerAxis& origin, int64_t chan
       }
     }
   }
+  load_inside(buffer, image, origin, {channels, 1, channel_step_});
+}
+
+template <class T>
+void Window::load_inside(T* buffer, const T* image, const PerAxis& origin, CopyAxis channels) const {
   CopyAxis axes[kAxes + 1];
-  axes[kAxes] = {channels, 1, channel_step_};
+  axes[kAxes] = channels;
   for_each_piece(origin, 0, 0, 0, axes, [&](int64_t buffer_offset, int64_t image_offset) {
     copy_block(buffer + buffer_offset, image + image_offset, axes);
   });
@@ -90,6 +104,8 @@ void Window::store(T* image, const T* buffer, const PerAxis& origin, int64_t cha
 
 template void Window::load(float*, const float*, const PerAxis&, int64_t) const;
 template void Window::load(double*, const double*, const PerAxis&, int64_t) const;
+template void Window::load_inside(float*, const float*, const PerAxis&, CopyAxis) const;
+template void Window::load_inside(double*, const double*, const PerAxis&, CopyAxis) const;
 template void Window::store(float*, const float*, const PerAxis&, int64_t) const;
 template void Window::store(double*, const double*, const PerAxis&, int64_t) const;
 

@@ -26,6 +26,10 @@ class Window {
   /// `origin` is the box's first output. Room beyond `channels` is left alone.
   template <class T>
   void load(T* buffer, const T* image, const PerAxis& origin, int64_t channels) const;
+  /// As `load`, but with the channels in any layout, and the padding left alone.
+  template <class T>
+  void load_inside(T* buffer, const T* image, const PerAxis& origin, CopyAxis channels) const;
+  bool has_padding(const PerAxis& origin) const;
   template <class T>
   void store(T* image, const T* buffer, const PerAxis& origin, int64_t channels) const;
 

@@ -17,7 +17,8 @@ namespace gemm {
 namespace {
 
 constexpr int64_t kLevel1Bytes = 32 << 10;
-constexpr int64_t kRowChunk = tiles::kPackedRows;
+constexpr int64_t kRowChunk = 48;  // A multiple of every tile's height.
+constexpr int64_t kMostDepth = 256;
 constexpr int64_t kStagedRows = 480;
 constexpr int64_t kStagedColumns = 256;
 constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
@@ -106,14 +107,17 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Pla
   const bool packs_a = plan.packs_a, packs_b = !p.packed_b && (narrow || plan.packs_b);
   const int64_t most_columns = std::max<int64_t>(packed_bytes() / sizeof(T) / most_depth, 2 * panels.usual);
   const int64_t column_blocks = p.n <= most_columns ? 1 : divide_up(p.n, most_columns);
-  const int64_t a_room = packs_a ? kRowChunk * most_depth : 0;
+  // Packed rows are padded, so that they do not share cache sets.
+  const int64_t a_stride = packs_a ? round_up(most_depth, 16) | 16 : p.a.row_stride;
+  const int64_t a_step = packs_a ? 1 : p.a.column_stride;
+  const int64_t a_room = packs_a ? kRowChunk * a_stride : 0;
   const int64_t b_room = packs_b ? (std::min(p.n, most_columns) + 2 * panels.usual) * most_depth : 0;
   std::optional<Scratch<T>> scratch;
   if (packs_a || packs_b) scratch.emplace(a_room + b_room);
 
-  int64_t a_rows[kRowChunk], a_depth[tiles::kMostDepth];
-  for (int64_t i = 0; i < std::min(p.m, kRowChunk); ++i) a_rows[i] = packs_a ? i : i * p.a.row_stride;
-  for (int64_t k = 0; k < most_depth; ++k) a_depth[k] = k * (packs_a ? kRowChunk : p.a.column_stride);
+  int64_t a_rows[kRowChunk], a_depth[kMostDepth];
+  for (int64_t i = 0; i < std::min(p.m, kRowChunk); ++i) a_rows[i] = i * a_stride;
+  for (int64_t k = 0; k < most_depth; ++k) a_depth[k] = k * a_step;
 
   for (int64_t index = 0; index < column_blocks; ++index) {
     const int64_t j = tiles::cut(p.n, panels.usual, column_blocks, index);
@@ -125,14 +129,14 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Pla
       for (int64_t i = 0; i < p.m; i += kRowChunk) {
         const int64_t rows = std::min(kRowChunk, p.m - i);
         if (packs_a)
-          copy_block(scratch->data(), &p.a(i, k), {{depth, kRowChunk, p.a.column_stride}, {rows, 1, p.a.row_stride}});
+          copy_block(scratch->data(), &p.a(i, k), {{rows, a_stride, p.a.row_stride}, {depth, 1, p.a.column_stride}});
         tiles::Block<T> block{.rows = rows,
                               .columns = std::max(columns, panels.lanes),
                               .depth = depth,
                               .a = packs_a ? scratch->data() : &p.a(i, k),
                               .a_rows = a_rows,
                               .a_depth = a_depth,
-                              .a_step = packs_a ? kRowChunk : p.a.column_stride,
+                              .a_in_runs = a_step == 1,
                               .b = packed ? packed : &p.b(k, j),
                               .b_stride = p.b.row_stride,
                               .packed_depth = packed ? depth : 0,
@@ -178,7 +182,8 @@ void by_tiles(const Product<T>& p, const Plan& plan) {
 template <class T>
 double cost_of_tiles(const Product<T>& p, int64_t lanes) {
   const auto m = static_cast<double>(p.m), n = static_cast<double>(p.n), k = static_cast<double>(p.k);
-  const double vectors = p.n <= lanes ? 1.6 : static_cast<double>(divide_up(p.n, lanes));
+  const double vectors =
+      p.n <= lanes ? (p.a.column_stride == 1 ? 1.2 : 1.6) : static_cast<double>(divide_up(p.n, lanes));
   const double packing_b = p.b.column_stride == 1 ? 0 : p.b.row_stride == 1 ? 0.45 : 1.5;
   const double packing_a = p.a.column_stride <= 1 ? 0 : 0.1;
   const double staging = !is_staged(p, lanes) ? 0 : p.c.row_stride == 1 && p.n >= 4 ? 0.7 : 1.5;
@@ -205,10 +210,13 @@ Plan plan(const Product<T>& p) {
       // A `b` that is read just once is read in place, as few enough rows at a time for the prefetchers to follow.
       const bool streams = chosen.m <= kFewRows && chosen.b.column_stride == 1 && chosen.n > 4 * lanes &&
                            is_scattered<T>(p.k, chosen.b.row_stride);
-      const int64_t depth = tiles::even_piece(p.k, streams ? 16 : tiles::kMostDepth);
+      const int64_t depth = tiles::even_piece(p.k, streams ? 16 : kMostDepth);
       const MatrixRef<const T>&a = chosen.a, &b = chosen.b;
+      // A line of `a` that serves one tile for one term is worth rearranging if many panels will want it.
+      const bool rereads_a =
+          chosen.n >= 128 && depth * a.column_stride * static_cast<int64_t>(sizeof(T)) > kLevel1Bytes;
       return {Plan::kTiles, transposed, depth,
-              is_scattered<T>(depth, a.column_stride) && a.column_stride > a.row_stride,
+              (rereads_a || is_scattered<T>(depth, a.column_stride)) && a.column_stride > a.row_stride,
               b.column_stride != 1 || (chosen.m > kFewRows && is_scattered<T>(depth, b.row_stride))};
     }
   }

@@ -26,7 +26,29 @@ template <class T>
 constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 
 template <class T>
+constexpr int64_t kLine = 64 / sizeof(T);
+
+template <class T>
 constexpr Panels kPanels{kLanes<T>, kUsualVectors* kLanes<T>, kMostVectors* kLanes<T>};
+
+/// `sum + a * b`, in the sum's own register and in program order. Left to itself, GCC reorders an unrolled tile until
+/// it copies and spills registers.
+template <class T, class Vector>
+HWY_INLINE Vector add_product(Vector sum, Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  auto raw = sum.raw;
+  if constexpr (std::is_same_v<T, float>)
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  else
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  return {raw};
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
+
+/// Which of `Kernels`' products a tile serves.
+enum class Form { kPlain, kByColumn, kGathered };
 
 /// Neighbouring panels of one width.
 template <class T>
@@ -40,8 +62,8 @@ struct PanelRun {
 };
 
 /// Computes `kRows` rows, from `row` on, of each panel of the run. A ragged tile computes its last row several times.
-/// With a `kStep`, that is the block's `a_step` and the panels are packed, so every address is a constant offset.
-template <int kRows, int kVectors, bool kByColumn, bool kRagged, int64_t kStep = 0, class T>
+/// With `kInRuns`, `a` comes in runs and the panels are packed, so most addresses are constant offsets.
+template <int kRows, int kVectors, Form kForm, bool kRagged, bool kInRuns = false, class T>
 HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, int64_t row) {
   const hn::ScalableTag<T> d;
   using Vector = hn::Vec<decltype(d)>;
@@ -52,7 +74,7 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
   int64_t starts[kVectors];
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) starts[v] = v * kLanes<T>;
-  if constexpr (kVectors > 1 && kStep == 0) starts[kVectors - 1] = run.width - kLanes<T>;
+  if constexpr (kVectors > 1 && !kInRuns && kForm == Form::kPlain) starts[kVectors - 1] = run.width - kLanes<T>;
 
   for (int64_t panel = 0; panel < run.count; ++panel) {
     const int64_t column = run.first_column + panel * run.width;
@@ -65,42 +87,57 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
 
     // A long sum leaves time to fetch the result, which has likely left the cache.
     if (block.depth >= 48) {
-      for (int64_t i = 0; i < std::min<int64_t>(rows, kRows); ++i) {
-        const T* c = block.c + (row + i) * block.c_stride + column;
-        for (int64_t j = 0; j < kVectors * kLanes<T>; j += 64 / sizeof(T)) hwy::Prefetch(c + j);
+      const T* c = block.c + row * block.c_stride + column;
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i, c += block.c_stride) {
+        if (i >= rows) break;
+#pragma GCC unroll 4
+        for (int j = 0; j < kVectors * kLanes<T>; j += kLine<T>) hwy::Prefetch(c + j);
       }
     }
 
     const T* b = run.b + panel * run.b_panel_stride;
-    const int64_t b_stride = kStep == 0 ? run.b_stride : kVectors * kLanes<T>;
+    const int64_t b_stride = kInRuns ? kVectors * kLanes<T> : run.b_stride;
     const int64_t* offset = block.a_depth;
     const int64_t* const end = offset + block.depth;
     const auto add_term = [&](int64_t at) HWY_ATTR __attribute__((always_inline)) {
       Vector factors[kVectors];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + starts[v]);
-      // The main tile reads the second-level cache faster than the processor fetches ahead by itself. Asking for
-      // every line would cost more than it saves.
-      if constexpr (kVectors == kUsualVectors) {
-#pragma GCC unroll 4
-        for (int j = 0; j < kVectors * kLanes<T>; j += 128 / sizeof(T)) hwy::Prefetch(b + 8 * b_stride + j);
-      }
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {
-        const Vector element = kByColumn ? hn::LoadU(d, a[i] + (at + column)) : hn::Set(d, a[i][at]);
+        const Vector element = kForm == Form::kByColumn ? hn::LoadU(d, a[i] + (at + column)) : hn::Set(d, a[i][at]);
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(element, factors[v], sums[i][v]);
+        for (int v = 0; v < kVectors; ++v) sums[i][v] = add_product<T>(sums[i][v], element, factors[v]);
+        // The main tile reads the second-level cache faster than the processor fetches ahead by itself.
+        if (kVectors == kUsualVectors && kForm == Form::kPlain && i * kLine<T> < kVectors * kLanes<T>)
+          hwy::Prefetch(b + 8 * b_stride + i * kLine<T>);
       }
       b += b_stride;
     };
-    if constexpr (kStep != 0) {
-      for (int64_t at = *offset; end - offset >= 4; offset += 4, at += 4 * kStep) {
-        asm("" : "+r"(at));  // One index serves all the rows, where the compiler would step a pointer for each.
+    if constexpr (kInRuns && kVectors == 1) {
+      for (; end - offset >= kRun; offset += kRun) {
+        Vector factors[kRun];
 #pragma GCC unroll 4
-        for (int k = 0; k < 4; ++k) add_term(at + k * kStep);
+        for (int k = 0; k < kRun; ++k, b += b_stride) factors[k] = hn::LoadU(d, b);
+#pragma GCC unroll 8
+        for (int i = 0; i < kRows; ++i) {
+          const T* elements = a[i] + *offset;
+          asm("" : "+r"(elements));  // A multiply-add that reads its element is one operation, if it needs no index.
+#pragma GCC unroll 4
+          for (int k = 0; k < kRun; ++k) sums[i][0] = hn::MulAdd(hn::Set(d, elements[k]), factors[k], sums[i][0]);
+        }
+      }
+    } else if constexpr (kInRuns) {
+      for (; end - offset >= kRun; offset += kRun) {
+#pragma GCC unroll 4
+        for (int k = 0; k < kRun; ++k) add_term(*offset + k);
       }
     }
-    for (; offset != end; ++offset) add_term(*offset);
+    for (const int64_t* b_offset = block.b_depth; offset != end; ++offset) {
+      if constexpr (kForm == Form::kGathered) b = block.b + column + *b_offset++;
+      add_term(*offset);
+    }
 
     if (block.alpha != 1) {
       const Vector alpha = hn::Set(d, block.alpha);
@@ -137,20 +174,18 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
   }
 }
 
-template <int kVectors, bool kByColumn, class T>
+template <int kVectors, Form kForm, class T>
 HWY_NOINLINE void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
   constexpr int kRows = most_rows(kVectors);
   int64_t row = 0;
-  if constexpr (kVectors == kUsualVectors && kLanes<T> != 1) {
-    const int64_t step = run.width == kPanels<T>.usual && run.b_stride == run.width ? block.a_step : 0;
-    for (; step == 1 && row + kRows <= block.rows; row += kRows)
-      multiply_tiles<kRows, kVectors, false, false, 1>(block, run, row);
-    for (; step == kPackedRows && row + kRows <= block.rows; row += kRows)
-      multiply_tiles<kRows, kVectors, false, false, kPackedRows>(block, run, row);
+  if constexpr (kVectors <= kUsualVectors && kForm == Form::kPlain && kLanes<T> != 1) {
+    const bool in_runs = block.a_in_runs && run.width == kVectors * kLanes<T> && run.b_stride == run.width;
+    for (; in_runs && row + kRows <= block.rows; row += kRows)
+      multiply_tiles<kRows, kVectors, kForm, false, true>(block, run, row);
   }
-  for (; row + kRows <= block.rows; row += kRows) multiply_tiles<kRows, kVectors, kByColumn, false>(block, run, row);
-  for (; row + 2 < block.rows; row += 4) multiply_tiles<4, kVectors, kByColumn, true>(block, run, row);
-  if (row < block.rows) multiply_tiles<2, kVectors, kByColumn, true>(block, run, row);
+  for (; row + kRows <= block.rows; row += kRows) multiply_tiles<kRows, kVectors, kForm, false>(block, run, row);
+  for (; row + 2 < block.rows; row += 4) multiply_tiles<4, kVectors, kForm, true>(block, run, row);
+  if (row < block.rows) multiply_tiles<2, kVectors, kForm, true>(block, run, row);
 }
 
 template <class T>
@@ -165,13 +200,13 @@ void multiply(const Block<T>& block) {
     const T* b = block.b + column * per_column + block.b_first * b_stride;
     const PanelRun<T> run{column, width, count, b, b_stride, width * per_column};
     if (width <= kLanes<T>)
-      multiply_run<1, false>(block, run);
+      multiply_run<1, Form::kPlain>(block, run);
     else if (width <= 2 * kLanes<T>)
-      multiply_run<2, false>(block, run);
+      multiply_run<2, Form::kPlain>(block, run);
     else if (width <= 3 * kLanes<T>)
-      multiply_run<3, false>(block, run);
+      multiply_run<3, Form::kPlain>(block, run);
     else
-      multiply_run<kMostVectors, false>(block, run);
+      multiply_run<kMostVectors, Form::kPlain>(block, run);
     column += count * width;
   }
 }
@@ -179,7 +214,14 @@ void multiply(const Block<T>& block) {
 template <class T>
 void multiply_by_column(const Block<T>& block) {
   const T* b = block.b + block.b_first * block.b_stride;
-  multiply_run<1, true>(block, PanelRun<T>{0, kLanes<T>, block.columns / kLanes<T>, b, block.b_stride, kLanes<T>});
+  multiply_run<1, Form::kByColumn>(block,
+                                   PanelRun<T>{0, kLanes<T>, block.columns / kLanes<T>, b, block.b_stride, kLanes<T>});
+}
+
+template <class T>
+void multiply_gathered(const Block<T>& block) {
+  constexpr int64_t kWidth = kGatheredVectors * kLanes<T>;
+  multiply_run<kGatheredVectors, Form::kGathered>(block, PanelRun<T>{0, kWidth, block.columns / kWidth, block.b, 0, 0});
 }
 
 template <int kRows, int kColumns, class T>
@@ -236,7 +278,7 @@ void add_dots(const Dots<T>& dots) {
 }
 
 template <class T>
-constexpr Kernels<T> kKernels{kPanels<T>, multiply<T>, multiply_by_column<T>, add_dots<T>};
+constexpr Kernels<T> kKernels{kPanels<T>, multiply<T>, multiply_by_column<T>, multiply_gathered<T>, add_dots<T>};
 
 const Kernels<float>* float_kernels() { return &kKernels<float>; }
 const Kernels<double>* double_kernels() { return &kKernels<double>; }

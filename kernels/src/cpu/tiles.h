@@ -7,8 +7,8 @@
 /// The register tiles that do the arithmetic of every matrix product and convolution.
 namespace pullback::kernels::tiles {
 
-/// The height of a packed block of `a`, and a multiple of every tile's.
-inline constexpr int64_t kPackedRows = 48;
+inline constexpr int kRun = 4;
+inline constexpr int kGatheredVectors = 3;
 
 /// `c = alpha * a * b + beta * addend`, for operands that are about the size of the cache.
 ///
@@ -23,8 +23,8 @@ struct Block {
   const T* a;
   const int64_t* a_rows;
   const int64_t* a_depth;
-  /// If it is not zero, `a_depth` rises evenly by this much. The main tile is quicker for 1 and for `kPackedRows`.
-  int64_t a_step = 0;
+  /// Whether `a_depth` rises by one within each `kRun` entries. The tiles are then quicker.
+  bool a_in_runs = false;
 
   /// Either plain rows, `b_stride` apart, or, if `packed_depth` is above zero, one panel after another, each of that
   /// many rows of its own width. The product starts at row `b_first`.
@@ -32,6 +32,8 @@ struct Block {
   int64_t b_stride;
   int64_t packed_depth = 0;
   int64_t b_first = 0;
+  /// For `multiply_gathered` alone: where each row of `b` starts.
+  const int64_t* b_depth = nullptr;
 
   T* c;
   int64_t c_stride;
@@ -81,6 +83,8 @@ struct Kernels {
   void (*multiply)(const Block<T>&);
   /// Column j of `c` takes its `a` from `a + j`: a depthwise product. `b` is plain, and the columns fill whole vectors.
   void (*multiply_by_column)(const Block<T>&);
+  /// The rows of `b` are at `b_depth`, and may overlap. The columns are a multiple of `kGatheredVectors` vectors.
+  void (*multiply_gathered)(const Block<T>&);
   void (*add_dots)(const Dots<T>&);
 };
 

@@ -21,4 +21,8 @@ struct ContractionAxes {
 void contract(const View& out, const View& a, const View& b, ContractionAxes axes, const View& addend,
               const Scalar& alpha, const Scalar& beta);
 
+/// `out += sum(a * b)` on the CPU, with the bits of a `contract` and then an addition. Where one pass over `out` cannot
+/// give those, it does nothing and returns false.
+[[nodiscard]] bool try_add_contraction(const View& out, const View& a, const View& b, ContractionAxes axes);
+
 }  // namespace pullback::kernels
