@@ -1,6 +1,7 @@
 #include "pullback/kernels/internal/arena.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -19,7 +20,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Longer than the gaps between the kernels of a training step, and much shorter than a person would notice as load.
-constexpr auto kPatience = std::chrono::microseconds(500);
+constexpr auto kPatience = std::chrono::milliseconds(4);
 constexpr int kSlots = 64;
 
 struct alignas(64) Slot {
@@ -34,6 +35,7 @@ struct Board {
   alignas(64) std::atomic<int> used{0};
   std::atomic<int> helpers{0};
   std::atomic<bool> forked{false};
+  std::atomic<int> wakers_core{-1};
   alignas(64) std::atomic<unsigned> summonses{0};
 };
 
@@ -74,7 +76,18 @@ void help_until_idle() {
   }
 }
 
+// A virtual machine's kernel takes a halted core for a busy one, and so often wakes a thread on its waker's own core,
+// where it is of no help.
+void leave_core(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || sched_getcpu() != core || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 void helper() noexcept {
+  leave_core(board.wakers_core.load(std::memory_order_relaxed));
   // A summons that counted on this helper just as it gave up brings it back.
   for (bool again = true; again;) {
     const unsigned seen = board.summonses.load();
@@ -131,6 +144,7 @@ void summon(int count) {
   const int most = get_num_threads() - 1;
   if (board.helpers.load() >= most || forked()) return;
   const int wanted = std::min(most, busy_helpers() + count);
+  board.wakers_core.store(sched_getcpu(), std::memory_order_relaxed);
   try {
     while (enlist(wanted)) spawn(helper, most);
   } catch (const std::exception&) {
