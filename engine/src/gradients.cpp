@@ -2,6 +2,7 @@
 
 #include "backward/pass.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/running_sum.h"
 #include "pullback/kernels/internal/basic.h"
 #include "saved_tensor.h"
 #include "thread_modes.h"
@@ -23,6 +24,10 @@ Tensor sum_to(const Tensor& tensor, IntArrayRef sizes) {
                   wrt(grad, [](const Tensor& g) { return g; }));
   };
   return record("SumBackward1", std::move(sum), wrt(tensor, spread));
+}
+
+const Tensor* running_sum() {
+  return modes.open_step == autograd::Plan::kNone ? nullptr : modes.pass->open_sum(modes.open_step, modes.edge);
 }
 
 }  // namespace pullback

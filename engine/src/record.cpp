@@ -1,5 +1,7 @@
 #include "pullback/engine/internal/record.h"
 
+#include <typeinfo>
+
 #include "node_builder.h"
 #include "saved_tensor.h"
 
@@ -55,6 +57,7 @@ class FormulaNode final : public Node {
     for (size_t i = 0; i < call.results.size(); ++i) {
       const FormulaType* type = types()[i];
       if (!type) continue;
+      modes.edge = static_cast<uint32_t>(i);
       if (call.wanted[i]) call.results[i] = run(*type, closure, value, call.grads[0]);
       value += type->saved_count;
       closure += type->closure_bytes;
@@ -120,6 +123,8 @@ void give_history(const Tensor& result, Ref<Node> node, uint32_t input_nr) {
 }
 
 }  // namespace
+
+bool autograd::has_separate_formulas(const Node& node) { return typeid(node) == typeid(FormulaNode); }
 
 bool records(const Tensor& tensor) { return modes.grad && node_of(tensor); }
 

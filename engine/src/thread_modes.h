@@ -26,6 +26,9 @@ struct ThreadModes {
   const Storage* about_to_change = nullptr;
   /// The backward pass that this thread is working on.
   autograd::Pass* pass = nullptr;
+  /// The running step, if its formulas may add straight to the pass's sums, and the edge whose formula is running.
+  uint32_t open_step = UINT32_MAX;
+  uint32_t edge = 0;
 };
 extern PULLBACK_THREAD_LOCAL ThreadModes modes;
 

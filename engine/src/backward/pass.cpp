@@ -56,10 +56,11 @@ Pass::Pass(Node& root, ArrayRef<Edge> targets, Options options)
       options_(options),
       first_sequence_nr_(root.sequence_nr()),
       sums_(plan_.num_sums),
-      wanted_(new bool[plan_.links.size()]) {
+      wanted_(new bool[2 * plan_.links.size()]()) {
   modes_.grad = options.create_graph;
   modes_.about_to_change = nullptr;
   modes_.pass = this;
+  modes_.open_step = Plan::kNone;
   std::transform(plan_.links.begin(), plan_.links.end(), wanted_.get(),
                  [](uint32_t link) { return link != Plan::kNone; });
   if (!options.accumulate) {
@@ -110,6 +111,7 @@ void Pass::run(uint32_t index, Results& results) {
     if (hooks) hooks->run_on_gradients(node, grads);
     if (hooks && options_.accumulate) hooks->retain(grads);
     if (step.is_target && !options_.accumulate) capture(index, grads);
+    if (in_order_ && !hooks && !watched) modes.open_step = index;
     if (step.applies) apply(step, hooks.get(), grads, results, watched);
   } catch (...) {
     if (watched) watch::end_step(true);
@@ -148,26 +150,48 @@ void Pass::apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tenso
   const bool post_hooks = hooks && std::any_of(hooks->hooks.begin(), hooks->hooks.end(), is_post_hook);
   const variable_list given = post_hooks ? variable_list(grads.begin(), grads.end()) : variable_list();
 
+  const bool* wanted = &wanted_[step.first_link];
   SavedValuesHold hold(node);
   if (watched) watch::before_formula(grads);
   const bool all_zero = std::none_of(grads.begin(), grads.end(), [](const Tensor& grad) { return grad.defined(); });
   if (!all_zero || node.kind() == Node::Kind::Function) {
-    node.apply({grads, results.grads, &wanted_[step.first_link]});
+    node.apply({grads, results.grads, wanted});
     modes.grad = options_.create_graph;  // A user's backward may have left it changed.
-    fit(step, results);
+    fit(step, wanted, results);
   } else if (node.kind() == Node::Kind::Accumulator) {
     note_starved(node);
   }
-  if (post_hooks && hooks->run_after(node, given, results.grads)) fit(step, results);
+  if (post_hooks && hooks->run_after(node, given, results.grads)) fit(step, wanted, results);
   if (watched) watch::after_formula(grads, results.grads);
   if (!options_.retain_graph) hold.free_for(site_);
 }
 
-void Pass::fit(const Plan::Step& step, Results& results) const {
+void Pass::run_aside(uint32_t index, Tensor& grad, Results& results) {
+  const Plan::Step& step = plan_.steps[index];
+  const bool* wanted = &wanted_[plan_.links.size() + step.first_link];
+  results.grads.clear();
+  results.grads.resize(step.node->num_outputs());
+  enter(step);
+  modes.open_step = index;
+  step.node->apply({{&grad, 1}, results.grads, wanted});
+  fit(step, wanted, results);
+  for (size_t edge = 0; edge < results.grads.size(); ++edge)
+    if (results.grads[edge].defined()) deliver(step, edge, std::move(results.grads[edge]), nullptr);
+}
+
+void Pass::fit(const Plan::Step& step, const bool* wanted, Results& results) const {
   for (size_t i = 0; i < results.grads.size(); ++i) {
-    if (!wanted_[step.first_link + i]) results.grads[i].reset();
+    if (!wanted[i]) results.grads[i].reset();
     if (results.grads[i].defined()) fit_to_edge(results.grads[i], *step.node, i);
   }
+}
+
+const Tensor* Pass::open_sum(uint32_t index, uint32_t edge) {
+  const Plan::Step& step = plan_.steps[index];
+  const uint32_t* links = &plan_.links[step.first_link];
+  if (std::find(links, links + edge, links[edge]) != links + edge) return nullptr;
+  const Tensor& sum = sums_[plan_.steps[links[edge]].first_sum + step.node->next_edges()[edge].input_nr];
+  return sum.defined() && sum.is_cpu() && take_over(sum) ? &sum : nullptr;
 }
 
 void Pass::deliver(const Plan::Step& producer, size_t edge, Tensor grad, const Node* part) {

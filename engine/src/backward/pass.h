@@ -44,14 +44,25 @@ class Pass {
 
   const Plan& plan() const { return plan_; }
   CallSite site() const { return site_; }
+  bool creates_graph() const { return options_.create_graph; }
   bool uses_accelerators() const { return !streams_used_.empty(); }
   /// Whether some node runs on another stream than the caller's for that device.
   bool mixes_streams() const { return mixes_streams_; }
 
+  /// Promises that steps run in the plan's order, each delivering before the next starts.
+  void keep_order() { in_order_ = true; }
   /// Runs a step whose sums are complete.
   void run(uint32_t step, Results& results);
+  /// The sum at the end of a running step's edge, if it is that edge's turn and nothing else can see the sum.
+  const Tensor* open_sum(uint32_t step, uint32_t edge);
   /// Adds what `producer` sent along one of its edges to the sum at the other end.
   void deliver(const Plan::Step& producer, size_t edge, Tensor grad, const Node* part);
+
+  Tensor& first_sum_of(uint32_t step) { return sums_[plan_.steps[step].first_sum]; }
+  /// Leaves an edge out of `run`. Its node must have a formula for each edge.
+  void set_aside(uint32_t link) { wanted_[link] = false, wanted_[plan_.links.size() + link] = true; }
+  /// Computes and delivers the step's edges that were set aside. The node's saved values must be held.
+  void run_aside(uint32_t step, Tensor& grad, Results& results);
 
   /// Makes the caller's streams wait for those that the pass used, and moves its node clock past the pass.
   void join();
@@ -66,7 +77,7 @@ class Pass {
   void enter(const Plan::Step& step);
   void capture(uint32_t step, std::span<Tensor> grads);
   void apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tensor> grads, Results& results, bool watched);
-  void fit(const Plan::Step& step, Results& results) const;
+  void fit(const Plan::Step& step, const bool* wanted, Results& results) const;
   Stream stream_of(const Node& node, Device device) const;
 
   const Plan plan_;
@@ -78,11 +89,12 @@ class Pass {
   const uint64_t first_sequence_nr_;
 
   pool::Vector<Tensor> sums_;
-  std::unique_ptr<bool[]> wanted_;
+  std::unique_ptr<bool[]> wanted_;  // For each link, by `run`; then for each, by `run_aside`.
   std::vector<std::pair<uint32_t, size_t>> targets_by_step_;
   variable_list captured_;
   std::vector<Stream> streams_used_;
   bool mixes_streams_ = false;
+  bool in_order_ = false;
   std::mutex callbacks_mutex_;
   std::vector<std::function<void()>> callbacks_;
 };

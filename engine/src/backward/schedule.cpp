@@ -5,6 +5,7 @@
 
 #include "backward/concurrent_run.h"
 #include "backward/pass.h"
+#include "backward/side_lane.h"
 #include "pullback/kernels/internal/arena.h"
 #include "pullback/kernels/parallel.h"
 #include "thread_stack.h"
@@ -12,16 +13,29 @@
 namespace pullback::autograd {
 namespace {
 
-void run_in_order(Pass& pass) {
+void run_in_order(Pass& pass, SideLane* lane = nullptr) {
   const Pass::Scope scope(pass);
   const Plan& plan = pass.plan();
   Pass::Results results;
+  pass.keep_order();
   for (const uint32_t step : plan.order) {
+    if (lane) lane->prepare(step);
     pass.run(step, results);
     for (size_t edge = 0; edge < results.grads.size(); ++edge)
       if (results.grads[edge].defined())
         pass.deliver(plan.steps[step], edge, std::move(results.grads[edge]), results.part);
   }
+}
+
+void run_with_side_lane(Pass& pass) {
+  SideLane lane(pass);
+  try {
+    run_in_order(pass, &lane);
+  } catch (...) {
+    lane.finish();  // Its work comes earlier in the order, and so does an error in it.
+    throw;
+  }
+  lane.finish();
 }
 
 // Whether a good share of the work lies off the longest chain of nodes, in branches long enough to repay moving their
@@ -72,10 +86,10 @@ void schedule(Pass& pass) {
   // A nested pass stays on its thread, for every device: the user may hold a lock, and two workers that waited for
   // each other's devices would deadlock.
   if (modes.pass) return stack_is_low() ? run_on_fresh_stack(pass) : run_in_order(pass);
-  const Plan& plan = pass.plan();
-  const bool concurrent =
-      pass.uses_accelerators() || (plan.num_costly > 0 && get_num_threads() > 1 && has_costly_branches(plan));
-  concurrent && !arena::forked() ? run_concurrently(pass) : run_in_order(pass);
+  const bool shareable = pass.uses_accelerators() || (pass.plan().num_costly > 0 && get_num_threads() > 1);
+  if (!shareable || arena::forked()) return run_in_order(pass);
+  if (pass.uses_accelerators() || has_costly_branches(pass.plan())) return run_concurrently(pass);
+  SideLane::suits(pass) ? run_with_side_lane(pass) : run_in_order(pass);
 }
 
 }  // namespace pullback::autograd

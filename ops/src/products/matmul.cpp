@@ -3,6 +3,7 @@
 
 #include "products/operands.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/running_sum.h"
 #include "pullback/kernels/internal/contraction.h"
 #include "pullback/ops/products.h"
 
@@ -30,11 +31,21 @@ struct Scaling {
 Tensor contract(const char* node, Ref<const Geometry> geometry, const Tensor& a, const Tensor& b, ContractionAxes axes,
                 const Scaling& scaling);
 
+/// Spares a shared weight a temporary of its own size, and a pass over both, for each of its uses.
+bool add_to_running_sum(const Geometry& result, const Tensor& a, const Tensor& b, ContractionAxes axes) {
+  const Tensor* sum = running_sum();
+  return sum && sum->scalar_type() == result.dtype() && sum->sizes() == result.sizes() &&
+         sum->geometry().same_strides(result) && result.device().is_cpu() &&
+         kernels::try_add_contraction(raw(*sum), raw(a), raw(b), axes);
+}
+
 /// The formula for one factor, which receives the other.
 auto gradient_of(const Tensor& factor, ContractionAxes axes, double alpha) {
   return [geometry = raw(factor).geometry, axes, alpha](const Tensor& grad, const Tensor& other) {
-    return contract(geometry->dim() > 2 ? "BmmBackward0" : "MmBackward0",
-                    geometry->densified(geometry->dtype(), geometry->device()), grad, other, axes, {.alpha = alpha});
+    Ref<const Geometry> dense = geometry->densified(geometry->dtype(), geometry->device());
+    if (alpha == 1 && add_to_running_sum(*dense, grad, other, axes)) return Tensor();
+    return contract(geometry->dim() > 2 ? "BmmBackward0" : "MmBackward0", std::move(dense), grad, other, axes,
+                    {.alpha = alpha});
   };
 }
 
