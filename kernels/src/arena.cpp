@@ -19,7 +19,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Longer than the gaps between the kernels of a training step, and much shorter than a person would notice as load.
+// Longer than the serial stretches of a training step, and much shorter than a person would notice as load.
 constexpr auto kPatience = std::chrono::milliseconds(4);
 constexpr int kSlots = 64;
 

@@ -125,6 +125,22 @@ TEST_CASE("the first error in the order wins, on whichever thread it arose") {
   CHECK(same_bits(net.weight.grad(), grad({net.loss()}, {net.weight})[0]));
 }
 
+TEST_CASE("a saved grad() is read before its leaf adds to it") {
+  const Recurrence net;
+  const auto gradient = [&](int count) {
+    const ThreadCount threads(count);
+    const Tensor shift = ones({64, 64}).requires_grad_();
+    shift.square().sum().backward();
+    const auto between = [&](int step, const Tensor& state) {
+      return step == 10 ? state + shift : step == 11 ? shift.grad().mm(net.weight) + state : state;
+    };
+    net.weight.mutable_grad() = Tensor();
+    net.loss(between).backward();
+    return net.weight.grad();
+  };
+  CHECK(same_bits(gradient(2), gradient(1)));
+}
+
 TEST_CASE("values that the second thread used are freed by backward, unless the graph is retained") {
   const ThreadCount threads(2);
   const Recurrence net;

@@ -53,7 +53,8 @@ SideLane::~SideLane() {
 void SideLane::prepare(uint32_t index) {
   const Plan::Step& step = plan_.steps[index];
   Node& node = *step.node;
-  if (feeds_[index] || node.runs_user_code()) return finish();
+  // A leaf writes into its `grad()`, which an earlier node may have saved.
+  if (is_leaf(plan_, index) || node.runs_user_code()) return finish();
   bool took = false;
   for (uint32_t link = step.first_link; link < step.first_link + node.num_outputs(); ++link) {
     const uint32_t next = plan_.links[link];
@@ -125,6 +126,8 @@ void SideLane::retire(uint32_t done) noexcept {
 void SideLane::finish() {
   const uint32_t posted = posted_.load(std::memory_order_relaxed);
   wait_until(posted);
+  // The user's code may fork, and a child could never take the lane over from a helper.
+  for (int attempt = 0; working_.load(std::memory_order_relaxed); ++attempt) relax(attempt / 16);
   retire(posted);
 }
 
