@@ -38,3 +38,58 @@ TEST_CASE("logical_not sees every bit of an int64") {
   CHECK(holds(torch::logical_not(constant({0, 256, 0x1p40, -1}).to(torch::kLong).repeat(40)).view({40, 4}).sum(0),
               {40, 0, 0, 0}));
 }
+
+TEST_CASE("flip takes a short last dimension in any layout") {
+  const Tensor x = sample({2, 700, 3}), back = torch::arange(699, -1, -1), colours = torch::tensor({2, 1, 0});
+  for (const Tensor& image : {x, x.permute({2, 0, 1}).contiguous().permute({1, 2, 0}), x.to(torch::kHalf)}) {
+    CHECK(torch::equal(image.flip(2), image.index_select(2, colours)));
+    CHECK(torch::equal(image.flip(1), image.index_select(1, back)));
+    CHECK(torch::equal(image.flip({1, 2}), image.index_select(1, back).index_select(2, colours)));
+  }
+}
+
+TEST_CASE("the first extreme of a long row is found wherever it stands, and so is the first NaN") {
+  constexpr int64_t kLength = 4300;
+  for (const auto dtype : {torch::kFloat, torch::kDouble}) {
+    for (const int64_t place : {0, 63, 64, 1000, 4095, 4096, 4287, 4288, 4299}) {
+      for (const double extreme : {7.0, double{INFINITY}, double{NAN}}) {
+        const Tensor x = sample({2, kLength}).to(dtype);
+        x[1].slice(0, place, kLength, 101).fill_(extreme);
+        if (std::isnan(extreme) && place > 0) x[1][0].fill_(INFINITY);
+        CHECK(x.argmax(1)[1].item<int64_t>() == place);
+        CHECK(std::get<1>(x.neg().min(1))[1].item<int64_t>() == place);
+      }
+    }
+    CHECK(torch::full({kLength}, -INFINITY, dtype).argmax().item<int64_t>() == 0);
+  }
+}
+
+TEST_CASE("a broadcast over many small planes is right wherever threads cut it") {
+  const Tensor a = sample({23, 1, 19, 1}), b = sample({1, 17, 1, 21}, 1);
+  const Tensor expected = a.expand({23, 17, 19, 21}).flatten() * b.expand({23, 17, 19, 21}).flatten();
+  const Values left = values_of(a), right = values_of(b), products = values_of(expected);
+  for (size_t i = 0; i < products.size(); i += 97)
+    REQUIRE(products[i] == left[i / 21 / 19 / 17 * 19 + i / 21 % 19] * right[i / 21 / 19 % 17 * 21 + i % 21]);
+  for (const int count : {1, 3}) {
+    const ThreadCount threads(count);
+    CHECK(same_bits((a * b).flatten(), expected));
+  }
+}
+
+TEST_CASE("empty bags are zero, however many follow one another") {
+  const Tensor weight = torch::ones({5, 40}), words = torch::arange(5);
+  const Tensor offsets = torch::cat({torch::zeros(20, torch::kLong), torch::full(30, 2), torch::full(20, 5)});
+  torch::full({70, 40}, NAN);  // Leaves its memory for the result.
+  Values totals(70);
+  totals[19] = 80, totals[49] = 120;
+  CHECK(holds(std::get<0>(torch::embedding_bag(weight, words, offsets)).sum(1), totals, 0));
+}
+
+TEST_CASE("log_sigmoid has the same bits whether or not it keeps its exponential") {
+  const Tensor x = sample({203}, 0, -120, 120).to(torch::kFloat).requires_grad_(), y = torch::log_sigmoid(x);
+  CHECK(same_bits(y, torch::log_sigmoid(x.detach())));
+  const auto slope = [&](bool create_graph) {
+    return torch::autograd::grad({y.sum()}, {x}, {}, true, create_graph)[0];
+  };
+  CHECK(same_bits(slope(false), slope(true)));
+}

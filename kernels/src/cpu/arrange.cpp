@@ -44,10 +44,20 @@ void cpu_flip(const View& out, const View& in, const Dims& dims) {
     last += (in.size(dim) - 1) * reversed[dim];
   }
   const View forward = in.restrided(in.sizes(), kept, last), backward = in.restrided(in.sizes(), reversed);
+  // A short last dimension, such as a pixel's colours, would make every run short. So it is walked around the runs.
+  const int64_t inner = out.dim() - 1, count = inner > 0 && out.size(inner) <= 8 ? out.size(inner) : 1;
+  const auto heads = [&](const View& view) { return count > 1 ? lanes_of(view, inner) : view; };
+  const View to = heads(out), ahead = heads(forward), back = heads(backward);
+  const int64_t to_step = count > 1 ? out.stride(inner) : 0, from_step = count > 1 ? kept[inner] - reversed[inner] : 0;
   visit_width(in.dtype(), [&]<class T> {
-    StridedIterator({&out, &forward, &backward}).parallel_for_each(kGrain, [&](const StridedIterator::Run& run) {
-      const char* from = run.data[1] - (run.data[2] - in.as<char>());
-      copy_run<T>(run.data[0], run.strides[0], from, run.strides[1] - run.strides[2], run.count);
+    StridedIterator({&to, &ahead, &back}).parallel_for_each(kGrain / count, [&](const StridedIterator::Run& run) {
+      const int64_t stride = run.strides[1] - run.strides[2], block = count > 1 ? 512 : run.count;
+      for (int64_t start = 0; start < run.count; start += block) {
+        const auto* from = reinterpret_cast<const T*>(run.data[1] - (run.data[2] - in.as<char>()) + start * stride);
+        for (int64_t i = 0; i < count; ++i)
+          copy_run<T>(&run.at<T>(0, start) + i * to_step, run.strides[0], from + i * from_step, stride,
+                      std::min(block, run.count - start));
+      }
     });
   });
 }

@@ -165,7 +165,9 @@ void cpu_scatter(const View& to, const View& index, int64_t step, const View& va
   while (dim < to.dim() && (to.stride(dim) == 0 || to.size(dim) < 2)) ++dim;
   if (dim == to.dim() || to.numel() < 2 * kGrain) return write_all(to, index, values);
   const int64_t back = to.dim() - dim, slice = to.numel() / to.size(dim);
-  parallel_for(0, to.size(dim), std::max(kGrain / slice, back == 1 ? 4 * kBlock : 1), [&](int64_t begin, int64_t end) {
+  // Rows that lie anywhere are cut as seldom as possible, since each part starts with a wait for memory.
+  const int64_t least = back == 1 ? std::max(4 * kBlock, to.size(dim) / get_num_threads()) : 1;
+  parallel_for(0, to.size(dim), std::max(kGrain / slice, least), [&](int64_t begin, int64_t end) {
     write_all(narrowed(to, back, begin, end), narrowed(index, back, begin, end), narrowed(values, back, begin, end));
   });
 }
@@ -260,10 +262,18 @@ void cpu_true_positions(const View& out, const View& mask) {
   parallel_for(0, chunks, 1, [&](int64_t first, int64_t last) {
     int64_t *next = out.as<int64_t>() + starts[first], *const end = out.as<int64_t>() + starts[last];
     // Every position is written, and kept only if it is true: a branch would be unpredictable.
-    for (int64_t i = first * kChunk, count = length; next < end && i < count; ++i) {
-      *next = i;
-      next += flags[i] != 0;
+    const auto offer = [&next, flags](int64_t position) {
+      const bool is_true = flags[position] != 0;
+      *next = position;
+      next += is_true;
+    };
+    int64_t i = first * kChunk;
+    const int64_t count = length;
+    for (; end - next >= kBlock && i + kBlock <= count; i += kBlock) {
+#pragma GCC unroll 16
+      for (int64_t j = 0; j < kBlock; ++j) offer(i + j);
     }
+    for (; next < end && i < count; ++i) offer(i);
   });
 }
 

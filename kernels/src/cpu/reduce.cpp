@@ -114,6 +114,8 @@ struct Plan {
     tiles_per_line = divide_up(outputs.size, width);
     tiles = tiles_per_line * (kept.count / outputs.size);
     chunks = std::max<int64_t>(1, std::min(width * reduced.count / kTaskWork, kEnoughTasks / tiles));
+    // One thread merges the chunks' totals, so each chunk must have many more rows than that one.
+    if (!across) chunks = std::min(chunks, std::max<int64_t>(8, reduced.count / kRowsToJoin));
   }
 
   Tile tile(int64_t index) const {

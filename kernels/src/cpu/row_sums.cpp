@@ -30,11 +30,18 @@ struct RowSums {
   const int64_t *to, *from;
   int64_t count, width;
 
-  // Adds the terms from `first` up to `last` whose rows of `out` are from `lowest` up to `beyond`.
+  // Fills the rows of `out` from `lowest` up to `beyond`, from the terms from `first` up to `last`. A row is cleared
+  // as late as possible, so that it is still in the nearest cache for its terms.
   void add(int64_t first, int64_t last, int64_t lowest, int64_t beyond) const {
     const int64_t length = width;
+    int64_t cleared = lowest;
+    const auto clear_up_to = [&](int64_t row) {
+      std::fill(out + cleared * length, out + row * length, T(0));
+      cleared = row;
+    };
     for (int64_t i = first; i < last; ++i) {
       if (to[i] < lowest || to[i] >= beyond) continue;
+      if (to[i] >= cleared) clear_up_to(std::min(to[i] + 8, beyond));
       T* const sum = out + to[i] * length;
       const T* const row = table + from[i] * length;
       const T* const ahead = table + from[std::min(i + kRowsAhead, count - 1)] * length;
@@ -47,6 +54,7 @@ struct RowSums {
       if (const int64_t rest = length - x)
         (Pack<T>::load(sum + x, rest) + scale * Pack<T>::load(row + x, rest)).store(sum + x, rest);
     }
+    clear_up_to(beyond);
   }
 
   // Threads share out the rows of `out`. Unless the terms come in that order, each must look through them all.
@@ -62,13 +70,13 @@ struct RowSums {
 };
 
 template <class T>
-void add_rows_of(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+void sum_rows_of(const View& out, const View& to, const View& table, const View& from, const View& scales) {
   RowSums<T>{out.as<T>(), table.as<T>(), scales.as<T>(), to.as<int64_t>(), from.as<int64_t>(), to.numel(), out.size(1)}
       .run(out.size(0));
 }
 
-void add_rows_simd(const View& out, const View& to, const View& table, const View& from, const View& scales) {
-  (out.dtype() == kFloat ? add_rows_of<float> : add_rows_of<double>)(out, to, table, from, scales);
+void sum_rows_simd(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+  (out.dtype() == kFloat ? sum_rows_of<float> : sum_rows_of<double>)(out, to, table, from, scales);
 }
 
 }  // namespace
@@ -79,17 +87,17 @@ HWY_AFTER_NAMESPACE();
 namespace pullback::kernels {
 namespace {
 
-HWY_EXPORT(add_rows_simd);
+HWY_EXPORT(sum_rows_simd);
 
-void cpu_add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
-  HWY_DYNAMIC_DISPATCH(add_rows_simd)(out, to, table, from, scales);
+void cpu_sum_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+  HWY_DYNAMIC_DISPATCH(sum_rows_simd)(out, to, table, from, scales);
 }
 
 }  // namespace
 
-void add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
-  PULLBACK_RETURN_ON_CUDA(out, add_rows, out, to, table, from, scales);
-  launch(out.device(), cpu_add_rows, out, to, table, from, scales);
+void sum_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+  PULLBACK_RETURN_ON_CUDA(out, sum_rows, out, to, table, from, scales);
+  launch(out.device(), cpu_sum_rows, out, to, table, from, scales);
 }
 
 }  // namespace pullback::kernels

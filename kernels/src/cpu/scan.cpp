@@ -5,6 +5,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "cpu/fold.h"
 #include "cpu/lines.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/launch.h"
@@ -80,6 +81,35 @@ void scan_on_cpu(Scan scan, const View& out, const View& in, const View& factors
   });
 }
 
+constexpr int64_t kStretch = 64;
+
+/// Where the stretch of a row starts that holds its first extreme, or first NaN, among its whole stretches.
+template <class T>
+int64_t best_stretch(const FoldLoops<T>& loops, const T* row, int64_t length) {
+  constexpr int64_t kAtOnce = 64;
+  T best = loops.identity, extremes[kAtOnce];
+  int64_t found = 0;
+  for (int64_t start = 0; start + kStretch <= length; start += kAtOnce * kStretch) {
+    const int64_t count = std::min(kAtOnce, (length - start) / kStretch);
+    std::fill_n(extremes, count, best);
+    loops.across(extremes, {row + start, count, kStretch, kStretch, nullptr});
+    for (int64_t i = 0; i < count; ++i) {
+      if (std::isnan(extremes[i])) return start + i * kStretch;
+      if (loops.identity < 0 ? extremes[i] > best : extremes[i] < best)
+        best = extremes[i], found = start + i * kStretch;
+    }
+  }
+  return found;
+}
+
+template <class T>
+FoldLoops<T> extreme_loops(Fold fold) {
+  if constexpr (std::is_same_v<T, float>)
+    return float_extreme_loops(fold);
+  else
+    return real_loops(fold, kDouble);
+}
+
 template <class T, bool kLargest>
 void locate(const Lines& lines, T* values, int64_t* positions, const T* x, bool running) {
   struct Best {
@@ -97,13 +127,29 @@ void locate(const Lines& lines, T* values, int64_t* positions, const T* x, bool 
         if (!std::isnan(best.value) || std::isnan(x[at])) best = {x[at], position};
       values[at] = best.value, positions[at] = best.position;
     });
-  walk(
-      lines, false, kWorst,
-      [=](Best& best, int64_t at, int64_t position) {
-        if (!at_least_as_good(best.value, x[at]) && !std::isnan(best.value)) [[unlikely]]
-          best = {x[at], position};
-      },
-      [=](const Best& best, int64_t line) { values[line] = best.value, positions[line] = best.position; });
+  const auto step = [=](Best& best, int64_t at, int64_t position) {
+    if (!at_least_as_good(best.value, x[at]) && !std::isnan(best.value)) [[unlikely]]
+      best = {x[at], position};
+  };
+  const auto finish = [=](const Best& best, int64_t line) {
+    values[line] = best.value, positions[line] = best.position;
+  };
+  if constexpr (std::is_floating_point_v<T>) {
+    // Vectors narrow a long row down to one stretch and the remainder.
+    if (const int64_t length = lines.length; lines.inner == 1 && length >= 3 * kStretch) {
+      const FoldLoops<T> loops = extreme_loops<T>(kLargest ? Fold::Max : Fold::Min);
+      return for_each_piece(lines.outer, length / 4, [&](int64_t first, int64_t last) {
+        for (int64_t line = first; line < last; ++line) {
+          const int64_t offset = line * length, start = best_stretch(loops, x + offset, length);
+          Best best = kWorst;
+          for (int64_t i = start; i < start + kStretch; ++i) step(best, offset + i, i);
+          for (int64_t i = length - length % kStretch; i < length; ++i) step(best, offset + i, i);
+          finish(best, line);
+        }
+      });
+    }
+  }
+  walk(lines, false, kWorst, step, finish);
 }
 
 void locate_on_cpu(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {

@@ -75,6 +75,7 @@ struct Pack {
     friend PULLBACK_SIMD Mask operator^(Mask a, Mask b) { return {hn::Xor(a.raw, b.raw)}; }
     friend PULLBACK_SIMD Mask operator!(Mask a) { return {hn::Not(a.raw)}; }
     friend PULLBACK_SIMD bool any(Mask a) { return !hn::AllFalse(Tag(), a.raw); }
+    friend PULLBACK_SIMD bool all(Mask a) { return hn::AllTrue(Tag(), a.raw); }
   };
 
   Raw raw;

@@ -101,6 +101,13 @@ HWY_INLINE Pack<T> scaled_exp(Pack<T> r, Pack<T> rounded) {
 
 template <class T>
 HWY_INLINE Pack<T> exp(Pack<T> x) {
+  // Where no lane is near overflow or underflow, adding to the exponent gives the same bits in fewer steps.
+  if (HWY_LIKELY(all(abs(x) < (kIsFloat<T> ? 86 : 707)))) {
+    const Pack<T> rounded = mul_add(x, std::numbers::log2e, kRounder<T>), n = rounded - kRounder<T>;
+    const Pack<T> r = mul_add(n, -kLn2<T>.low, mul_add(n, -kLn2<T>.high, x));
+    const auto power = hn::ShiftLeft<kMantissaBits<T>>(bits_of(rounded));
+    return from_bits<T>(hn::Add(bits_of(mul_add(r * r, exp_series(r), r) + 1), power));
+  }
   // Underflow is slow on x86, so lanes that vanish take no part.
   const auto vanishes = x < (kIsFloat<T> ? -104 : -746);
   x = at_most(zero_if(vanishes, x), kIsFloat<T> ? 89 : 710);
@@ -128,12 +135,6 @@ HWY_INLINE Pack<T> expm1(Pack<T> x) {
   return select(abs(x) < 0x1p-60, x, half + half);
 }
 
-/// log(x) = exponent * ln(2) + head + tail, where the head is exact and the tail is smaller.
-template <class T>
-struct LogParts {
-  Pack<T> exponent, head, tail;
-};
-
 /// x = mantissa * 2^exponent, with the mantissa from sqrt(1/2) up to sqrt(2).
 template <class T>
 struct Factored {
@@ -157,33 +158,38 @@ HWY_INLINE Factored<T> factored(Pack<T> x) {
   return {select(large, mantissa * 0.5, mantissa), select(large, exponent + 1, exponent)};
 #else
   constexpr double kWhole = kRounder<T> / 1.5;
-  const auto denormal = x < std::numeric_limits<T>::min();
+  Pack<T> offset = kWhole + kExponentBias<T>;
+  if (const auto denormal = x < std::numeric_limits<T>::min(); HWY_UNLIKELY(any(denormal))) {
+    x = select(denormal, x * kWhole, x);
+    offset = offset + zero_unless(denormal, kMantissaBits<T>);
+  }
   const auto lowest = bits_of(Pack<T>(std::numbers::sqrt2 / 2));
-  const auto bits = hn::Add(bits_of(select(denormal, x * kWhole, x)), hn::Sub(bits_of(Pack<T>(1)), lowest));
+  const auto bits = hn::Add(bits_of(x), hn::Sub(bits_of(Pack<T>(1)), lowest));
   const auto biased = hn::ShiftRight<kMantissaBits<T>>(bits);
-  const Pack<T> exponent = from_bits<T>(hn::Or(biased, bits_of(Pack<T>(kWhole)))) -
-                           (kWhole + kExponentBias<T>)-zero_unless(denormal, kMantissaBits<T>);
-  return {from_bits<T>(hn::Add(hn::Sub(bits, hn::ShiftLeft<kMantissaBits<T>>(biased)), lowest)), exponent};
+  const Pack<T> exponent = from_bits<T>(hn::Or(biased, bits_of(Pack<T>(kWhole)))) - offset;
+  return {from_bits<T>(hn::Add(hn::AndNot(bits_of(Pack<T>(-std::numeric_limits<double>::infinity())), bits), lowest)),
+          exponent};
 #endif
 }
 
-/// For a finite `x` above zero.
+/// log(1 + f) - f + small, where 1 + f is a mantissa.
 template <class T>
-HWY_INLINE LogParts<T> log_parts(Pack<T> x) {
-  const auto [mantissa, exponent] = factored(x);
-  const Pack<T> f = mantissa - 1;
+HWY_INLINE Pack<T> log_tail(Pack<T> f, Pack<T> small) {
   if constexpr (kIsFloat<T>) {
-    return {exponent, f,
-            f * f *
-                polynomial(f, -0.5, 0.333333313, -0.24999997, 0.20000717, -0.166678086, 0.142490089, -0.124254867,
-                           0.116857193, -0.114814773, 0.0697307065)};
+    // Short chains side by side, since the processor would wait on one long one.
+    const Pack<T> square = f * f;
+    const Pack<T> low =
+        mul_add(polynomial(f, 0.20000717, -0.166678086), square, polynomial(f, 0.333333313, -0.24999997));
+    const Pack<T> high = mul_add(polynomial(f, 0.116857193, -0.114814773, 0.0697307065), square,
+                                 polynomial(f, 0.142490089, -0.124254867));
+    return mul_add(square * f, mul_add(high, square * square, low), mul_add(square, -0.5, small));
   } else {
     // log(1 + f) = 2 atanh(s)
     const Pack<T> s = f / (f + 2), z = s * s, half_square = f * f * 0.5;
     const Pack<T> series =
         polynomial(z, 0.3333333333333335, 0.19999999999949725, 0.14285714313000714, 0.11111105565280363,
                    0.09091444716878758, 0.07665855673336498, 0.07308288210822193);
-    return {exponent, f, mul_add(s, mul_add(z + z, series, half_square), -half_square)};
+    return mul_add(s, mul_add(z + z, series, half_square), -half_square) + small;
   }
 }
 
@@ -192,34 +198,32 @@ template <class T>
 HWY_INLINE Pack<T> within_log_domain(Pack<T> x, Pack<T> value) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const auto ordinary = x > 0 && x < kInfinity;
-  if (HWY_LIKELY(!any(!ordinary))) return value;
+  if (HWY_LIKELY(all(ordinary))) return value;
   return select(ordinary, value, select(x == 0, -kInfinity, select(x < 0, NAN, x)));
 }
 
 template <class T>
-HWY_INLINE Pack<T> natural_log(LogParts<T> parts) {
-  return mul_add(parts.exponent, kLn2<T>.high, parts.head + mul_add(parts.exponent, kLn2<T>.low, parts.tail));
-}
-
-template <class T>
 HWY_INLINE Pack<T> log(Pack<T> x) {
-  return within_log_domain(x, natural_log(log_parts(x)));
+  const auto [mantissa, exponent] = factored(x);
+  const Pack<T> f = mantissa - 1;
+  return within_log_domain(x, mul_add(exponent, kLn2<T>.high, f + log_tail(f, exponent * kLn2<T>.low)));
 }
 
 template <class T>
 HWY_INLINE Pack<T> log1p(Pack<T> x) {
   const Pack<T> sum = x + 1;
-  LogParts<T> parts = log_parts(sum);
-  parts.tail = parts.tail + (x - (sum - 1)) / sum;
-  return select(sum == 1, x, within_log_domain(sum, natural_log(parts)));
+  const auto [mantissa, exponent] = factored(sum);
+  const Pack<T> f = mantissa - 1, tail = log_tail(f, mul_add(exponent, kLn2<T>.low, (x - (sum - 1)) / sum));
+  return select(sum == 1, x, within_log_domain(sum, mul_add(exponent, kLn2<T>.high, f + tail)));
 }
 
 /// The logarithm in the base in which e and 2 have these logarithms.
 template <class T>
 HWY_INLINE Pack<T> log_in_base(Pack<T> x, Split<T> of_e, Split<T> of_two) {
-  const LogParts<T> parts = log_parts(x);
-  const Pack<T> small = mul_add(parts.tail, of_e.high, mul_add(parts.head, of_e.low, parts.exponent * of_two.low));
-  return within_log_domain(x, mul_add(parts.exponent, of_two.high, mul_add(parts.head, of_e.high, small)));
+  const auto [mantissa, exponent] = factored(x);
+  const Pack<T> head = mantissa - 1, tail = log_tail<T>(head, 0);
+  const Pack<T> small = mul_add(tail, of_e.high, mul_add(head, of_e.low, exponent * of_two.low));
+  return within_log_domain(x, mul_add(exponent, of_two.high, mul_add(head, of_e.high, small)));
 }
 
 template <class T>

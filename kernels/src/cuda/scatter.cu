@@ -187,7 +187,8 @@ void scatter(const View& to, const View& index, int64_t step, const View& values
 }
 PULLBACK_TWIN(scatter);
 
-void add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+void sum_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
+  kernels::fill(out, 0);
   const int64_t width = width_of(out);
   Scattering job;
   job.to = out.data, job.index = to.as<int64_t>(), job.step = out.size(1), job.rivals = to.numel();
@@ -197,7 +198,7 @@ void add_rows(const View& out, const View& to, const View& table, const View& fr
   job.columns.add(out.size(1), {width, width});
   scatter_entries(out.device(), out.dtype(), job);
 }
-PULLBACK_TWIN(add_rows);
+PULLBACK_TWIN(sum_rows);
 
 void add_serially(const View& to, const View& from) {
   Scattering job;

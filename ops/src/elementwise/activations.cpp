@@ -206,7 +206,15 @@ PULLBACK_ELEMENTWISE_FUNCTIONS(softplus, (const Scalar& beta, const Scalar& thre
   return activate("SoftplusBackward0", into, kSoftplus, kSoftplusSlope, self, {beta.toDouble(), threshold.toDouble()});
 }
 PULLBACK_ELEMENTWISE_FUNCTIONS(log_sigmoid, (), ()) {
-  return activate("LogSigmoidBackward0", into, kLogSigmoid, kLogSigmoidSlope, self);
+  if (!records(self) || isReducedFloatingType(self.scalar_type()))
+    return activate("LogSigmoidBackward0", into, kLogSigmoid, kLogSigmoidSlope, self);
+  // Both directions need this exponential, which is most of their work.
+  const Tensor decay = fresh(kDecay, {self});
+  return record("LogSigmoidBackward0", into(kLogSigmoidOfDecay, {self, decay}),
+                wrt(self, saving(self, decay), [](const Tensor& grad, const Tensor& x, const Tensor& decay) {
+                  return records(grad, x) ? times_slope(kLogSigmoidSlope, grad, x, {})
+                                          : fresh(kLogSigmoidBackwardOfDecay, {grad, x, decay});
+                }));
 }
 
 PULLBACK_ELEMENTWISE_FUNCTIONS(softsign, (), ()) {

@@ -24,13 +24,15 @@ Tensor of_argument(const char* node, Tensor result, const Tensor& x, Tensor (*fo
   return record(node, std::move(result), wrt(x, saving(x), formula));
 }
 
-Tensor sinc_slope(const Tensor& x) {
+Tensor sinc_curvature(const Tensor& x, const Settings&) {
   // The quotient cancels near zero, where the series takes over.
   const Tensor is_small = abs(x.detach()) < 0.03;
-  const Tensor far = where(is_small, 1, x), angle = where(is_small, x, 0) * pi, z = angle * angle;
-  const Tensor series = ((z * (1. / 45360) - 1. / 840) * z + 1. / 30) * z - 1. / 3;
-  return where(is_small, product(angle, series, pi), (cos(far * pi) - sinc(far)) / far);
+  const Tensor far = where(is_small, 1, x), z = square(where(is_small, x, 0) * pi), value = sinc(far);
+  const Tensor series = ((z * (1. / 6480) - 1. / 168) * z + 1. / 10) * z - 1. / 3;
+  return where(is_small, series, (value - cos(far * pi)) * 2 / square(far * pi) - value) * (pi * pi);
 }
+
+constinit const Slope kSincSlope{"SincBackwardBackward0", kSincBackward, sinc_curvature};
 
 Tensor polygamma_into(Into into, int64_t order, const Tensor& self) {
   // The factorial of a higher order overflows.
@@ -80,10 +82,7 @@ PULLBACK_ELEMENTWISE(atan2, (const Tensor& other), (other)) {
                 wrt(other, saving(other, self), by_other(-1)));
 }
 
-PULLBACK_ELEMENTWISE(sinc, (), ()) {
-  return of_argument("SincBackward0", into(kSinc, {self}), self,
-                     [](auto& grad, auto& x) { return grad * sinc_slope(x); });
-}
+PULLBACK_ELEMENTWISE(sinc, (), ()) { return record_slope("SincBackward0", into(kSinc, {self}), self, kSincSlope); }
 PULLBACK_ELEMENTWISE(deg2rad, (), ()) {
   return record("Deg2RadBackward0", into(kMul, {self, pi / 180}), wrt(self, times(pi / 180)));
 }

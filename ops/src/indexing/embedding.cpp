@@ -40,8 +40,8 @@ Tensor scaled_by_frequency(const Tensor& weight, const Tensor& rows) {
 // gradient is the same op the other way round.
 Tensor sum_rows(const Tensor& table, const Tensor& from, const Tensor& to, const Tensor& scales, int64_t count) {
   const auto packed = [](const Tensor& tensor) { return tensor.defined() ? tensor.detach().contiguous() : tensor; };
-  Tensor sums = allocate_zeros({count, table.size(1)}, table.scalar_type(), table.device());
-  kernels::add_rows(raw(sums), raw(packed(to)), raw(packed(table)), raw(packed(from)), raw(packed(scales)));
+  Tensor sums = allocate({count, table.size(1)}, table.scalar_type(), table.device());
+  kernels::sum_rows(raw(sums), raw(packed(to)), raw(packed(table)), raw(packed(from)), raw(packed(scales)));
   return record("EmbeddingBagBackward0", std::move(sums),
                 wrt(table, saving(from, to, scales),
                     [rows = table.size(0)](const Tensor& grad, const Tensor& from, const Tensor& to,

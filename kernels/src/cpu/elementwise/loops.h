@@ -67,11 +67,11 @@ void loop_over_singles(const Tile& tile, std::index_sequence<I...>) {
   }
 }
 
-/// The elements of a row, or else a vector's worth of the one that it repeats.
+/// The elements of the first row, or else a vector's worth of the one that it repeats.
 template <class T>
-HWY_INLINE const T* vectors_of(const Plane& plane, int64_t row, T* repeated) {
-  if (plane.column_bytes) return plane.row<T>(row);
-  simd::Pack<T>(simd::hn::Set(typename simd::Pack<T>::Tag(), *plane.row<T>(row))).store(repeated);
+HWY_INLINE const T* vectors_of(const Plane& plane, T* repeated) {
+  if (plane.column_bytes) return plane.row<T>(0);
+  simd::Pack<T>(simd::hn::Set(typename simd::Pack<T>::Tag(), *plane.row<T>(0))).store(repeated);
   return repeated;
 }
 
@@ -94,9 +94,12 @@ HWY_NOINLINE void loop_over_packs(const Tile& tile, std::index_sequence<I...>) {
   constexpr int64_t kLanes = simd::Pack<T>::kLanes;
   HWY_ALIGN T repeated[sizeof...(I)][kLanes];
   const int64_t columns = tile.columns, moves[] = {tile.in[I].column_bytes ? -1 : 0 ...};
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    T* const out = tile.out.row<T>(row);
-    const T* const in[] = {vectors_of(tile.in[I], row, repeated[I])...};
+  // Copies, which a vector's store cannot be thought to change.
+  Plane to = tile.out, from[] = {tile.in[I]...};
+  for (int64_t left = tile.rows; left > 0;
+       --left, to.data += to.row_bytes, ((from[I].data += from[I].row_bytes), ...)) {
+    T* const out = to.row<T>(0);
+    const T* const in[] = {vectors_of(from[I], repeated[I])...};
     int64_t i = 0;
     // Only a cheap functor gains from a second copy, which need not ask whether the vector is whole.
     if constexpr (!kIsCostly)

@@ -18,9 +18,9 @@ enum class Combine : uint8_t { Assign, Add, Multiply, Max, Min };
 /// The reverse of `gather`; `index` and `values` broadcast. Values for one element arrive in row-major order.
 void scatter(const View& to, const View& index, int64_t step, const View& values, Combine combine);
 
-/// Adds row `from[i]` of `table`, times `scales[i]` if there are scales, to row `to[i]` of `out`, in order. All are
+/// Adds row `from[i]` of `table`, times `scales[i]` if there are scales, to row `to[i]` of zeros, in order. All are
 /// contiguous, and the numbers are float32 or float64.
-void add_rows(const View& out, const View& to, const View& table, const View& from, const View& scales);
+void sum_rows(const View& out, const View& to, const View& table, const View& from, const View& scales);
 
 /// An element that is not from `lowest` to `highest`: the first in memory. Waits for the device.
 std::optional<int64_t> index_outside(const View& index, int64_t lowest, int64_t highest);

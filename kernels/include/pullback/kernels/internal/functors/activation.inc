@@ -1,39 +1,42 @@
 // Activations, each beside the product of a gradient and its slope.
 
-#define PULLBACK_ACTIVATION_FUNCTORS(X) \
-  X(Tanh, kReals | kCostly)             \
-  X(TanhBackward, kReals)               \
-  X(Sigmoid, kReals | kCostly)          \
-  X(SigmoidBackward, kReals)            \
-  X(Relu, kNumbers)                     \
-  X(Threshold, kNumbers)                \
-  X(ThresholdBackward, kReals)          \
-  X(BetweenBackward, kReals)            \
-  X(LeakyRelu, kReals)                  \
-  X(LeakyReluBackward, kReals)          \
-  X(NegativeProduct, kReals)            \
-  X(Softshrink, kReals)                 \
-  X(Hardshrink, kReals)                 \
-  X(ShrinkBackward, kReals)             \
-  X(Softsign, kReals)                   \
-  X(Hardsigmoid, kReals)                \
-  X(HardsigmoidBackward, kReals)        \
-  X(Hardswish, kReals)                  \
-  X(HardswishBackward, kReals)          \
-  X(Elu, kReals | kCostly)              \
-  X(EluBackward, kReals | kCostly)      \
-  X(Gelu, kReals | kCostly)             \
-  X(GeluBackward, kReals | kCostly)     \
-  X(TanhGelu, kReals | kCostly)         \
-  X(TanhGeluBackward, kReals | kCostly) \
-  X(Glu, kReals | kCostly)              \
-  X(Silu, kReals | kCostly)             \
-  X(SiluBackward, kReals | kCostly)     \
-  X(Mish, kReals | kCostly)             \
-  X(MishBackward, kReals | kCostly)     \
-  X(Softplus, kReals | kCostly)         \
-  X(SoftplusBackward, kReals | kCostly) \
-  X(LogSigmoid, kReals | kCostly)       \
+#define PULLBACK_ACTIVATION_FUNCTORS(X)  \
+  X(Tanh, kReals | kCostly)              \
+  X(TanhBackward, kReals)                \
+  X(Sigmoid, kReals | kCostly)           \
+  X(SigmoidBackward, kReals)             \
+  X(Relu, kNumbers)                      \
+  X(Threshold, kNumbers)                 \
+  X(ThresholdBackward, kReals)           \
+  X(BetweenBackward, kReals)             \
+  X(LeakyRelu, kReals)                   \
+  X(LeakyReluBackward, kReals)           \
+  X(NegativeProduct, kReals)             \
+  X(Softshrink, kReals)                  \
+  X(Hardshrink, kReals)                  \
+  X(ShrinkBackward, kReals)              \
+  X(Softsign, kReals)                    \
+  X(Hardsigmoid, kReals)                 \
+  X(HardsigmoidBackward, kReals)         \
+  X(Hardswish, kReals)                   \
+  X(HardswishBackward, kReals)           \
+  X(Elu, kReals | kCostly)               \
+  X(EluBackward, kReals | kCostly)       \
+  X(Gelu, kReals | kCostly)              \
+  X(GeluBackward, kReals | kCostly)      \
+  X(TanhGelu, kReals | kCostly)          \
+  X(TanhGeluBackward, kReals | kCostly)  \
+  X(Glu, kReals | kCostly)               \
+  X(Silu, kReals | kCostly)              \
+  X(SiluBackward, kReals | kCostly)      \
+  X(Mish, kReals | kCostly)              \
+  X(MishBackward, kReals | kCostly)      \
+  X(Softplus, kReals | kCostly)          \
+  X(SoftplusBackward, kReals | kCostly)  \
+  X(Decay, kReals | kCostly)             \
+  X(LogSigmoidOfDecay, kReals | kCostly) \
+  X(LogSigmoidBackwardOfDecay, kReals)   \
+  X(LogSigmoid, kReals | kCostly)        \
   X(LogSigmoidBackward, kReals | kCostly)
 
 #ifdef PULLBACK_FUNCTOR
@@ -116,8 +119,13 @@ PULLBACK_FUNCTOR(MishBackward, V grad, V x) {
   return grad * ((n + near * e * (e + 1) * 4 / divisor) / divisor);
 }
 
-PULLBACK_FUNCTOR(LogSigmoid, V x) { return at_most(x, 0) - log1p(exp(-abs(x))); }
-PULLBACK_FUNCTOR(LogSigmoidBackward, V grad, V x) { return grad * Sigmoid::of(-x); }
+PULLBACK_FUNCTOR(Decay, V x) { return exp(-abs(x)); }
+PULLBACK_FUNCTOR(LogSigmoidOfDecay, V x, V decay) { return at_most(x, 0) - log1p(decay); }
+PULLBACK_FUNCTOR(LogSigmoidBackwardOfDecay, V grad, V x, V decay) {
+  return grad * (select(x > 0, decay, 1) / (1 + decay));
+}
+PULLBACK_FUNCTOR(LogSigmoid, V x) { return LogSigmoidOfDecay::of(x, Decay::of(x)); }
+PULLBACK_FUNCTOR(LogSigmoidBackward, V grad, V x) { return LogSigmoidBackwardOfDecay::of(grad, x, Decay::of(x)); }
 
 PULLBACK_FUNCTOR(Softplus, V x, V beta, V threshold) {
   const V scaled = x * beta;

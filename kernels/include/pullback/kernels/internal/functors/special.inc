@@ -7,6 +7,7 @@
   X(Atan, kReals | kCostly)          \
   X(Atan2, kReals | kCostly)         \
   X(Sinc, kReals | kCostly)          \
+  X(SincBackward, kReals | kCostly)  \
   X(Sinh, kReals | kCostly)          \
   X(Cosh, kReals | kCostly)          \
   X(Asinh, kReals | kCostly)         \
@@ -30,6 +31,12 @@ PULLBACK_FUNCTOR(Atan2, V y, V x) { return atan2(y, x); }
 PULLBACK_FUNCTOR(Sinc, V x) {
   const V whole = round_to_even(x), sine = sin((x - whole) * std::numbers::pi);
   return select(x == 0, 1, select(floor(whole * 0.5) * 2 == whole, sine, -sine) / (x * std::numbers::pi));
+}
+// The quotient cancels near zero, where the series takes over.
+PULLBACK_FUNCTOR(SincBackward, V grad, V x) {
+  const V angle = x * std::numbers::pi, z = angle * angle;
+  const V series = mul_add(mul_add(mul_add(z, 1. / 45360, -1. / 840), z, 1. / 30), z, -1. / 3);
+  return grad * select(abs(x) < 0.03, angle * series * std::numbers::pi, (cos(angle) - Sinc::of(x)) / x);
 }
 
 PULLBACK_FUNCTOR(Sinh, V x) { return sinh(x); }
