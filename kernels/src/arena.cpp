@@ -152,6 +152,11 @@ void summon(int count) {
   }
 }
 
+bool has_idle_helper() {
+  const int helpers = board.helpers.load(std::memory_order_relaxed);
+  return helpers > 0 && helpers > busy_helpers() && !forked();
+}
+
 bool help_with_loops() { return visit_all(Grain::Loop); }
 
 bool forked() {

@@ -32,6 +32,9 @@ class Offer {
 /// Makes sure that `count` helpers are watching, as far as the thread count allows.
 void summon(int count);
 
+/// Whether a helper is watching, with nothing to do.
+bool has_idle_helper();
+
 /// Lets a waiting thread take pieces of other threads' loops, and never their nodes. Says whether there was one.
 bool help_with_loops();
 
