@@ -33,6 +33,25 @@ void copy_elements(T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
   }
 }
 
+/// Runs of two vectors, the second at `last`. A few of `z` go together, so that neither side is met a line at a time.
+template <class D, class T>
+HWY_NOINLINE void copy_short_runs(D d, T* to, const T* from, CopyAxis z, CopyAxis x, int64_t last) {
+  const int64_t together = std::abs(z.to) < std::abs(x.to) ? 8 : 1;
+  const CopyAxis inner = together > 1 ? z : x;
+  for (int64_t k = 0; k < z.size; k += together) {
+    const int64_t lines = together > 1 ? x.size : 1, count = together > 1 ? std::min(together, z.size - k) : x.size;
+    for (int64_t i = 0; i < lines; ++i) {
+      T* target = to + k * z.to + i * x.to;
+      const T* source = from + k * z.from + i * x.from;
+      for (int64_t left = count; left > 0; --left, target += inner.to, source += inner.from) {
+        const auto first = hn::LoadU(d, source), second = hn::LoadU(d, source + last);
+        hn::StoreU(first, d, target);
+        hn::StoreU(second, d, target + last);
+      }
+    }
+  }
+}
+
 // Here and below, a ragged end is covered by a whole vector that overlaps the one before it.
 template <class D, class T>
 void copy_runs(D d, T* to, const T* from, CopyAxis z, CopyAxis x, int64_t length) {
@@ -40,6 +59,7 @@ void copy_runs(D d, T* to, const T* from, CopyAxis z, CopyAxis x, int64_t length
   if constexpr (hn::MaxLanes(D()) > kSide<T>)
     if (last < 0) return copy_runs(hn::Half<D>(), to, from, z, x, length);
   if (z.size > 1 && std::abs(z.from) < std::abs(x.from)) std::swap(z, x);
+  if (last <= lanes) return copy_short_runs(d, to, from, z, x, last);
   for (int64_t k = 0; k < z.size; ++k) {
     for (int64_t i = 0; i < x.size; ++i) {
       T* target = to + k * z.to + i * x.to;
@@ -115,32 +135,21 @@ HWY_INLINE void transpose_squares(D d, T* to, int64_t to_stride, const T* from, 
 /// The source is contiguous along `x`, and the target along `y`.
 template <class D, class T>
 HWY_NOINLINE void transpose(D d, T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
-  constexpr int64_t kWidth = kStepWidth<D>;
-  const int64_t lanes = hn::Lanes(d), last_x = x.size - kWidth, last_y = y.size - lanes;
-  // The side whose rows lie further apart is walked as a few long streams.
-  if (std::abs(y.from) > std::abs(x.to)) {
-    for (int64_t row = 0; row < y.size; row += lanes) {
-      const int64_t j = std::min(row, last_y);
-      for (int64_t k = 0; k < z.size; ++k) {
-        T* target = to + k * z.to + j;
-        const T* source = from + k * z.from + j * y.from;
-        for (int64_t column = 0; column < x.size; column += kWidth) {
-          const int64_t i = std::min(column, last_x);
-          transpose_squares(d, target + i * x.to, x.to, source + i, y.from);
-        }
-      }
-    }
-  } else {
-    for (int64_t column = 0; column < x.size; column += kWidth) {
-      const int64_t i = std::min(column, last_x);
-      for (int64_t k = 0; k < z.size; ++k) {
-        T* target = to + k * z.to + i * x.to;
-        const T* source = from + k * z.from + i;
-        for (int64_t row = 0; row < y.size; row += lanes) {
-          const int64_t j = std::min(row, last_y);
-          transpose_squares(d, target + j, x.to, source + j * y.from, y.from);
-        }
-      }
+  // The side whose rows lie further apart is walked as a few long streams, unless the target's rows are few.
+  const bool along_x = std::abs(y.from) > std::abs(x.to) || (x.size >= 32 && x.size <= 64);
+  const CopyAxis along = along_x ? x : y, across = along_x ? y : x;
+  const int64_t lanes = hn::Lanes(d), width = along_x ? kStepWidth<D> : lanes, height = along_x ? lanes : kStepWidth<D>;
+  const int64_t steps = along.size / width, overlap = -along.size & (width - 1);
+  for (int64_t start = 0; start < across.size; start += height) {
+    const int64_t i = std::min(start, across.size - height);
+    for (int64_t k = 0; k < z.size; ++k) {
+      T* target = to + k * z.to + i * across.to;
+      const T* source = from + k * z.from + i * across.from;
+      if (overlap > 0)
+        transpose_squares(d, target + (along.size - width) * along.to, x.to, source + (along.size - width) * along.from,
+                          y.from);
+      for (int64_t left = steps; left > 0; --left, target += width * along.to, source += width * along.from)
+        transpose_squares(d, target, x.to, source, y.from);
     }
   }
 }

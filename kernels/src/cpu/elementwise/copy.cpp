@@ -41,11 +41,25 @@ void move_each(Plane to, Plane from, int64_t rows, int64_t columns) {
   }
 }
 
+void move_rows(Plane to, Plane from, int64_t rows, int64_t bytes) {
+  constexpr int64_t kPiece = 32;
+  for (int64_t row = 0; row < rows; ++row) {
+    char* const target = to.row<char>(row);
+    const char* const source = from.row<char>(row);
+    if (bytes < kPiece || bytes > 8 * kPiece) {
+      std::memcpy(target, source, bytes);
+      continue;
+    }
+    // A call would cost as much as so short a copy.
+    for (int64_t done = 0; done < bytes - kPiece; done += kPiece) std::memcpy(target + done, source + done, kPiece);
+    std::memcpy(target + bytes - kPiece, source + bytes - kPiece, kPiece);
+  }
+}
+
 template <class Word>
 void move_plane(const Plane& to, const Plane& from, int64_t rows, int64_t columns) {
   if (to.has_packed_rows() && from.has_packed_rows() && columns >= 8) {
-    for (int64_t row = 0; row < rows; ++row)
-      std::memcpy(to.row<char>(row), from.row<char>(row), columns * sizeof(Word));
+    move_rows(to, from, rows, columns * static_cast<int64_t>(sizeof(Word)));
   } else if (to.has_packed_rows() && from.column_bytes == 0) {
     for (int64_t row = 0; row < rows; ++row) fill_run<Word>(to.row<char>(row), from.row<char>(row), columns);
   } else if (from.is_transposed() && rows > 1) {
