@@ -3,14 +3,18 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <optional>
 #include <type_traits>
 
 #include "cpu/block_copy.h"
 #include "cpu/gemm_plan.h"
+#include "cpu/gemm_sparse.h"
 #include "cpu/tiles.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/scratch.h"
+#include "pullback/kernels/parallel.h"
 
 namespace pullback::kernels {
 namespace gemm {
@@ -22,7 +26,14 @@ constexpr int64_t kMostDepth = 256;
 constexpr int64_t kStagedRows = 480;
 constexpr int64_t kStagedColumns = 256;
 constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
+constexpr int64_t kPackingGrain = 1 << 13;
 constexpr int64_t kDotDepth = 4096;
+
+constexpr auto kConsecutive = [] {
+  std::array<int64_t, kMostDepth> offsets{};
+  std::iota(offsets.begin(), offsets.end(), 0);
+  return offsets;
+}();
 
 /// A packed block of `b` stays in the second-level cache. Its width has no effect on rounding.
 int64_t packed_bytes() {
@@ -93,17 +104,11 @@ void pack_panels(const tiles::Panels& panels, T* to, MatrixRef<const T> b, int64
   }
 }
 
-/// The rows of `c` are contiguous and have room for at least one vector.
 template <class T>
-void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Plan& plan) {
+void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T>& p, const Plan& plan) {
   const int64_t most_depth = plan.depth;
   const tiles::Panels& panels = kernels.panels;
   const bool narrow = p.n < panels.lanes;
-  if (p.addend.data && p.addend.column_stride != 0 && (narrow || p.addend.column_stride != 1)) {
-    copy_block(p.c.data, p.addend.data, {{p.m, p.c.row_stride, p.addend.row_stride}, {p.n, 1, p.addend.column_stride}});
-    p.addend = {p.c.data, p.c.row_stride, 1};
-  }
-
   const bool packs_a = plan.packs_a, packs_b = !p.packed_b && (narrow || plan.packs_b);
   const int64_t most_columns = std::max<int64_t>(packed_bytes() / sizeof(T) / most_depth, 2 * panels.usual);
   const int64_t column_blocks = p.n <= most_columns ? 1 : divide_up(p.n, most_columns);
@@ -117,7 +122,8 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Pla
 
   int64_t a_rows[kRowChunk], a_depth[kMostDepth];
   for (int64_t i = 0; i < std::min(p.m, kRowChunk); ++i) a_rows[i] = i * a_stride;
-  for (int64_t k = 0; k < most_depth; ++k) a_depth[k] = k * a_step;
+  if (a_step != 1)
+    for (int64_t k = 0; k < most_depth; ++k) a_depth[k] = k * a_step;
 
   for (int64_t index = 0; index < column_blocks; ++index) {
     const int64_t j = tiles::cut(p.n, panels.usual, column_blocks, index);
@@ -135,7 +141,7 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Pla
                               .depth = depth,
                               .a = packs_a ? scratch->data() : &p.a(i, k),
                               .a_rows = a_rows,
-                              .a_depth = a_depth,
+                              .a_depth = a_step == 1 ? kConsecutive.data() : a_depth,
                               .a_in_runs = a_step == 1,
                               .b = packed ? packed : &p.b(k, j),
                               .b_stride = p.b.row_stride,
@@ -151,6 +157,17 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Pla
       }
     }
   }
+}
+
+/// The rows of `c` are contiguous and have room for at least one vector.
+template <class T>
+void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Plan& plan) {
+  if (p.addend.data && p.addend.column_stride != 0 && (p.n < kernels.panels.lanes || p.addend.column_stride != 1)) {
+    copy_block(p.c.data, p.addend.data, {{p.m, p.c.row_stride, p.addend.row_stride}, {p.n, 1, p.addend.column_stride}});
+    p.addend = {p.c.data, p.c.row_stride, 1};
+  }
+  const auto densely = [&](const Product<T>& part) { by_dense_tiles(kernels, part, plan); };
+  if (!try_skipping_zeros<T>(p, plan.depth, densely)) densely(p);
 }
 
 template <class T>
@@ -241,9 +258,16 @@ int64_t room_to_pack_ahead(const Plan& plan, const Product<T>& p) {
 
 template <class T>
 void pack_ahead(const Plan& plan, Product<T>& p, T* room) {
-  for (int64_t k = 0; k < p.k; k += plan.depth)
-    pack_panels(tiles::for_this_processor<T>().panels, room + k * p.n, p.b.from(k, 0), std::min(plan.depth, p.k - k),
-                p.n);
+  const tiles::Panels& panels = tiles::for_this_processor<T>().panels;
+  // The last unit takes the ragged end, so each is cut into the panels that the whole would be.
+  const int64_t units = std::max<int64_t>(1, p.n / panels.usual);
+  parallel_for(0, units, divide_up(kPackingGrain, panels.usual * p.k), [&](int64_t first, int64_t last) {
+    const int64_t j = first * panels.usual, columns = (last == units ? p.n : last * panels.usual) - j;
+    for (int64_t k = 0; k < p.k; k += plan.depth) {
+      const int64_t depth = std::min(plan.depth, p.k - k);
+      pack_panels(panels, room + k * p.n + j * depth, p.b.from(k, j), depth, columns);
+    }
+  });
   p.packed_b = room;
 }
 
