@@ -22,14 +22,15 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using gemm::Product;
-using simd::Pack;
 template <class T>
 using ByTiles = FunctionRef<void(const Product<T>&)>;
 
 // With wider vectors the cache holds too few rows of `b`.
 #if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+
+namespace hn = hwy::HWY_NAMESPACE;
+using simd::Pack;
 
 constexpr int64_t kMaskBits = 64;
 constexpr int kMostVectors = 12, kLeastVectors = kMostVectors / 2;
