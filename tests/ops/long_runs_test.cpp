@@ -93,3 +93,31 @@ TEST_CASE("log_sigmoid has the same bits whether or not it keeps its exponential
   };
   CHECK(same_bits(slope(false), slope(true)));
 }
+
+TEST_CASE("a dot product and a row's sum count each element once, at any length") {
+  for (const int64_t length : {31, 32, 33, 71, 200, 4097, 300'001}) {
+    const torch::Tensor a = torch::arange(length).remainder(7) - 3, b = torch::arange(length).remainder(5) - 1;
+    CAPTURE(length);
+    for (const torch::Dtype dtype : {torch::kFloat, torch::kDouble}) {
+      CHECK(a.to(dtype).dot(b.to(dtype)).item<double>() == (a * b).sum().item<double>());
+      CHECK(b.to(dtype).sum().item<double>() == b.sum().item<double>());
+    }
+  }
+}
+
+TEST_CASE("wide bags of any length, and their gradients, match products with their counts") {
+  const torch::Tensor offsets = torch::tensor({0, 0, 1, 4, 4, 45, 70, 100}),
+                      lengths = torch::tensor({0, 1, 3, 0, 41, 25, 30, 0});
+  const torch::Tensor rows = torch::arange(100).square().remainder(23), scales = torch::arange(100.0).remainder(3) + 1;
+  const torch::Tensor bags = torch::one_hot(torch::repeat_interleave(lengths), 8).to(torch::kFloat);
+  const torch::Tensor counts = (bags.t() * scales).mm(torch::one_hot(rows, 23).to(torch::kFloat));
+  for (const int64_t width : {5, 64, 77, 300}) {
+    const torch::Tensor table = torch::randint(-9, 9, {23, width}, torch::kFloat).requires_grad_();
+    const torch::Tensor seed = torch::randint(-9, 9, {8, width}, torch::kFloat);
+    const auto results = torch::embedding_bag(table, rows, offsets, false, 0, false, scales);
+    CAPTURE(width);
+    CHECK(torch::equal(std::get<0>(results), counts.mm(table)));
+    CHECK(torch::equal(std::get<2>(results), lengths));
+    CHECK(torch::equal(torch::autograd::grad({std::get<0>(results)}, {table}, {seed})[0], counts.t().mm(seed)));
+  }
+}

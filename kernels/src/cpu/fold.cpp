@@ -58,6 +58,15 @@ struct RealFold {
     return merge(total, x);
   }
 
+  static constexpr bool kWidensToAdd =
+      kTerm == Term::Plain && kMerge == Merge::Add && !std::is_same_v<Element, Accumulator>;
+
+  /// Many processors widen in the unit that adds, so the sum is left to the one that multiplies.
+  static HWY_INLINE hn::Vec<Full> widen_and_add(hn::Vec<Full> total, const Element* address) {
+    const Full d;
+    return hn::MulAdd(hn::PromoteTo(d, hn::LoadU(hn::Rebind<Element, Full>(), address)), hn::Set(d, 1), total);
+  }
+
   /// Halves the vector until one lane is left.
   template <class D>
   static HWY_INLINE Accumulator merge_lanes(D, hn::Vec<D> lanes) {
@@ -82,6 +91,16 @@ struct RealFold {
       if (count >= lanes) {
         const auto centres = hn::Set(d, centre);
         auto t0 = hn::Set(d, kIdentity), t1 = t0, t2 = t0, t3 = t0;
+        if constexpr (kWidensToAdd) {
+          auto u0 = t0, u1 = t0, u2 = t0, u3 = t0;
+          for (; i + 8 * lanes <= count; i += 8 * lanes) {
+            t0 = widen_and_add(t0, x + i), t1 = widen_and_add(t1, x + i + lanes);
+            t2 = widen_and_add(t2, x + i + 2 * lanes), t3 = widen_and_add(t3, x + i + 3 * lanes);
+            u0 = widen_and_add(u0, x + i + 4 * lanes), u1 = widen_and_add(u1, x + i + 5 * lanes);
+            u2 = widen_and_add(u2, x + i + 6 * lanes), u3 = widen_and_add(u3, x + i + 7 * lanes);
+          }
+          if (i > 0) t0 = merge(t0, u0), t1 = merge(t1, u1), t2 = merge(t2, u2), t3 = merge(t3, u3);
+        }
         for (; i + 4 * lanes <= count; i += 4 * lanes) {
           t0 = step(d, t0, x + i, centres);
           t1 = step(d, t1, x + i + lanes, centres);

@@ -1,6 +1,7 @@
 // Sums of a table's rows, for bags of embeddings.
 
 #include <algorithm>
+#include <utility>
 
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/indexing.h"
@@ -22,6 +23,16 @@ using namespace simd;
 constexpr int64_t kGrainElements = 1 << 15;
 // Rows lie anywhere, so the processor cannot guess the next one.
 constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kMostTogether = 8;
+
+/// For positions, which are not negative.
+bool never_falls(const int64_t* values, int64_t count) {
+  constexpr int64_t kBlock = 32;  // A loop of fixed length is vectorised.
+  int64_t i = 0, steps = 0;
+  for (; i + kBlock < count && steps >= 0; i += kBlock)
+    for (int64_t j = 0; j < kBlock; ++j) steps |= values[i + j + 1] - values[i + j];
+  return steps >= 0 && std::is_sorted(values + i, values + count);
+}
 
 template <class T>
 struct RowSums {
@@ -30,37 +41,48 @@ struct RowSums {
   const int64_t *to, *from;
   int64_t count, width;
 
-  // Fills the rows of `out` from `lowest` up to `beyond`, from the terms from `first` up to `last`. A row is cleared
-  // as late as possible, so that it is still in the nearest cache for its terms.
-  void add(int64_t first, int64_t last, int64_t lowest, int64_t beyond) const {
-    const int64_t length = width;
-    int64_t cleared = lowest;
-    const auto clear_up_to = [&](int64_t row) {
-      std::fill(out + cleared * length, out + row * length, T(0));
-      cleared = row;
-    };
+  // Adds the terms from `first` up to `last` to `kPacks` vectors of a sum, which starts at zero if it is `fresh`.
+  template <int kPacks>
+  HWY_INLINE void add_columns(T* sum, bool fresh, int64_t first, int64_t last, int64_t column, int64_t room) const {
+    typename Pack<T>::Raw totals[kPacks];
+#pragma GCC unroll 8
+    for (int p = 0; p < kPacks; ++p) totals[p] = (fresh ? Pack<T>(0) : load_within(sum + p * kWidth<T>, room)).raw;
     for (int64_t i = first; i < last; ++i) {
-      if (to[i] < lowest || to[i] >= beyond) continue;
-      if (to[i] >= cleared) clear_up_to(std::min(to[i] + 8, beyond));
-      T* const sum = out + to[i] * length;
-      const T* const row = table + from[i] * length;
-      const T* const ahead = table + from[std::min(i + kRowsAhead, count - 1)] * length;
+      const T* const row = table + from[i] * width + column;
+      const T* const ahead = table + from[std::min(i + kRowsAhead, count - 1)] * width + column;
       const Pack<T> scale = scales ? scales[i] : 1;
-      int64_t x = 0;
-      for (; x + kWidth<T> <= length; x += kWidth<T>) {
-        __builtin_prefetch(ahead + x);
-        (Pack<T>::load(sum + x) + scale * Pack<T>::load(row + x)).store(sum + x);
+#pragma GCC unroll 8
+      for (int p = 0; p < kPacks; ++p) {
+        if (p * kWidth<T> * sizeof(T) % 64 == 0) __builtin_prefetch(ahead + p * kWidth<T>);
+        totals[p] = (Pack<T>(totals[p]) + scale * load_within(row + p * kWidth<T>, room)).raw;
       }
-      if (const int64_t rest = length - x)
-        (Pack<T>::load(sum + x, rest) + scale * Pack<T>::load(row + x, rest)).store(sum + x, rest);
     }
-    clear_up_to(beyond);
+#pragma GCC unroll 8
+    for (int p = 0; p < kPacks; ++p) store_within<T>(totals[p], sum + p * kWidth<T>, room);
+  }
+
+  // Fills the rows of `out` from `lowest` up to `beyond`, from the terms from `first` up to `last`. Neighbouring terms
+  // of one row are summed in registers.
+  void add(int64_t first, int64_t last, int64_t lowest, int64_t beyond) const {
+    int64_t written = lowest;
+    for (int64_t i = first, end = first; i < last; i = end) {
+      const int64_t row = to[i];
+      while (end < std::min(last, i + kMostTogether) && to[end] == row) ++end;
+      if (row < lowest || row >= beyond) continue;
+      const bool fresh = row >= written;
+      T* const sum = out + row * width;
+      if (fresh) std::fill(out + std::exchange(written, row + 1) * width, sum, T(0));
+      int64_t x = 0;
+      for (; x + 8 * kWidth<T> <= width; x += 8 * kWidth<T>) add_columns<8>(sum + x, fresh, i, end, x, kWidth<T>);
+      for (; x < width; x += kWidth<T>) add_columns<1>(sum + x, fresh, i, end, x, width - x);
+    }
+    std::fill(out + written * width, out + beyond * width, T(0));
   }
 
   // Threads share out the rows of `out`. Unless the terms come in that order, each must look through them all.
   void run(int64_t rows) const {
     const int64_t grain = divide_up(rows, count * width / kGrainElements + 1);
-    if (!std::is_sorted(to, to + count))
+    if (!never_falls(to, count))
       return parallel_for(0, rows, std::max(grain, rows / get_num_threads()),
                           [&](int64_t lowest, int64_t beyond) { add(0, count, lowest, beyond); });
     parallel_for(0, rows, grain, [&](int64_t lowest, int64_t beyond) {

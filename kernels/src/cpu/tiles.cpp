@@ -270,8 +270,29 @@ void add_dot_tiles(const Dots<T>& dots) {
   }
 }
 
+/// A lone sum is kept in four parts, since one would leave the processor waiting.
+template <class T>
+void add_one_dot(const Dots<T>& dots) {
+  const hn::ScalableTag<T> d;
+  hn::Vec<decltype(d)> sums[] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+  const T *const a = dots.a, *const b = dots.b;
+  int64_t k = 0;
+  while (k + 4 * kLanes<T> <= dots.depth) {
+#pragma GCC unroll 4
+    for (int part = 0; part < 4; ++part, k += kLanes<T>)
+      sums[part] = hn::MulAdd(hn::LoadU(d, a + k), hn::LoadU(d, b + k), sums[part]);
+  }
+  for (; k + kLanes<T> <= dots.depth; k += kLanes<T>)
+    sums[0] = hn::MulAdd(hn::LoadU(d, a + k), hn::LoadU(d, b + k), sums[0]);
+  T total = hn::GetLane(hn::SumOfLanes(d, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))));
+  for (; k < dots.depth; ++k) total += a[k] * b[k];
+  dots.c(0, 0) += dots.alpha * total;
+}
+
 template <class T>
 void add_dots(const Dots<T>& dots) {
+  // No thread's part of a larger product is this small, so the order of a sum still depends on the shape alone.
+  if (dots.rows == 1 && dots.columns == 1) return add_one_dot(dots);
   if (dots.columns == 1) return add_dot_tiles<4, 1>(dots);
   if (dots.columns == 2) return add_dot_tiles<4, 2>(dots);
   add_dot_tiles<3, Dots<T>::kMostColumns>(dots);

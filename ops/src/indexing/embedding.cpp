@@ -75,15 +75,15 @@ Tensor::Pair maxima_of(const Tensor& table, const Tensor& rows, const Tensor& ba
           winners};
 }
 
-// The bag of each index that is in one.
-Tensor bags_from(const Tensor& offsets, int64_t index_count, bool include_last_offset) {
+// How many indices each bag has.
+Tensor lengths_from(const Tensor& offsets, int64_t index_count, bool include_last_offset) {
   PULLBACK_CHECK(offsets.scalar_type() == kLong || offsets.scalar_type() == kInt, TypeError,
                  "the offsets must be int64 or int32, not {}.", offsets);
   PULLBACK_CHECK(offsets.dim() == 1 && offsets.numel() >= include_last_offset, ShapeError,
                  "the offsets must be a vector{}, not {}.", include_last_offset ? " with at least the last one" : "",
                  offsets);
   const Tensor starts = offsets.to(kLong);
-  if (starts.numel() == 0) return starts;
+  if (starts.numel() == 0) return starts.clone();
   const int64_t first = starts[0].item<int64_t>();
   PULLBACK_CHECK(first == 0, ValueError, "the first offset must be 0, not {}.", first);
   const std::optional<int64_t> stray = kernels::index_outside(raw(starts), 0, index_count);
@@ -92,7 +92,7 @@ Tensor bags_from(const Tensor& offsets, int64_t index_count, bool include_last_o
   const Tensor lengths = edges.slice(0, 1).sub(edges.slice(0, 0, -1));
   const std::optional<int64_t> fall = kernels::index_outside(raw(lengths), 0, index_count);
   PULLBACK_CHECK(!fall, ValueError, "the offsets must not fall, but one is {} below the one before it.", -*fall);
-  return lookup::repeated_positions(lengths);
+  return lengths;
 }
 
 }  // namespace
@@ -156,7 +156,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
                  "per_sample_weights {} must have one number for each of the indices {}.", scales, indices);
   PULLBACK_CHECK(!padding_idx || (*padding_idx >= -weight.size(0) && *padding_idx < weight.size(0)), IndexError,
                  "padding_idx {} must be a row of {}.", *padding_idx, weight);
-  const Tensor every_bag = bags_from(offsets, rows.numel(), include_last_offset).to(weight.device());
+  const Tensor lengths = lengths_from(offsets, rows.numel(), include_last_offset);
+  const Tensor every_bag = lookup::repeated_positions(lengths).to(weight.device());
   const int64_t bag_count = offsets.numel() - include_last_offset;
   const ScalarType wide = compute_dtype(weight.scalar_type());
 
@@ -169,7 +170,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
     if (scales.defined()) scales = scales.take(kept);
   }
   const Tensor table = scale_grad_by_freq ? scaled_by_frequency(weight, rows) : weight;
-  const Tensor sizes = counts_of(bags, bag_count);
+  const Tensor sizes = padding_idx ? counts_of(bags, bag_count) : lengths.to(weight.device());
   if (mode == kMaxOfBag) {
     PULLBACK_CHECK(weight.size(0) > 0 || bag_count == 0, ShapeError, "the weight {} has no row to take a maximum from.",
                    weight);

@@ -95,6 +95,8 @@ Tensor fused_loss(const char* name, PointwiseLoss loss, double scale, const Comp
                     }),
                 wrt(pair.t, operands,
                     [=](const Tensor& grad, const Tensor& x, const Tensor& t, const Tensor& weight) {
+                      if (!GradMode::is_enabled() && loss.kind == PointwiseLoss::Huber)
+                        return evaluate(loss, factor, grad, t, x, weight);
                       return slope_in_target(loss, x, t, weight).mul(grad.mul(factor));
                     }),
                 wrt(positive_weight, saving(pair.x, pair.t), [=](const Tensor& grad, const Tensor& x, const Tensor& t) {
