@@ -16,7 +16,7 @@
 #define HWY_TARGET_INCLUDE "cpu/gemm_sparse.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/simd.h"
+#include "cpu/overrun.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
@@ -143,13 +143,12 @@ void finish(const Product<T>& p, const T* sums, int64_t sums_stride) {
     const T* const addend = p.addend.data ? &p.addend(i, 0) : nullptr;
     T* const c = &p.c(i, 0);
     for (int64_t j = 0, n = p.n; j < n; j += kLanes<T>) {
-      const bool whole = j + kLanes<T> <= n;
       Pack<T> value = Pack<T>::load(sums + j) * alpha;
       if (addend && p.addend.column_stride == 0)
         value = mul_add(beta, Pack<T>(*addend), value);
       else if (addend)
-        value = mul_add(beta, whole ? Pack<T>::load(addend + j) : Pack<T>::load(addend + j, n - j), value);
-      whole ? value.store(c + j) : value.store(c + j, n - j);
+        value = mul_add(beta, simd::load_within(addend + j, n - j), value);
+      simd::store_within(value, c + j, n - j);
     }
   }
 }
