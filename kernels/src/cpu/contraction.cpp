@@ -28,7 +28,7 @@ constexpr int64_t kLeastSharedWork = 5 * kWorkPerTask;
 constexpr int64_t kLeastHalvedWork = kWorkPerTask / 2;
 constexpr int64_t kMostCachedElements = 1 << 19;
 constexpr int64_t kColumnUnit = 16;
-constexpr int64_t kRowUnit = 12;
+constexpr int64_t kRowUnit = 12, kLeastTileRows = 4;
 
 using Loops = std::span<Loop>;
 
@@ -206,6 +206,8 @@ void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
 
   // Whole panels, if there are enough to go round.
   const int64_t unit = p.n >= 8 * kColumnUnit * grid.columns ? 4 * kColumnUnit : kColumnUnit;
+  // Whole tiles, unless they leave the threads' shares uneven.
+  const int64_t row_unit = grid.rows <= threads ? kLeastTileRows : kRowUnit;
   const auto grain = static_cast<int64_t>(std::max(1.0, kWorkPerTask / work));
   parallel_for(0, products * parts, grain, [&](int64_t task, int64_t last) {
     for (int64_t joined = 1; task < last; task += joined) {
@@ -215,9 +217,9 @@ void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
                       across = task % parts / line;
         joined = std::min(last - task, line - along);
         const int64_t row = grid.by_columns ? across : along, column = grid.by_columns ? along : across;
-        const int64_t i = tiles::cut(p.m, kRowUnit, grid.rows, row);
+        const int64_t i = tiles::cut(p.m, row_unit, grid.rows, row);
         const int64_t j = tiles::cut(p.n, unit, grid.columns, column);
-        part = part.part(i, tiles::cut(p.m, kRowUnit, grid.rows, row + (grid.by_columns ? 1 : joined)) - i, j,
+        part = part.part(i, tiles::cut(p.m, row_unit, grid.rows, row + (grid.by_columns ? 1 : joined)) - i, j,
                          tiles::cut(p.n, unit, grid.columns, column + (grid.by_columns ? joined : 1)) - j);
       }
       run_sum(plan, part, sums, 0, terms);

@@ -123,7 +123,8 @@ namespace {
 HWY_EXPORT(update_range);
 
 // Threads divide the elements in blocks, so that no two write to one cache line.
-constexpr int64_t kBlock = 256, kBlocksPerThread = 64;
+constexpr int64_t kBlock = 256;
+constexpr int64_t kLeastSharedBlocks = 128, kBlocksPerShare = 16, kMostShares = 4096;
 
 int64_t blocks_of(const ParameterUpdate& update) { return (update.parameter.numel() + kBlock - 1) / kBlock; }
 
@@ -140,22 +141,33 @@ bool parameters_overlap(ArrayRef<ParameterUpdate> updates) {
   return false;
 }
 
+void update_blocks(const ParameterUpdate& update, int64_t first, int64_t last) {
+  const int64_t start = std::max<int64_t>(first, 0) * kBlock, end = std::min(last * kBlock, update.parameter.numel());
+  if (start < end) HWY_DYNAMIC_DISPATCH(update_range)(update, start, end);
+}
+
+// A large parameter is divided as the products that use it are, so a thread finds its part in its own cache. The small
+// ones are divided as if they were joined.
 void update_together(ArrayRef<ParameterUpdate> updates) {
-  int64_t blocks = 0;
-  for (const ParameterUpdate& update : updates) blocks += blocks_of(update);
-  const auto update_blocks = [&](int64_t first, int64_t last) {
-    for (const ParameterUpdate* update = updates.begin(); last > 0; ++update) {
-      const int64_t count = blocks_of(*update);
-      if (first < count) {
-        const int64_t end = std::min(last * kBlock, update->parameter.numel());
-        HWY_DYNAMIC_DISPATCH(update_range)(*update, std::max<int64_t>(first, 0) * kBlock, end);
+  int64_t blocks = 0, joined = 0;
+  for (const ParameterUpdate& update : updates) {
+    blocks += blocks_of(update);
+    if (blocks_of(update) < kLeastSharedBlocks) joined += blocks_of(update);
+  }
+  const int64_t shares = std::clamp<int64_t>(blocks / kBlocksPerShare, 1, kMostShares);
+  const auto update_shares = [&](int64_t first, int64_t last) {
+    int64_t passed = 0;
+    for (const ParameterUpdate& update : updates) {
+      if (const int64_t count = blocks_of(update); count >= kLeastSharedBlocks) {
+        update_blocks(update, count * first / shares, count * last / shares);
+      } else {
+        update_blocks(update, joined * first / shares - passed, joined * last / shares - passed);
+        passed += count;
       }
-      first -= count;
-      last -= count;
     }
   };
-  if (blocks < 2 * kBlocksPerThread) return update_blocks(0, blocks);
-  if (!parameters_overlap(updates)) return parallel_for(0, blocks, kBlocksPerThread, update_blocks);
+  if (blocks < kLeastSharedBlocks) return update_shares(0, shares);
+  if (!parameters_overlap(updates)) return parallel_for(0, shares, 1, update_shares);
   for (const ParameterUpdate& update : updates) update_together(update);
 }
 

@@ -180,8 +180,12 @@ HWY_NOINLINE void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
   int64_t row = 0;
   if constexpr (kVectors <= kUsualVectors && kForm == Form::kPlain && kLanes<T> != 1) {
     const bool in_runs = block.a_in_runs && run.width == kVectors * kLanes<T> && run.b_stride == run.width;
-    for (; in_runs && row + kRows <= block.rows; row += kRows)
+    // A tile of two rows waits on its own sums, so two of four are quicker than it and one of six.
+    const int64_t tall_rows = block.rows - (kRows == 6 && block.rows % kRows == 2 ? 8 : 0);
+    for (; in_runs && row + kRows <= tall_rows; row += kRows)
       multiply_tiles<kRows, kVectors, kForm, false, true>(block, run, row);
+    if constexpr (kVectors == kUsualVectors)
+      for (; in_runs && row + 4 <= block.rows; row += 4) multiply_tiles<4, kVectors, kForm, false, true>(block, run, row);
   }
   for (; row + kRows <= block.rows; row += kRows) multiply_tiles<kRows, kVectors, kForm, false>(block, run, row);
   for (; row + 2 < block.rows; row += 4) multiply_tiles<4, kVectors, kForm, true>(block, run, row);
