@@ -97,6 +97,27 @@ TEMPLATE_TEST_CASE("a product that skips zeros has the bits of one that does not
   }
 }
 
+TEMPLATE_TEST_CASE("a product is turned over for the zeros of its right operand, with the same bits", "", float,
+                   double) {
+  const OnAvx2 target;
+  for (const Addend addend : {Addend::kNone, Addend::kRow, Addend::kColumn, Addend::kResult}) {
+    Problem<TestType> problem(130, 300, 210, 0);
+    problem.addend = addend;
+    problem.alpha = -1.3;
+    std::vector<TestType> upright, turned;
+    const gemm::Plan dense = gemm::plan(problem.into(upright));
+    REQUIRE_FALSE(dense.transposed);
+    for (TestType& value : problem.b) value = value > 0.8 ? value : 0;
+    gemm::run(dense, problem.into(upright));
+
+    const gemm::Product<TestType> product = problem.into(turned);
+    const gemm::Plan sparse = gemm::plan(product);
+    CHECK(sparse.transposed == target.available);
+    gemm::run(sparse, sparse.transposed ? product.transposed() : product);
+    CHECK(std::memcmp(upright.data(), turned.data(), turned.size() * sizeof(TestType)) == 0);
+  }
+}
+
 TEST_CASE("a matrix with few zeros is left to the tiles") {
   const OnAvx2 target;
   CHECK_FALSE(Problem<float>(64, 64, 256, 0).skips_zeros());

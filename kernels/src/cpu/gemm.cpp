@@ -196,15 +196,36 @@ void by_tiles(const Product<T>& p, const Plan& plan) {
 }
 
 /// Roughly, in units of one vector's multiply-add.
+struct Cost {
+  double arithmetic;
+  double moving;
+};
+
 template <class T>
-double cost_of_tiles(const Product<T>& p, int64_t lanes) {
+Cost cost_of_tiles(const Product<T>& p, int64_t lanes) {
   const auto m = static_cast<double>(p.m), n = static_cast<double>(p.n), k = static_cast<double>(p.k);
   const double vectors =
       p.n <= lanes ? (p.a.column_stride == 1 ? 1.2 : 1.6) : static_cast<double>(divide_up(p.n, lanes));
   const double packing_b = p.b.column_stride == 1 ? 0 : p.b.row_stride == 1 ? 0.45 : 1.5;
   const double packing_a = p.a.column_stride <= 1 ? 0 : 0.1;
   const double staging = !is_staged(p, lanes) ? 0 : p.c.row_stride == 1 && p.n >= 4 ? 0.7 : 1.5;
-  return std::max(m, 4.0) * vectors * k + packing_b * k * n + packing_a * m * k + staging * m * n;
+  return {std::max(m, 4.0) * vectors * k, packing_b * k * n + packing_a * m * k + staging * m * n};
+}
+
+/// Only the zeros of `a` can be skipped, so a sparse `b` may be worth turning the product over. Then both sides are
+/// long, and the bits are the same either way.
+template <class T>
+bool prefers_transposed(const Product<T>& p, int64_t lanes) {
+  constexpr double kLeastSampledCost = 1e5;
+  const Product<T> sides[] = {p, p.transposed()};
+  const Cost costs[] = {cost_of_tiles(sides[0], lanes), cost_of_tiles(sides[1], lanes)};
+  const bool usual = costs[1].arithmetic + costs[1].moving < costs[0].arithmetic + costs[0].moving;
+  const double share = costs[usual].arithmetic < kLeastSampledCost ? 1 : share_left_by_zeros(sides[!usual]);
+  if (share == 1) return usual;
+  // Moving is counted at its worst, with strides that share cache sets.
+  const double weight = std::max(p.m * p.n, std::max(p.m, p.n) * p.k) <= 1 << 16 ? 4 : 6;
+  const double kept = costs[usual].arithmetic * share_left_by_zeros(sides[usual]) + weight * costs[usual].moving;
+  return costs[!usual].arithmetic * share + weight * costs[!usual].moving < kept ? !usual : usual;
 }
 
 template <class T>
@@ -222,7 +243,7 @@ Plan plan(const Product<T>& p) {
       const Product<T> flipped = p.transposed();
       if (suits_dots(p.n <= p.m ? p : flipped, lanes)) return {Plan::kDots, p.n > p.m, p.k};
 
-      const bool transposed = cost_of_tiles(flipped, lanes) < cost_of_tiles(p, lanes);
+      const bool transposed = prefers_transposed(p, lanes);
       const Product<T>& chosen = transposed ? flipped : p;
       // A `b` that is read just once is read in place, as few enough rows at a time for the prefetchers to follow.
       const bool streams = chosen.m <= kFewRows && chosen.b.column_stride == 1 && chosen.n > 4 * lanes &&

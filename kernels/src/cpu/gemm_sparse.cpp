@@ -43,8 +43,9 @@ constexpr int64_t kLeastColumns = 8 * kLanes<T>;
 
 /// Judges by a sample of `a` that is spread without a period. A dense matrix is known after a few elements.
 template <class T>
-bool pays(const Product<T>& p) {
+double share_of_time(const Product<T>& p) {
   constexpr int kSamples = 96, kFirstSamples = 10;
+  if (p.m < kLeastRows || p.n < kLeastColumns<T> || p.k < kLeastTerms) return 1;
   // As shares of the tiles' time: a term costs a little more here, and both operands are read once more.
   constexpr double kPerTerm = 1.1, kBreakEven = 0.8;
   const double preparing = 2.0 * kLanes<T> / static_cast<double>(p.n) +
@@ -55,38 +56,42 @@ bool pays(const Product<T>& p) {
   int terms = 0;
   for (int index = 1; index <= kSamples; ++index) {
     terms += p.a(spread(index, 0xc13fa9a9, p.m), spread(index, 0x91e10da5, p.k)) != 0;
-    if (index == kFirstSamples && terms == index) return false;
+    if (index == kFirstSamples && terms == index) return 1;
   }
-  return kPerTerm * terms / kSamples + preparing < kBreakEven;
+  const double share = kPerTerm * terms / kSamples + preparing;
+  return share < kBreakEven ? share : 1;
 }
 
 /// What the vectors of an operand have held.
 template <class T>
 class Survey {
  public:
-  PULLBACK_SIMD Survey() : least_(kInfinity), finite_(least_ == kInfinity) {}
+  PULLBACK_SIMD Survey() : least_(std::numeric_limits<double>::infinity()), greatest_(0) {}
 
   /// Returns a bit for each element that is not zero.
   HWY_INLINE uint8_t add(Pack<T> values) {
-    const auto counts = values != 0;
-    least_ = at_most(least_, select(counts, abs(values), kInfinity));
-    finite_ = finite_ && is_finite(values);
-    uint8_t bits[8];
-    hn::StoreMaskBits(Tag(), counts.raw, bits);
-    return bits[0];
+    const hn::RebindToUnsigned<Tag> whole;
+    const hn::Repartition<int32_t, Tag> words;
+    // One step down from zero is a NaN, which the minimum passes over.
+    const auto below = hn::Sub(hn::BitCast(whole, abs(values).raw), hn::Set(whole, 1));
+    least_ = at_most(least_, hn::BitCast(Tag(), below));
+    greatest_ = hn::BitCast(Tag(), hn::Max(hn::BitCast(words, greatest_.raw), hn::BitCast(words, abs(values).raw)));
+    uint8_t zeros[8];
+    hn::StoreMaskBits(Tag(), (values == 0).raw, zeros);
+    return zeros[0] ^ ((1 << kLanes<T>)-1);
   }
 
-  /// The least magnitude other than zero, or NaN if an element was not finite.
+  /// Just under the least magnitude other than zero, or NaN if an element was not finite.
   HWY_INLINE double least() const {
-    return all(finite_) ? hn::GetLane(hn::MinOfLanes(Tag(), least_.raw)) : std::numeric_limits<double>::quiet_NaN();
+    return all(is_finite(greatest_)) ? hn::GetLane(hn::MinOfLanes(Tag(), least_.raw))
+                                     : std::numeric_limits<double>::quiet_NaN();
   }
 
  private:
   using Tag = typename Pack<T>::Tag;
-  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
   Pack<T> least_;
-  typename Pack<T>::Mask finite_;
+  Pack<T> greatest_;  // Only the exponent is right.
 };
 
 /// A skipped term changes nothing, unless it is zero times infinity or it meets a sum that has underflowed to -0. Above
@@ -207,7 +212,7 @@ void multiply_block(const Product<T>& p, ByTiles<T> by_tiles) {
 
 template <class T>
 bool try_product(const Product<T>& p, int64_t depth, ByTiles<T> by_tiles) {
-  if (p.m < kLeastRows || p.n < kLeastColumns<T> || depth < kLeastTerms || !pays(p)) return false;
+  if (depth < kLeastTerms || share_of_time(p) == 1) return false;
   const int64_t most_rows = tiles::even_piece(p.m, kMostRows);
   for (int64_t i = 0; i < p.m; i += most_rows) {
     Product<T> block = p.part(i, std::min(most_rows, p.m - i), 0, p.n);
@@ -223,12 +228,18 @@ bool try_product(const Product<T>& p, int64_t depth, ByTiles<T> by_tiles) {
 #else
 
 template <class T>
+double share_of_time(const Product<T>&) {
+  return 1;
+}
+template <class T>
 bool try_product(const Product<T>&, int64_t, ByTiles<T>) {
   return false;
 }
 
 #endif
 
+double share_for_floats(const Product<float>& p) { return share_of_time(p); }
+double share_for_doubles(const Product<double>& p) { return share_of_time(p); }
 bool try_floats(const Product<float>& p, int64_t depth, ByTiles<float> by_tiles) {
   return try_product(p, depth, by_tiles);
 }
@@ -243,8 +254,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace pullback::kernels {
 
+HWY_EXPORT(share_for_floats);
+HWY_EXPORT(share_for_doubles);
 HWY_EXPORT(try_floats);
 HWY_EXPORT(try_doubles);
+
+template <class T>
+double gemm::share_left_by_zeros(const Product<T>& product) {
+  if constexpr (std::is_same_v<T, float>)
+    return HWY_DYNAMIC_DISPATCH(share_for_floats)(product);
+  else
+    return HWY_DYNAMIC_DISPATCH(share_for_doubles)(product);
+}
 
 template <class T>
 bool gemm::try_skipping_zeros(const Product<T>& product, int64_t depth, FunctionRef<void(const Product<T>&)> by_tiles) {
@@ -254,6 +275,8 @@ bool gemm::try_skipping_zeros(const Product<T>& product, int64_t depth, Function
     return HWY_DYNAMIC_DISPATCH(try_doubles)(product, depth, by_tiles);
 }
 
+template double gemm::share_left_by_zeros(const Product<float>&);
+template double gemm::share_left_by_zeros(const Product<double>&);
 template bool gemm::try_skipping_zeros(const Product<float>&, int64_t, FunctionRef<void(const Product<float>&)>);
 template bool gemm::try_skipping_zeros(const Product<double>&, int64_t, FunctionRef<void(const Product<double>&)>);
 

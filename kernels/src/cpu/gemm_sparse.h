@@ -7,6 +7,10 @@
 
 namespace pullback::kernels::gemm {
 
+/// An estimate of the time that `try_skipping_zeros` takes, as a share of the tiles'. It is 1 if that would not pay.
+template <class T>
+double share_left_by_zeros(const Product<T>& product);
+
 /// Runs a product whose `a` is about half zeros, as after a ReLU or dropout, without their multiply-adds. Returns
 /// false, having done nothing, if that would not pay.
 ///

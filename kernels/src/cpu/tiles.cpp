@@ -185,7 +185,8 @@ HWY_NOINLINE void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
     for (; in_runs && row + kRows <= tall_rows; row += kRows)
       multiply_tiles<kRows, kVectors, kForm, false, true>(block, run, row);
     if constexpr (kVectors == kUsualVectors)
-      for (; in_runs && row + 4 <= block.rows; row += 4) multiply_tiles<4, kVectors, kForm, false, true>(block, run, row);
+      for (; in_runs && row + 4 <= block.rows; row += 4)
+        multiply_tiles<4, kVectors, kForm, false, true>(block, run, row);
   }
   for (; row + kRows <= block.rows; row += kRows) multiply_tiles<kRows, kVectors, kForm, false>(block, run, row);
   for (; row + 2 < block.rows; row += 4) multiply_tiles<4, kVectors, kForm, true>(block, run, row);
