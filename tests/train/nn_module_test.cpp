@@ -195,6 +195,27 @@ TEST_CASE("Sequential nests, extends and passes any type") {
   CHECK_REFUSED(nn::Sequential()->forward(ones({1})), ValueError, "empty");
 }
 
+TEST_CASE("A container uses the module that replaced another") {
+  nn::Sequential net(nn::Linear(2, 3), nn::Tanh());
+  const Tensor x = ones({1, 2});
+  const auto wider = net->replace_module("0", nn::Linear(2, 5));
+  net->replace_module("1", nn::Sigmoid());
+  CHECK(same_bits(net->forward(x), wider->forward(x).sigmoid()));
+
+  nn::Module& plain = *net;
+  const auto last = plain.replace_module("0", nn::Linear(2, 7));
+  CHECK_REFUSED(plain.replace_module("1", nn::Linear(7, 1)), TypeError, "replace_module", "Sigmoid", "Linear");
+  CHECK_REFUSED(net->replace_module("2", nn::Tanh()), Error, "replace_module", "'2'");
+  CHECK(net->parameters().size() == 2);
+  CHECK(same_bits(net->forward(x), last->forward(x).sigmoid()));
+  CHECK(same_bits(net->clone()->as<nn::Sequential>()->forward(x), net->forward(x)));
+
+  nn::ModuleList list(nn::Linear(2, 3), nn::Tanh());
+  const auto first = list->replace_module("0", nn::ReLU());
+  CHECK(*list->begin() == first);
+  CHECK(list->clone()->parameters().empty());
+}
+
 TEST_CASE("Lists and dictionaries register what they hold") {
   nn::ModuleList list(nn::ReLU(), nn::Linear(1, 2));
   list->insert(0, nn::PReLU());

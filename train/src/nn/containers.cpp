@@ -122,6 +122,25 @@ void SequentialImpl::push_back(std::string name, AnyModule module) {
   position_names_.push_back(std::move(name));
 }
 
+void SequentialImpl::replace_step(const std::string& name, AnyModule module) {
+  PULLBACK_OP("replace_module");
+  Module::replace_child(name, module.module_);
+  if (const size_t position = position_of(name); position < size()) modules_[position] = std::move(module);
+}
+
+// Nothing here says how to call the child, unless it is called as the old module was.
+void SequentialImpl::replace_child(const std::string& name, Pointer child) {
+  PULLBACK_OP("replace_module");
+  const size_t position = position_of(name);
+  if (position == size() || !child) return Module::replace_child(name, std::move(child));
+  const Module& module = *child;
+  PULLBACK_CHECK(typeid(module) == modules_[position].type_info(), TypeError,
+                 "'{}' of this Sequential is a {}, and its replacement is a {}. To change the class, call "
+                 "replace_module on the Sequential itself, with the new module's own holder.",
+                 name, name_of(modules_[position].type_info()), name_of(typeid(module)));
+  replace_step(name, AnyModule(std::move(child), modules_[position].forward_));
+}
+
 AnyValue SequentialImpl::run(detail::AnyArguments inputs, detail::ModuleCall& call) {
   PULLBACK_ENTRY();
   PULLBACK_CHECK(!modules_.empty(), ValueError, "this Sequential is empty. Add a module, if only nn::Identity.");
@@ -158,12 +177,18 @@ void ModuleListImpl::insert(size_t index, Pointer module) {
   if (index == size()) {
     add_child(std::to_string(index), module);
   } else {
-    replace_child(std::to_string(index), module);
-    for (size_t i = index + 1; i < modules_.size(); ++i) replace_child(std::to_string(i), modules_[i - 1]);
+    Module::replace_child(std::to_string(index), module);
+    for (size_t i = index + 1; i < modules_.size(); ++i) Module::replace_child(std::to_string(i), modules_[i - 1]);
     add_child(std::to_string(modules_.size()), modules_.back());
   }
   modules_.insert(modules_.begin() + index, std::move(module));
   position_names_.push_back(std::to_string(size()));
+}
+
+void ModuleListImpl::replace_child(const std::string& name, Pointer child) {
+  PULLBACK_ENTRY();
+  Module::replace_child(name, child);
+  if (const size_t position = position_of(name); position < size()) modules_[position] = std::move(child);
 }
 
 Pointer ModuleListImpl::clone(const std::optional<Device>& device) const {

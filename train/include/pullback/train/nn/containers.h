@@ -22,6 +22,15 @@ namespace detail {
 template <class Self, class... Arguments>
 concept NotACopy = sizeof...(Arguments) > 1 || !(std::is_base_of_v<Self, std::remove_cvref_t<Arguments>> && ...);
 
+template <class T>
+concept HasOneForward = requires {
+  &T::forward;
+};
+template <class T>
+concept HasForward = HasOneForward<T> || requires(T& module, Tensor input) {
+  module.forward(input);
+};
+
 /// The module in a holder or a pointer, or a copy of a bare one.
 template <class T>
 std::shared_ptr<Module> share(T&& module) {
@@ -63,6 +72,13 @@ class ModuleSequence : public Cloneable<Derived> {
  private:
   friend Derived;
 
+  /// `size()` if that submodule has no position.
+  size_t position_of(const std::string& name) const {
+    size_t position = 0;
+    while (position < size() && position_names_[position] != name) ++position;
+    return position;
+  }
+
   std::vector<std::string> position_names_;
 };
 
@@ -102,6 +118,20 @@ class SequentialImpl : public detail::ModuleSequence<SequentialImpl> {
     push_back(std::move(name), AnyModule(std::forward<T>(module)));
   }
 
+  /// `forward` runs the new module from now on. Through a plain `Module`, its class must be the old one's.
+  template <class T>
+  [[gnu::always_inline]] std::shared_ptr<T> replace_module(const std::string& name, std::shared_ptr<T> module) {
+    if constexpr (detail::HasForward<T>)
+      replace_step(name, AnyModule(module));
+    else
+      replace_child(name, module);
+    return module;
+  }
+  template <class T>
+  [[gnu::always_inline]] std::shared_ptr<T> replace_module(const std::string& name, const ModuleHolder<T>& holder) {
+    return replace_module(name, holder.ptr());
+  }
+
   Iterator begin();
   Iterator end();
   ConstIterator begin() const;
@@ -113,6 +143,8 @@ class SequentialImpl : public detail::ModuleSequence<SequentialImpl> {
 
  private:
   AnyValue run(detail::AnyArguments inputs, detail::ModuleCall& call);
+  void replace_step(const std::string& name, AnyModule module);
+  void replace_child(const std::string& name, std::shared_ptr<Module> child) override;
 
   std::vector<AnyModule> modules_;
 };
@@ -157,6 +189,8 @@ class ModuleListImpl : public detail::ModuleSequence<ModuleListImpl> {
   void pretty_print(std::ostream& stream) const override;
 
  private:
+  void replace_child(const std::string& name, std::shared_ptr<Module> child) override;
+
   std::vector<std::shared_ptr<Module>> modules_;
 };
 using ModuleList = ModuleHolder<ModuleListImpl>;

@@ -150,7 +150,7 @@ class Module : public std::enable_shared_from_this<Module> {
 
  protected:
   void add_child(std::string name, std::shared_ptr<Module> child);
-  void replace_child(const std::string& name, std::shared_ptr<Module> child);
+  virtual void replace_child(const std::string& name, std::shared_ptr<Module> child);
   void remove_children();
   const OrderedDict<std::string, std::shared_ptr<Module>>& child_dict() const { return children_; }
   /// Takes over `copy`, a shallow copy made with `new`, and empties it of tensors and submodules.
