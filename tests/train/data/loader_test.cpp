@@ -128,6 +128,24 @@ TEST_CASE("a worker's exception reaches the loop in its turn, with its type") {
   }
 }
 
+TEST_CASE("a sampler's exception reaches the loop in its turn, and costs no other batch") {
+  struct Faltering : samplers::SequentialSampler {
+    using SequentialSampler::SequentialSampler;
+    std::optional<std::vector<size_t>> next(size_t batch_size) override {
+      auto batch = SequentialSampler::next(batch_size);
+      if (batch && batch->front() == 5) throw std::range_error("no fifth");
+      return batch;
+    }
+  };
+  const auto loader = loader_of<Faltering>(Numbered(8), DataLoaderOptions(1).workers(GENERATE(0, 2)));
+  Seen seen;
+  auto batch = loader->begin();
+  for (int taken = 0; taken < 5; ++taken, ++batch) seen.add(*batch);
+  CHECK_THROWS_AS(*batch, std::range_error);
+  for (; batch != loader->end(); ++batch) seen.add(*batch);
+  CHECK(seen.targets == Values{0, 1, 2, 3, 4, 6, 7});
+}
+
 TEST_CASE("leaving a loop ends the workers, and the next epoch is whole") {
   std::atomic<int> threads = 0;
   const Numbered counted(50, [&](size_t) {

@@ -120,9 +120,18 @@ class Loader {
       if (const Prefetcher::Job job = next_job(); job && source->is_stateful()) exhausted_ = !job(0);
   }
 
+  // The sampler runs ahead, so its error waits for the turn of the batch that it failed to choose.
+  Prefetcher::Job next_job_or_failure() {
+    try {
+      return next_job();
+    } catch (...) {
+      return [error = std::current_exception()](size_t) -> std::shared_ptr<void> { std::rethrow_exception(error); };
+    }
+  }
+
   void prefetch() {
     while (prefetcher_ && prefetcher_->outstanding() < options.max_jobs && !exhausted_)
-      if (Prefetcher::Job job = next_job()) prefetcher_->submit(std::move(job));
+      if (Prefetcher::Job job = next_job_or_failure()) prefetcher_->submit(std::move(job));
   }
 
   std::shared_ptr<void> next_made_here() {
