@@ -173,6 +173,16 @@ TEST_CASE("steps have the same bits at any thread count, also where a parameter 
   CHECK(mentions(log.text(), {"listed twice"}));
 }
 
+TEST_CASE("large and small parameters that threads share are each updated once") {
+  const ThreadCount count(3);
+  Tensors together;
+  for (const int64_t size : {700, 90'001, 1, 30'000, 32'768, 5'000, 257}) together.push_back(parameter_of({size}));
+  SGD all(together, 0.1);
+  take_steps(all, 1, 1);
+  for (const Tensor& parameter : together)
+    CHECK(parameter.allclose(parameter_of(parameter.sizes()).sub(parameter.grad(), 0.1)));
+}
+
 TEST_CASE("a saved optimizer goes on with the same bits") {
   std::vector<Variant> all = variants();
   all.push_back(
