@@ -171,12 +171,12 @@ void Pass::run_aside(uint32_t index, Tensor& grad, Results& results) {
   const bool* wanted = &wanted_[plan_.links.size() + step.first_link];
   results.grads.clear();
   results.grads.resize(step.node->num_outputs());
+  results.part = nullptr;
   enter(step);
   modes.open_step = index;
   step.node->apply({{&grad, 1}, results.grads, wanted});
   fit(step, wanted, results);
-  for (size_t edge = 0; edge < results.grads.size(); ++edge)
-    if (results.grads[edge].defined()) deliver(step, edge, std::move(results.grads[edge]), nullptr);
+  deliver_all(index, results);
 }
 
 void Pass::fit(const Plan::Step& step, const bool* wanted, Results& results) const {
@@ -205,6 +205,11 @@ void Pass::deliver(const Plan::Step& producer, size_t edge, Tensor grad, const N
   }
   if (!grad.is_cpu()) set_current_stream(stream_of(*consumer.node, grad.device()));
   part ? add_part_to(sum, grad, *part) : add_to(sum, std::move(grad));
+}
+
+void Pass::deliver_all(uint32_t step, Results& results) {
+  for (size_t edge = 0; edge < results.grads.size(); ++edge)
+    if (results.grads[edge].defined()) deliver(plan_.steps[step], edge, std::move(results.grads[edge]), results.part);
 }
 
 void Pass::join() {

@@ -57,6 +57,8 @@ class Pass {
   const Tensor* open_sum(uint32_t step, uint32_t edge);
   /// Adds what `producer` sent along one of its edges to the sum at the other end.
   void deliver(const Plan::Step& producer, size_t edge, Tensor grad, const Node* part);
+  /// Delivers what a step sent along each of its edges, in their order.
+  void deliver_all(uint32_t step, Results& results);
 
   Tensor& first_sum_of(uint32_t step) { return sums_[plan_.steps[step].first_sum]; }
   /// Leaves an edge out of `run`. Its node must have a formula for each edge.

@@ -15,15 +15,12 @@ namespace {
 
 void run_in_order(Pass& pass, SideLane* lane = nullptr) {
   const Pass::Scope scope(pass);
-  const Plan& plan = pass.plan();
   Pass::Results results;
   pass.keep_order();
-  for (const uint32_t step : plan.order) {
+  for (const uint32_t step : pass.plan().order) {
     if (lane) lane->prepare(step);
     pass.run(step, results);
-    for (size_t edge = 0; edge < results.grads.size(); ++edge)
-      if (results.grads[edge].defined())
-        pass.deliver(plan.steps[step], edge, std::move(results.grads[edge]), results.part);
+    pass.deliver_all(step, results);
   }
 }
 

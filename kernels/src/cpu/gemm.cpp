@@ -21,8 +21,9 @@ namespace gemm {
 namespace {
 
 constexpr int64_t kLevel1Bytes = 32 << 10;
-constexpr int64_t kRowChunk = 48;  // A multiple of every tile's height.
-constexpr int64_t kMostDepth = 256;
+constexpr int64_t kRowChunk = 48;    // A multiple of every tile's height.
+constexpr int64_t kMostTerms = 256;  // Summed at a time.
+static_assert(kMostTerms <= tiles::kMostDepth);
 constexpr int64_t kStagedRows = 480;
 constexpr int64_t kStagedColumns = 256;
 constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
@@ -30,7 +31,7 @@ constexpr int64_t kPackingGrain = 1 << 13;
 constexpr int64_t kDotDepth = 4096;
 
 constexpr auto kConsecutive = [] {
-  std::array<int64_t, kMostDepth> offsets{};
+  std::array<int64_t, kMostTerms> offsets{};
   std::iota(offsets.begin(), offsets.end(), 0);
   return offsets;
 }();
@@ -120,7 +121,7 @@ void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T>& p, const
   std::optional<Scratch<T>> scratch;
   if (packs_a || packs_b) scratch.emplace(a_room + b_room);
 
-  int64_t a_rows[kRowChunk], a_depth[kMostDepth];
+  int64_t a_rows[kRowChunk], a_depth[kMostTerms];
   for (int64_t i = 0; i < std::min(p.m, kRowChunk); ++i) a_rows[i] = i * a_stride;
   if (a_step != 1)
     for (int64_t k = 0; k < most_depth; ++k) a_depth[k] = k * a_step;
@@ -248,7 +249,7 @@ Plan plan(const Product<T>& p) {
       // A `b` that is read just once is read in place, as few enough rows at a time for the prefetchers to follow.
       const bool streams = chosen.m <= kFewRows && chosen.b.column_stride == 1 && chosen.n > 4 * lanes &&
                            is_scattered<T>(p.k, chosen.b.row_stride);
-      const int64_t depth = tiles::even_piece(p.k, streams ? 16 : kMostDepth);
+      const int64_t depth = tiles::even_piece(p.k, streams ? 16 : kMostTerms);
       const MatrixRef<const T>&a = chosen.a, &b = chosen.b;
       // A line of `a` that serves one tile for one term is worth rearranging if many panels will want it.
       const bool rereads_a =
