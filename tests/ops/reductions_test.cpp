@@ -127,7 +127,9 @@ TEST_CASE("all and any look at every element") {
       x[position] = x.is_signed() ? -1 : 1, full[position] = 0;
       CHECK((x.any().is_nonzero() && !full.all().is_nonzero()));
     }
-  CHECK(holds(constant({-1, kNan}).all(), {1}));
+  for (const ScalarType dtype : {kHalf, kFloat, kDouble})
+    CHECK(holds(constant({-1, kNan, 0, kNan, kNan, -0.0}, {3, 2}).to(dtype).all(1), {1, 0, 0}));
+  CHECK(holds(zeros({2, 0}).all(1), {1, 1}));
 }
 
 TEST_CASE("a NaN wins wherever it stands") {
@@ -177,6 +179,7 @@ TEST_CASE("norms take the smallest subgradient") {
 TEST_CASE("products with zeros have higher derivatives") {
   CHECK(holds(slope(AT(x.prod()), constant({2, 0, 7})), {0, 14, 0}));
   CHECK(holds(slope(AT(x.prod()), constant({2, 0, 7, 0}), 2), {0, 14, 0, 14}));
+  CHECK(holds(slope(AT(x.prod(1)), constant({2, 0, 1, kNan}, {2, 2}))[0], {0, 2}));
   CHECK(holds(slope(AT(x.cumprod(0)), constant({2, 0, 7})), {1, 16, 0}));
   CHECK(holds(slope(AT(x.cumprod(0)), constant({2, 0, 7}), 3), {2, 2, 2}));
 }
@@ -189,6 +192,7 @@ TEST_CASE("exponentials survive offsets and masks") {
   CHECK(holds(slope(AT(x.logsumexp(0)), constant({-kInf, -kInf})), {0, 0}));
   CHECK(holds(constant({-kInf, 1000, 1000}).logcumsumexp(0), {-kInf, 1000, 1000 + std::log(2.0)}));
   CHECK(holds(slope(AT(x.logcumsumexp(0)), constant({-kInf, 1000, 1000})), {0, 1.5, 0.5}));
+  CHECK(holds(slope(AT(x.logcumsumexp(0)), constant({0, 0, kInf, 1})).slice(0, 0, 2), {1.5, 0.5}));
   CHECK(holds(constant({0, -kInf, std::log(3.0)}).softmax(0), {0.25, 0, 0.75}));
 }
 

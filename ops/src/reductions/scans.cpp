@@ -111,7 +111,8 @@ Tensor logcumsumexp(const Tensor& self, int64_t dim) {
     // Where nothing has been added yet, there is no share to take.
     const Tensor total = y.masked_fill(y.isneginf(), 0);
     const Tensor earlier_share = shifted(y, dim, -std::numeric_limits<double>::infinity()).sub(total).exp();
-    return recurrence(grad, earlier_share, dim, true).mul(x.sub(total).exp());
+    // Nor has any earlier element a share of an infinite total.
+    return recurrence(grad, earlier_share.masked_fill(y.isposinf(), 0), dim, true).mul(x.sub(total).exp());
   };
   return scan_as(self, self.scalar_type(), [&](const Tensor& x) {
     return record("LogcumsumexpBackward0", scan_value(Scan::LogSumExp, x, dim), wrt(x, saving(x, kResult), formula));

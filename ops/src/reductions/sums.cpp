@@ -61,8 +61,8 @@ Tensor truth(Quantifier quantifier, const Tensor& self, OptionalIntArrayRef dims
   const ReducedDims reduced(self, *dims, keepdim);
 
   if (quantifier == Quantifier::Any) return in_dtype(reduced.fold(Fold::CountNonzero, self, kBool), type);
-  // All are non-zero if the least magnitude is, which over no elements is the greatest number.
-  if (self.is_floating_point()) return reduced.fold(Fold::AbsMin, self, kBool);
+  // Floats are counted, since a NaN would hide a zero from the minimum.
+  if (self.is_floating_point()) return reduced.fold(Fold::CountNonzero, self, kLong).eq(reduced.count(self));
   return in_dtype(reduced.fold(Fold::Min, self.is_signed() ? self.ne(0) : self, kBool), type);
 }
 
