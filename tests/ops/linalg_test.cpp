@@ -59,7 +59,7 @@ TEST_CASE("solvers broadcast, and solve from either side") {
   CHECK(close(linalg_solve(a, b, false).matmul(a), wide, 1e-9));
   const auto [lu, pivots] = linalg_lu_factor(a);
   CHECK(close(a.mT().matmul(linalg_lu_solve(lu, pivots, b, true, true)), wide, 1e-9));
-  CHECK(close(lu_solve(b, lu, pivots), linalg_solve(a, b), 1e-9));
+  CHECK(close(b.lu_solve(lu, pivots), linalg_solve(a, b), 1e-9));
   CHECK(holds(linalg_solve_triangular(constant({2, 1, 9, 4}, {2, 2}), constant({4, 8}, {2, 1}), true), {1, 2}));
 }
 
@@ -80,8 +80,8 @@ TEST_CASE("rank, least squares, norms and the exponential") {
   CHECK((holds(linalg_matrix_norm(a, 1), {7}) && holds(linalg_matrix_norm(a, -INFINITY), {3})));
   CHECK((holds(linalg_matrix_norm(a, "nuc"), {4 * std::sqrt(5)}) && holds(linalg_cond(a), {3})));
   const Tensor turns = constant({0, 1e-3, -1e-3, 0, 0, 30, -30, 0}, {2, 2, 2});
-  CHECK(holds(matrix_exp(turns), {std::cos(1e-3), std::sin(1e-3), -std::sin(1e-3), std::cos(1e-3), std::cos(30),
-                                  std::sin(30), -std::sin(30), std::cos(30)}));
+  CHECK(holds(turns.matrix_exp(), {std::cos(1e-3), std::sin(1e-3), -std::sin(1e-3), std::cos(1e-3), std::cos(30),
+                                   std::sin(30), -std::sin(30), std::cos(30)}));
 }
 
 TEST_CASE("an unfit matrix is named, or coded by the _ex forms") {

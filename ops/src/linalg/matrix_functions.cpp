@@ -226,4 +226,6 @@ Tensor matrix_exp(const Tensor& self) {
   return linalg_matrix_exp(self);
 }
 
+Tensor Tensor::matrix_exp() const { PULLBACK_FORWARD(pullback::matrix_exp(*this)); }
+
 }  // namespace pullback

@@ -286,6 +286,9 @@ Tensor Tensor::det() const { PULLBACK_FORWARD(pullback::det(*this)); }
 Tensor Tensor::logdet() const { PULLBACK_FORWARD(pullback::logdet(*this)); }
 Pair Tensor::slogdet() const { PULLBACK_FORWARD(pullback::slogdet(*this)); }
 Tensor Tensor::cholesky(bool upper) const { PULLBACK_FORWARD(pullback::cholesky(*this, upper)); }
+Tensor Tensor::lu_solve(const Tensor& lu, const Tensor& pivots) const {
+  PULLBACK_FORWARD(pullback::lu_solve(*this, lu, pivots));
+}
 Tensor Tensor::cholesky_solve(const Tensor& factor, bool upper) const {
   PULLBACK_FORWARD(pullback::cholesky_solve(*this, factor, upper));
 }

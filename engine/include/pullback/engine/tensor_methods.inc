@@ -392,11 +392,13 @@ PULLBACK_BOTH(addbmm, const Tensor& a, const Tensor& b, const Scalar& beta = 1, 
 PULLBACK_BOTH(baddbmm, const Tensor& a, const Tensor& b, const Scalar& beta = 1, const Scalar& alpha = 1);
 Tensor trace() const;
 Tensor matrix_power(int64_t n) const;
+Tensor matrix_exp() const;
 Tensor inverse() const;
 Tensor pinverse(double rcond = 1e-15) const;
 Tensor det() const;
 Tensor logdet() const;
 Pair slogdet() const;
+Tensor lu_solve(const Tensor& lu, const Tensor& pivots) const;
 Tensor cholesky(bool upper = false) const;
 Tensor cholesky_solve(const Tensor& factor, bool upper = false) const;
 Tensor cholesky_inverse(bool upper = false) const;
