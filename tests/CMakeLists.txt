@@ -34,6 +34,18 @@ foreach(source ${test_sources})
   add_dependencies(${layer}_tests ${name})
 endforeach()
 
+# Makes <folder>_tests build the programs that a test's command names as $<TARGET_FILE:...>.
+function(build_programs_for folder)
+  if(NOT TARGET ${folder}_tests)
+    add_custom_target(${folder}_tests)
+  endif()
+  foreach(word ${ARGN})
+    if(word MATCHES "<TARGET_FILE:([^>]+)>")
+      add_dependencies(${folder}_tests ${CMAKE_MATCH_1})
+    endif()
+  endforeach()
+endfunction()
+
 # A folder's own settings, such as a library that one of its tests needs.
 file(GLOB_RECURSE test_settings CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */tests.cmake)
 list(FILTER test_settings EXCLUDE REGEX ${skipped_folder})

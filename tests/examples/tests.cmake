@@ -5,6 +5,7 @@ endif()
 
 function(add_example_test name)
   add_test(NAME example_${name} COMMAND ${ARGN})
+  build_programs_for(examples ${ARGN})
   set_tests_properties(example_${name} PROPERTIES LABELS examples TIMEOUT 900)
 endfunction()
 

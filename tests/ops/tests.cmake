@@ -13,6 +13,7 @@ foreach(source ${row_sources})
   target_link_libraries(table_${family} PRIVATE rows_${family} table_driver)
   add_test(NAME table_${family} COMMAND table_${family})
   set_tests_properties(table_${family} PROPERTIES LABELS ops TIMEOUT 900)
+  add_dependencies(ops_tests table_${family})
 endforeach()
 
 add_executable(table_whole)
@@ -37,6 +38,7 @@ target_compile_definitions(table_catalogue PRIVATE PULLBACK_PREPROCESSED_OPS="${
 target_link_libraries(table_catalogue PRIVATE ${all_rows} test_support)
 add_test(NAME table_catalogue COMMAND table_catalogue WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(table_catalogue PROPERTIES LABELS ops)
+add_dependencies(ops_tests table_catalogue)
 
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
