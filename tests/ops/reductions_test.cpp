@@ -129,6 +129,7 @@ TEST_CASE("all and any look at every element") {
     }
   for (const ScalarType dtype : {kHalf, kFloat, kDouble})
     CHECK(holds(constant({-1, kNan, 0, kNan, kNan, -0.0}, {3, 2}).to(dtype).all(1), {1, 0, 0}));
+  CHECK(holds(constant({-1, kNan}).all(), {1}));
   CHECK(holds(zeros({2, 0}).all(1), {1, 1}));
 }
 
