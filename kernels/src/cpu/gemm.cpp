@@ -112,7 +112,7 @@ void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T>& p, const
   const bool narrow = p.n < panels.lanes;
   const bool packs_a = plan.packs_a, packs_b = !p.packed_b && (narrow || plan.packs_b);
   const int64_t most_columns = std::max<int64_t>(packed_bytes() / sizeof(T) / most_depth, 2 * panels.usual);
-  const int64_t column_blocks = p.n <= most_columns ? 1 : divide_up(p.n, most_columns);
+  const int64_t column_blocks = p.packed_b || p.n <= most_columns ? 1 : divide_up(p.n, most_columns);
   // Packed rows are padded, so that they do not share cache sets.
   const int64_t a_stride = packs_a ? round_up(most_depth, 16) | 16 : p.a.row_stride;
   const int64_t a_step = packs_a ? 1 : p.a.column_stride;

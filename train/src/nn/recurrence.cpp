@@ -10,12 +10,6 @@
 namespace pullback::nn::recurrence {
 namespace {
 
-/// The input's share of the gates. Only a GRU needs the hidden bias kept apart.
-Tensor project_input(Kind kind, const Weights& weights, const Tensor& input) {
-  const bool merges = kind != Kind::Gru && weights.input_bias.defined() && weights.hidden_bias.defined();
-  return linear(input, weights.input, merges ? weights.input_bias + weights.hidden_bias : weights.input_bias);
-}
-
 State advance_gru(const Weights& weights, const Tensor& projected, const State& state) {
   const int64_t size = state.output.size(1);
   const std::vector<Tensor> from_input = projected.split_with_sizes({2 * size, size}, 1);
@@ -45,12 +39,17 @@ State rows_of(const State& state, int64_t first, int64_t last) {
 
 }  // namespace
 
+Tensor project_input(Kind kind, const Weights& weights, const Tensor& input) {
+  const bool merges = kind != Kind::Gru && weights.input_bias.defined() && weights.hidden_bias.defined();
+  return linear(input, weights.input, merges ? weights.input_bias + weights.hidden_bias : weights.input_bias);
+}
+
 State step(Kind kind, const Weights& weights, const Tensor& input, const State& state) {
   return advance(kind, weights, project_input(kind, weights, input), state);
 }
 
-std::pair<Tensor, State> sweep(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef batch_sizes,
-                               const State& initial, bool backwards) {
+std::pair<Tensor, State> composite_sweep(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef batch_sizes,
+                                         const State& initial, bool backwards) {
   // One product for all steps, of which each then replaces its own share with its output.
   std::vector<Tensor> steps = project_input(kind, weights, rows).split_with_sizes(batch_sizes);
   std::vector<State> finished;

@@ -120,8 +120,10 @@ std::pair<Tensor, State> run_layers(const Settings& settings, const Parameters& 
     std::vector<Tensor> outputs;
     for (int64_t direction = 0; direction < settings.directions; ++direction) {
       const State start = initial.map([&](const Tensor& part) { return part.select(0, std::ssize(finals)); });
-      const auto [output, last] = recurrence::sweep(settings.kind, weights_of(parameters, layer, direction), rows,
-                                                    batch_sizes, start, direction);
+      const recurrence::Weights weights = weights_of(parameters, layer, direction);
+      const auto sweep = fuses(settings.kind, weights, rows, batch_sizes, start) ? recurrence::fused_sweep
+                                                                                 : recurrence::composite_sweep;
+      const auto [output, last] = sweep(settings.kind, weights, rows, batch_sizes, start, direction);
       outputs.push_back(output);
       finals.push_back(last.map([](const Tensor& part) { return part.unsqueeze(0); }));
     }

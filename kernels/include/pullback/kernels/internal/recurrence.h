@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "pullback/kernels/internal/view.h"
+
+/// A recurrent layer's walk along its sequences, in float32 or float64. There is no form for a GPU.
+namespace pullback::kernels {
+
+enum class Cell { Tanh, Relu, Gru, Lstm };
+
+constexpr int64_t gate_count(Cell cell) { return cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1; }
+
+/// A row of the trace is this many runs of H: the output of the step before, the gates, and what else backward needs.
+constexpr int64_t trace_runs(Cell cell) { return cell == Cell::Lstm ? 7 : cell == Cell::Gru ? 5 : 2; }
+
+/// One layer in one direction, with H units and G gates. Sequences are packed: step t has the next `batch_sizes[t]`
+/// of the R rows, and those sizes start at B and never rise. Every view is contiguous, and none is empty.
+struct Recurrence {
+  Cell cell;
+  bool backwards;
+  std::vector<int64_t> batch_sizes;
+  View weight;  ///< `[G H, H]`.
+};
+
+/// `projected`, `[R, G H]`, is the input's share of the gates, and `bias` is absent or joins the state's share.
+/// `output_state` and an LSTM's `cell_state`, `[B, H]`, are taken from the first state to the last. `trace` has R rows,
+/// or is absent if there will be no backward.
+void recur(const View& out, const View& output_state, const View& cell_state, const View& trace, const View& projected,
+           const View& bias, const Recurrence& layer);
+
+/// Writes the gradients of the input's and the state's shares of the gates; the two are one view except for a GRU.
+/// `output_grad` and `cell_grad` are taken from the last state's gradient to the first's. `grad` may be absent.
+void recur_backward(const View& projected_grad, const View& hidden_grad, const View& output_grad, const View& cell_grad,
+                    const View& grad, const View& trace, const Recurrence& layer);
+
+}  // namespace pullback::kernels
