@@ -125,7 +125,7 @@ TEST_CASE("a cosine stays within its bounds") {
 }
 
 TEST_CASE("attention matches its definition across tiles") {
-  for (const Sizes& lengths : {Sizes{1, 7}, {70, 150}, {261, 140}}) {
+  for (const Sizes& lengths : {Sizes{1, 7}, {1, 257}, {65, 129}, {70, 150}, {261, 140}}) {
     const int64_t queries = lengths[0], keys = lengths[1];
     const Tensors inputs{sample({1, queries, 2, 9}, 1, -2, 2).transpose(1, 2), sample({1, 2, keys, 9}, 2, -2, 2),
                          sample({1, 2, 5, keys}, 3).mT()};
@@ -139,6 +139,13 @@ TEST_CASE("attention matches its definition across tiles") {
     check_against([&](const Tensors& x) { return attended(x, allowed.to(kDouble).log()); },
                   [&](const Tensors& x) { return scaled_dot_product_attention(x[0], x[1], x[2], allowed); }, inputs);
   }
+}
+
+TEST_CASE("one query attends to deep keys") {
+  const Tensors inputs{sample({2, 2, 1, 70}, 1), sample({2, 2, 300, 70}, 2), sample({2, 2, 300, 41}, 3)};
+  const Tensor bias = sample({1, 300}, 4);
+  check_against([&](const Tensors& x) { return attended(x, bias); },
+                [&](const Tensors& x) { return scaled_dot_product_attention(x[0], x[1], x[2], bias); }, inputs);
 }
 
 TEST_CASE("attention groups heads and broadcasts batches") {

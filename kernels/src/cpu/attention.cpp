@@ -60,8 +60,8 @@ class Worker {
     for (int64_t first = 0; first < visible_keys_; first += kMostKeys) {
       const int64_t keys = score(first);
       loops_.absorb(scores_, keys, width_, peaks_, scales_, mixed, first > 0 ? shape_.value_depth : 0);
-      serial_gemm<T>(shape_.value_depth, width_, keys, 1, value_.from(first, 0).transposed(), tile(scores_), first > 0,
-                     mixed, width_);
+      serial_gemm<T>(shape_.value_depth, is_lone() ? 1 : width_, keys, 1, value_.from(first, 0).transposed(),
+                     tile(scores_), first > 0, mixed, width_);
     }
     const MatrixRef<T> rows = matrix_of<T>(out, sample, head).from(first_query_, 0);
     loops_.normalize(mixed, shape_.value_depth, width_, scales_);
@@ -106,6 +106,9 @@ class Worker {
 
   MatrixRef<const T> tile(const T* data) const { return {data, width_, 1}; }
 
+  /// One query, as in decoding, would fill one lane of the products' vectors, so they run along the depth instead.
+  bool is_lone() const { return queries_ == 1; }
+
   void begin(int64_t sample, int64_t head, int64_t block, const View& statistics) {
     const int64_t key_head = head / (shape_.heads / shape_.key_heads);
     sample_ = sample, head_ = head, first_query_ = block * shape_.block;
@@ -116,7 +119,9 @@ class Worker {
     value_ = matrix_of<const T>(attention_.value, sample, key_head);
     saved_peaks_ = statistics.as<T>() + (sample * shape_.heads + head) * 2 * shape_.queries + first_query_;
     saved_scales_ = saved_peaks_ + shape_.queries;
-    pack(by_depth_, query_, shape_.depth);
+    if (!is_lone()) return pack(by_depth_, query_, shape_.depth);
+    std::fill_n(scores_, kMostKeys * width_, 0);
+    std::fill_n(by_value_, shape_.value_depth * width_, 0);
   }
 
   /// Transposes the block's rows into a tile, whose spare columns are zero.
@@ -128,8 +133,8 @@ class Worker {
   /// Fills the tile of masked scores that starts at key `first`, and says how many keys it has.
   int64_t score(int64_t first) const {
     const int64_t keys = std::min(kMostKeys, visible_keys_ - first);
-    serial_gemm<T>(keys, width_, shape_.depth, static_cast<T>(attention_.scale), key_.from(first, 0), tile(by_depth_),
-                   0, scores_, width_);
+    serial_gemm<T>(keys, is_lone() ? 1 : width_, shape_.depth, static_cast<T>(attention_.scale), key_.from(first, 0),
+                   is_lone() ? query_.transposed() : tile(by_depth_), 0, scores_, width_);
     if (attention_.causal)
       for (int64_t j = std::max<int64_t>(0, first_query_ - first); j < keys; ++j)
         std::fill_n(scores_ + j * width_, first + j - first_query_, -kInfinity);
