@@ -254,14 +254,19 @@ struct IntegerFold {
     return i;
   }
 
-  /// The same for int64, in a block of fixed length that the compiler vectorises.
+  /// Compilers vectorise a block of fixed length.
+  static constexpr int64_t kBlock = 16;
+  static HWY_INLINE void fold_block(int64_t* __restrict totals, const Element* __restrict x) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kBlock; ++j) totals[j] = merge(totals[j], term(x[j]));
+  }
+
+  /// As `fold_bytes`, for int64.
   static int64_t fold_words(int64_t& total, const Element* x, int64_t count) {
-    constexpr int64_t kBlock = 16;
     if (count < 4 * kBlock) return 0;
     int64_t totals[kBlock], i = 0;
     std::fill_n(totals, kBlock, kIdentity);
-    for (; i + kBlock <= count; i += kBlock)
-      for (int64_t j = 0; j < kBlock; ++j) totals[j] = merge(totals[j], term(x[i + j]));
+    for (; i + kBlock <= count; i += kBlock) fold_block(totals, x + i);
     for (const int64_t part : totals) total = merge(total, part);
     return i;
   }
@@ -279,7 +284,9 @@ struct IntegerFold {
   static void down(int64_t* accumulators, const FoldBlock& block) {
     for (int64_t row = 0; row < block.rows; ++row) {
       const Element* x = static_cast<const Element*>(block.data) + row * block.row_stride;
-      for (int64_t i = 0, count = block.columns; i < count; ++i) accumulators[i] = merge(accumulators[i], term(x[i]));
+      int64_t i = 0;
+      for (; i + kBlock <= block.columns; i += kBlock) fold_block(accumulators + i, x + i);
+      for (; i < block.columns; ++i) accumulators[i] = merge(accumulators[i], term(x[i]));
     }
   }
 

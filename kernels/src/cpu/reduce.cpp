@@ -6,6 +6,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "cpu/elementwise/tile.h"
 #include "cpu/fold.h"
 #include "pullback/core/function_ref.h"
 #include "pullback/core/internal/shape.h"
@@ -76,7 +77,7 @@ struct Axes {
 };
 
 /// Neighbouring outputs. `position` counts them in the order of `Plan::kept`.
-struct Tile {
+struct Outputs {
   int64_t position, count;
   Axes::Offsets offsets;
 };
@@ -118,7 +119,7 @@ struct Plan {
     if (!across) chunks = std::min(chunks, std::max<int64_t>(8, reduced.count / kRowsToJoin));
   }
 
-  Tile tile(int64_t index) const {
+  Outputs tile(int64_t index) const {
     if (index == 0) return {0, width, {}};
     const int64_t line = kept.inner().size, first = index % tiles_per_line * width;
     const int64_t position = index / tiles_per_line * line + first;
@@ -139,16 +140,12 @@ ScalarType element_dtype(ScalarType type) {
 
 /// Copies a block that the inner loops cannot read where it lies.
 FoldBlock gather(void* buffer, FoldBlock block, int64_t column_stride, ScalarType type) {
-  visit_dtype(type == kBool ? kByte : type, [&]<class T> {
-    using Whole = std::conditional_t<std::is_same_v<T, uint8_t>, uint8_t, int64_t>;
-    using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
-    auto* to = static_cast<std::conditional_t<std::is_integral_v<T>, Whole, Real>*>(buffer);
-    for (int64_t row = 0, count = block.columns; row < block.rows; ++row, to += count) {
-      const T* from = static_cast<const T*>(block.data) + row * block.row_stride;
-#pragma GCC unroll 4
-      for (int64_t i = 0, stride = column_stride; i < count; ++i) to[i] = from[i * stride];
-    }
-  });
+  const ScalarType wide = element_dtype(type);
+  const auto from = static_cast<int64_t>(elementSize(type)), to = static_cast<int64_t>(elementSize(wide));
+  copy_plane({static_cast<char*>(buffer), to, block.columns * to, wide},
+             {static_cast<char*>(const_cast<void*>(block.data)), column_stride * from, block.row_stride * from,
+              type == kBool ? kByte : type},
+             block.rows, block.columns);
   block.data = buffer, block.row_stride = block.columns;
   return block;
 }
@@ -171,7 +168,7 @@ void fold_joined_rows(const FoldLoops<A>& loops, A* accumulators, FoldBlock bloc
 
 /// Folds the tile's reduced positions `[first, last)` into its accumulators.
 template <class A>
-void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centres, const Tile& tile, int64_t first,
+void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centres, const Outputs& tile, int64_t first,
                 int64_t last, A* accumulators) {
   const ScalarType type = plan.in.dtype();
   const auto element_size = static_cast<int64_t>(elementSize(type));
@@ -206,13 +203,13 @@ void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centr
 /// Gives `sink` the totals of each tile, on any thread.
 template <class A>
 void run(const Plan& plan, const FoldLoops<A>& loops, const double* centres,
-         std::type_identity_t<FunctionRef<void(const Tile&, A*)>> sink) {
+         std::type_identity_t<FunctionRef<void(const Outputs&, A*)>> sink) {
   const int64_t terms = plan.reduced.count, chunks = plan.chunks;
   if (chunks == 1) {
     const auto whole_tiles = [&](int64_t first, int64_t last) {
       alignas(64) A totals[kTile];
       for (int64_t index = first; index < last; ++index) {
-        const Tile tile = plan.tile(index);
+        const Outputs tile = plan.tile(index);
         accumulate(plan, loops, centres, tile, 0, terms, totals);
         sink(tile, totals);
       }
@@ -231,7 +228,7 @@ void run(const Plan& plan, const FoldLoops<A>& loops, const double* centres,
     }
   });
   for (int64_t index = 0; index < plan.tiles; ++index) {
-    const Tile tile = plan.tile(index);
+    const Outputs tile = plan.tile(index);
     A* totals = &partial[index * chunks * pitch];
     for (int64_t gap = 1; gap < chunks; gap *= 2)
       for (int64_t chunk = 0; chunk + gap < chunks; chunk += 2 * gap)
@@ -241,7 +238,7 @@ void run(const Plan& plan, const FoldLoops<A>& loops, const double* centres,
 }
 
 template <class A>
-void store(const View& out, const Plan& plan, const Tile& tile, const A* totals) {
+void store(const View& out, const Plan& plan, const Outputs& tile, const A* totals) {
   visit_dtype(out.dtype(), [&]<class T> {
     using Via = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
     T* to = out.as<T>() + tile.offsets.out;
@@ -262,11 +259,11 @@ void reduce_on_cpu(Fold fold, const View& out, const View& in, DimMask dims, Fin
   if (out.numel() == 0) return;
   const Plan plan(out, in, dims);
   const ScalarType elements = element_dtype(in.dtype());
-  const auto store_totals = [&](const Tile& tile, const auto* totals) { store(out, plan, tile, totals); };
+  const auto store_totals = [&](const Outputs& tile, const auto* totals) { store(out, plan, tile, totals); };
   if (!isFloatingType(elements)) return run(plan, integer_loops(fold, elements), nullptr, store_totals);
   const bool extreme = fold == Fold::Max || fold == Fold::Min || fold == Fold::AbsMax || fold == Fold::AbsMin;
   if (extreme && elements == kFloat) return run(plan, float_extreme_loops(fold), nullptr, store_totals);
-  run(plan, real_loops(fold, elements), nullptr, [&](const Tile& tile, double* totals) {
+  run(plan, real_loops(fold, elements), nullptr, [&](const Outputs& tile, double* totals) {
     apply(finish, totals, tile.count);
     store(out, plan, tile, totals);
   });
@@ -278,16 +275,16 @@ void moments_on_cpu(const View& spread, const View& mean, const View& in, DimMas
   const ScalarType elements = element_dtype(in.dtype());
   const auto count = static_cast<double>(plan.reduced.count);
   const Scratch<double> means(plan.kept.count);
-  run(plan, real_loops(Fold::Sum, elements), nullptr, [&](const Tile& tile, const double* sums) {
+  run(plan, real_loops(Fold::Sum, elements), nullptr, [&](const Outputs& tile, const double* sums) {
     for (int64_t i = 0; i < tile.count; ++i) means[tile.position + i] = sums[i] / count;
   });
   // Float64 has no wider type to sum in, so its mean is corrected by the mean of the deviations.
   if (elements == kDouble)
-    run(plan, centred_sum_loops(), means.data(), [&](const Tile& tile, const double* sums) {
+    run(plan, centred_sum_loops(), means.data(), [&](const Outputs& tile, const double* sums) {
       for (int64_t i = 0; i < tile.count; ++i)
         if (std::isfinite(sums[i])) means[tile.position + i] += sums[i] / count;
     });
-  run(plan, real_loops(Fold::SquareSum, elements), means.data(), [&](const Tile& tile, double* squares) {
+  run(plan, real_loops(Fold::SquareSum, elements), means.data(), [&](const Outputs& tile, double* squares) {
     apply(finish, squares, tile.count);
     store(spread, plan, tile, squares);
     if (mean) store(mean, plan, tile, &means[tile.position]);

@@ -20,8 +20,9 @@ bool same_layout(const Geometry& a, const Geometry& b) {
 
 ScalarType dtype_for(const Functor& functor, ArrayRef<Argument> arguments) {
   const ScalarType dtype = promoted_dtype(arguments);
-  if (!isFloatingType(dtype)) return functor.on_integers ? dtype : get_default_dtype_as_scalartype();
-  PULLBACK_CHECK(functor.on_reals, TypeError,
+  if (!isFloatingType(dtype))
+    return functor.traits & kernels::Functor::kIntegers ? dtype : get_default_dtype_as_scalartype();
+  PULLBACK_CHECK(functor.traits & kernels::Functor::kReals, TypeError,
                  "bit operations take integers and bools, not {}. Convert with .to(kLong).", dtype);
   return dtype;
 }

@@ -87,14 +87,13 @@ int64_t from_float(void* to, ScalarType dtype, const float* from, int64_t count)
 
 // For the pairs that Highway 1.0 cannot convert. Compilers vectorise a block of fixed length.
 template <class To, class From>
-int64_t cast_blocks(void* to, const void* from, int64_t count) {
+HWY_NOINLINE int64_t cast_blocks(void* __restrict to, const void* __restrict from, int64_t count) {
   constexpr int64_t kBlock = 64;
   int64_t i = 0;
   for (; i + kBlock <= count; i += kBlock) {
     const From* given = static_cast<const From*>(from) + i;
-    To block[kBlock];
+    To* const block = static_cast<To*>(to) + i;
     for (int64_t j = 0; j < kBlock; ++j) block[j] = converted<To>(given[j]);
-    std::memcpy(static_cast<To*>(to) + i, block, sizeof block);
   }
   return i;
 }
@@ -132,6 +131,10 @@ int64_t cast_vectors(void* to, ScalarType to_dtype, const void* from, ScalarType
         return cast_with_long<double>(to, from, to_long, count);
       case kInt:
         return cast_with_long<int32_t>(to, from, to_long, count);
+      case kShort:
+        return cast_with_long<int16_t>(to, from, to_long, count);
+      case kChar:
+        return cast_with_long<int8_t>(to, from, to_long, count);
       case kByte:
         return cast_with_long<uint8_t>(to, from, to_long, count);
       case kBool:
@@ -143,6 +146,8 @@ int64_t cast_vectors(void* to, ScalarType to_dtype, const void* from, ScalarType
   if (to_dtype == kBool && from_dtype == kDouble) return cast_blocks<bool, double>(to, from, count);
   if (to_dtype == kDouble && (from_dtype == kBool || from_dtype == kByte))
     return cast_blocks<double, uint8_t>(to, from, count);
+  if (to_dtype == kFloat && from_dtype == kShort) return cast_blocks<float, int16_t>(to, from, count);
+  if (to_dtype == kFloat && from_dtype == kChar) return cast_blocks<float, int8_t>(to, from, count);
   if (to_dtype == kFloat) return to_float(static_cast<float*>(to), from, from_dtype, count);
   return from_dtype == kFloat ? from_float(to, to_dtype, static_cast<const float*>(from), count) : 0;
 }

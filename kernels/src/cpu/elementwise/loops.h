@@ -29,9 +29,9 @@
 
 /// In the target's namespace, after the functors.
 #define PULLBACK_COMPILE_FUNCTOR(Name, traits) \
-  void loop_of_##Name(const Tile& tile) { loop_over_reals<Name, traits>(tile); }
+  void loop_of_##Name(const Tile& tile) { loop_over_any<Name, traits>(tile); }
 
-/// Once, in `pullback`. Integer loops are plain, so those of the baseline target serve every processor.
+/// Once, in `pullback`.
 #define PULLBACK_EXPORT_FUNCTOR(Name, traits)                                                   \
   namespace kernels {                                                                           \
   HWY_EXPORT(loop_of_##Name);                                                                   \
@@ -39,7 +39,7 @@
   }                                                                                             \
   constinit const kernels::Functor functors::k##Name = [] {                                     \
     using namespace kernels::HWY_NAMESPACE;                                                     \
-    return functor_of<kernels::HWY_NAMESPACE::Name, traits>(kernels::dispatch_##Name);          \
+    return kernels::Functor{kernels::dispatch_##Name, traits};                                  \
   }();
 
 HWY_BEFORE_NAMESPACE();
@@ -120,15 +120,9 @@ HWY_INLINE void loop_over(const Tile& tile) {
     loop_over_singles<F, T>(tile, InputsOf<F, Single<T>>());
 }
 
-template <class F, unsigned kTraits>
-HWY_INLINE void loop_over_reals(const Tile& tile) {
-  if constexpr ((kTraits & kReals) != 0)
-    tile.out.dtype == kFloat ? loop_over<F, kTraits, float>(tile) : loop_over<F, kTraits, double>(tile);
-}
-
 // The functor still sees int64. Compilers vectorise a block of fixed length, in lanes as narrow as its elements.
 template <class F, class T, size_t... I>
-void loop_over_narrow(const Tile& tile, std::index_sequence<I...>) {
+HWY_NOINLINE void loop_over_blocks(const Tile& tile, std::index_sequence<I...>) {
   constexpr int64_t kBlock = 128 / sizeof(T);
   const T largest = sizeof(T) == 1 && tile.out.dtype == kBool ? 1 : std::numeric_limits<T>::max();
   const auto compute = [largest](auto... x) {
@@ -153,20 +147,23 @@ void loop_over_narrow(const Tile& tile, std::index_sequence<I...>) {
 }
 
 template <class F, unsigned kTraits>
-void loop_over_integers(const Tile& tile) {
-  constexpr InputsOf<F, Single<int64_t>> kInputs;
-  if constexpr ((kTraits & kCostly) == 0) {
-    if (tile.out.dtype == kInt) return loop_over_narrow<F, int32_t>(tile, kInputs);
-    if (tile.out.dtype != kLong) return loop_over_narrow<F, uint8_t>(tile, kInputs);
+HWY_INLINE void loop_over_any(const Tile& tile) {
+  const ScalarType dtype = tile.out.dtype;
+  if constexpr ((kTraits & kReals) != 0) {
+    if (dtype == kFloat) return loop_over<F, kTraits, float>(tile);
+    if (dtype == kDouble) return loop_over<F, kTraits, double>(tile);
   }
-  loop_over_singles<F, int64_t>(tile, kInputs);
-}
-
-template <class F, unsigned kTraits>
-constexpr Functor functor_of(void (*on_reals)(const Tile&)) {
-  Functor functor{kTraits & kReals ? on_reals : nullptr, nullptr, kTraits};
-  if constexpr ((kTraits & kIntegers) != 0) functor.on_integers = loop_over_integers<F, kTraits>;
-  return functor;
+  if constexpr ((kTraits & kIntegers) != 0) {
+    constexpr InputsOf<F, Single<int64_t>> kInputs;
+    if constexpr ((kTraits & kCostly) != 0)
+      loop_over_singles<F, int64_t>(tile, kInputs);
+    else if (dtype == kLong)
+      loop_over_blocks<F, int64_t>(tile, kInputs);
+    else if (dtype == kInt)
+      loop_over_blocks<F, int32_t>(tile, kInputs);
+    else
+      loop_over_blocks<F, uint8_t>(tile, kInputs);
+  }
 }
 
 }  // namespace pullback::kernels::HWY_NAMESPACE

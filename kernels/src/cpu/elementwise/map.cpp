@@ -68,8 +68,8 @@ ScalarType loop_dtype(const Functor& functor, ScalarType dtype, const View& out,
       !(functor.traits & Functor::kCostly) && (dtype == kBool || dtype == kByte || dtype == kInt);
   if (has_narrow_loop && holds_all(dtype, out, inputs)) return dtype == kInt ? kInt : kByte;
   // Other short integers are exact in float32, whose loops are vectorised. Only their arithmetic must wrap around.
-  bool exact =
-      functor.on_reals && (dtype == kBool || (functor.traits & Functor::kPredicate && elementSize(dtype) <= 2));
+  bool exact = (functor.traits & Functor::kReals) &&
+               (dtype == kBool || (functor.traits & Functor::kPredicate && elementSize(dtype) <= 2));
   for (const Input& input : inputs) exact = exact && (!input.view || elementSize(input.view->dtype()) <= 2);
   return exact ? kFloat : kLong;
 }
@@ -108,7 +108,6 @@ bool loop_reads(const Plane& plane, ScalarType dtype) {
 
 void map_on_host(const Functor& functor, ScalarType given, const View& out, ArrayRef<Input> inputs) {
   const ScalarType dtype = loop_dtype(functor, given, out, inputs);
-  const auto loop = isFloatingType(dtype) ? functor.on_reals : functor.on_integers;
   NumberPlane held[kMostInputs];
   Tile numbers{};
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -117,7 +116,7 @@ void map_on_host(const Functor& functor, ScalarType given, const View& out, Arra
   for_each_tile(out, inputs, numbers, grain_of(functor), [&](const Tile& tile) {
     bool direct = loop_writes(tile.out, dtype);
     for (size_t i = 0; i < inputs.size(); ++i) direct = direct && loop_reads(tile.in[i], dtype);
-    direct ? loop(tile) : run_in_blocks(loop, dtype, tile, inputs.size());
+    direct ? functor.loop(tile) : run_in_blocks(functor.loop, dtype, tile, inputs.size());
   });
 }
 
@@ -159,12 +158,12 @@ void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs) 
   for (size_t i = 0; i < inputs.size(); ++i)
     tile.in[i] =
         inputs[i].view ? Plane{inputs[i].view->as<char>(), width, 0, dtype} : held[i].hold(inputs[i].number, dtype);
-  if (!repays_halving(functor, tile.columns)) return functor.on_reals(tile);
+  if (!repays_halving(functor, tile.columns)) return functor.loop(tile);
   parallel_for(0, tile.columns, tile.columns / 2, [&](int64_t first, int64_t last) {
     Tile half = tile;
     half.columns = last - first, half.out = tile.out.from(0, first);
     for (size_t i = 0; i < inputs.size(); ++i) half.in[i] = tile.in[i].from(0, first);
-    functor.on_reals(half);
+    functor.loop(half);
   });
 }
 

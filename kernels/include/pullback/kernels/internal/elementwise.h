@@ -21,8 +21,7 @@ struct Functor {
     kCostly = 8,     ///< It is bound by arithmetic rather than by memory.
   };
 
-  void (*on_reals)(const Tile&);
-  void (*on_integers)(const Tile&);
+  void (*loop)(const Tile&);
   unsigned traits;
 };
 
