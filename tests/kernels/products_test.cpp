@@ -316,3 +316,16 @@ TEST_CASE("convolutions whose weights outweigh their images match plain loops") 
   };
   for (const Convolution& c : cases) check_convolution(dice, c);
 }
+
+TEST_CASE("convolutions into many channels with long strides match plain loops") {
+  Dice dice;
+  const std::vector<Convolution> cases{
+      {2, 3, 97, {17, 13}, {4, 4}, {{4, 4}, {0, 0}, {1, 1}, 1}},
+      {3, 1, 96, {70}, {20}, {{6}, {25}, {1}, 2}},
+      {2, 2, 100, {9, 11}, {3, 4}, {{5, 3}, {2, 7}, {3, 2}, 1}},
+      {1, 9, 256, {5, 4, 6}, {3, 2, 2}, {{2, 2, 3}, {1, 0, 1}, {1, 1, 1}, 1}},
+      // Its patches are added up in several boxes.
+      {2, 1, 96, {650}, {4100}, {{5}, {2050}, {1}, 1}},
+  };
+  for (const Convolution& c : cases) check_convolution(dice, c);
+}

@@ -155,6 +155,17 @@ void for_input_on_cpu(const View& input, const View& output, const View& weight,
   });
 }
 
+/// Each element of a patch is a sum over the output channels, which must be long enough to repay adding it.
+bool suits_overlap_add(const Correlation& shape) {
+  int64_t phases = 1;
+  for (const Axis& axis : shape.axes) phases *= phases_of(axis);
+  return phases > 4 && shape.out.count >= (shape.in.count <= 8 ? 96 : 256);
+}
+
+void overlap_add_on_cpu(const View& input, const View& output, const View& weight, const Correlation& shape) {
+  visit_real(input.dtype(), [&]<class T> { overlap_add<T>(shape, input.as<T>(), output.as<T>(), weight.as<T>()); });
+}
+
 void for_weight_on_cpu(const View& weight, const View& input, const View& output, const Correlation& shape) {
   visit_real(weight.dtype(), [&]<class T> {
     if (!is_pointwise(shape)) return correlate_for_weight<T>(shape, weight.as<T>(), input.as<T>(), output.as<T>());
@@ -190,6 +201,10 @@ void convolve_for_input(const View& input, const View& output, const View& weigh
   if (input.numel() == 0) return;
   if (output.numel() == 0) return conv::fill_with_bias(input, bias);
   const conv::Correlation shape = conv::shape_of(input, weight, output, bias, steps);
+  if (input.dtype() != kLong && conv::suits_overlap_add(shape)) {
+    conv::fill_with_bias(input, bias);
+    return launch(input.device(), conv::overlap_add_on_cpu, input, output, weight, shape);
+  }
   const bool has_gaps = std::any_of(shape.axes.begin(), shape.axes.end(),
                                     [](const conv::Axis& axis) { return conv::phases_of(axis) < axis.stride; });
   if (has_gaps || input.dtype() == kLong) conv::fill_with_bias(input, bias);

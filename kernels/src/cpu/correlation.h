@@ -49,6 +49,10 @@ template <class T>
 void correlate_narrow(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias);
 bool is_narrow(const Correlation& shape, int64_t lanes);
 
+/// Adds the transpose of the correlation to `input`.
+template <class T>
+void overlap_add(const Correlation& shape, T* input, const T* output, const T* weight);
+
 template <class T>
 void correlate_for_weight(const Correlation& shape, T* weight, const T* input, const T* output);
 
