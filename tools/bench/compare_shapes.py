@@ -30,9 +30,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
     parser.add_argument("--seconds", type=float, default=0.05, help="for each shape in each round")
+    parser.add_argument("--layers", action="store_true", help="time recurrent layers and factorisations, with no limit")
     parser.add_argument("filter", nargs="?", default=".", help="a regular expression for the shapes' names")
     options = parser.parse_args()
-    our_program, their_program = build_both("shapes", options.libtorch, "-lbenchmark")
+    our_program, their_program = build_both("layers" if options.layers else "shapes", options.libtorch, "-lbenchmark")
     ours: dict[str, float] = {}
     theirs: dict[str, float] = {}
     for _ in range(options.rounds):
@@ -45,6 +46,8 @@ def main() -> int:
     for name in sorted(speedups, key=speedups.__getitem__):
         print(f"| {name} | {ours[name]:.3g} | {theirs[name]:.3g} | {speedups[name]:.2f} |")
         kinds.setdefault(f"{name.split('/')[0]}, {name.split('/')[-1]}", []).append(speedups[name])
+    if options.layers:
+        return 0
     print("\n| kind | shapes | least | geometric mean | greatest |\n|---|--:|--:|--:|--:|")
     means = {kind: statistics.geometric_mean(values) for kind, values in sorted(kinds.items())}
     for kind, mean in means.items():
