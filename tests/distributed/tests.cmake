@@ -13,9 +13,16 @@ endfunction()
 
 add_distributed_test(alone $<TARGET_FILE:distributed_ranks>)
 
-# Open MPI is not built for the sanitizers.
+# ThreadSanitizer cannot see how Open MPI synchronises.
 find_package(MPI QUIET COMPONENTS CXX)
-if(NOT MPI_FOUND OR PULLBACK_SANITIZE)
+if(NOT MPI_FOUND OR PULLBACK_SANITIZE MATCHES thread)
+  return()
+endif()
+
+# Open MPI does not free all that it allocates, so leaks are looked for only in the test above.
+if(PULLBACK_SANITIZE)
+  add_distributed_test(3_ranks ${CMAKE_COMMAND} -E env LSAN_OPTIONS=detect_leaks=0 ${here}/launch 3
+                       $<TARGET_FILE:distributed_ranks> --order decl)
   return()
 endif()
 
