@@ -39,8 +39,9 @@ class Schedule {
     if (layer.backwards) std::reverse(steps_.begin(), steps_.end());
 
     // Reading a weight costs about as much as using it for a few rows.
-    const int64_t threads = get_num_threads(), step_work = (batch + 3) * units * gate_units;
-    by_units_ = step_work >= 4 * tiles::kWorkPerTask && batch < kRowsThatRepayWeights * threads;
+    const int64_t threads = get_num_threads(), weights = units * gate_units, step_work = (batch + 3) * weights;
+    by_units_ =
+        weights > kCachedWeights && step_work >= 4 * tiles::kWorkPerTask && batch < kRowsThatRepayWeights * threads;
     blocks = divide_up(units, kBlockUnits);
     if (by_units_) blocks = std::clamp<int64_t>(units / kLeastUnits, 1, round_up(blocks, threads));
     const int64_t tasks = count() / divide_up(tiles::kWorkPerTask, step_work);
@@ -72,7 +73,8 @@ class Schedule {
   int64_t blocks;
 
  private:
-  static constexpr int64_t kBlockUnits = 64, kLeastUnits = 16, kLeastRows = 4, kRowsThatRepayWeights = 24;
+  static constexpr int64_t kBlockUnits = 64, kLeastUnits = 16, kLeastRows = 4;
+  static constexpr int64_t kCachedWeights = 1 << 16, kRowsThatRepayWeights = 24;
 
   std::vector<Step> steps_;
   bool by_units_;
@@ -107,7 +109,6 @@ class Weights {
 
   /// `c = a * weights + addend`, in the columns of `blocks`. The addend may be null.
   void multiply(int64_t rows, MatrixRef<const T> a, MatrixRef<T> c, MatrixRef<const T> addend, Range blocks) const {
-    if (rows == 0) return;
     const gemm::Product<T> whole{rows, runs_ * schedule_.units, depth_, a, matrix_, c, addend, 1, 1};
     for_each_piece(blocks, [&](int64_t column, int64_t width) {
       gemm::Product<T> piece = whole.part(0, rows, column, width);
