@@ -70,6 +70,8 @@ TEST_CASE("writes give the right values") {
       {x[0].index_add(0, twice, v, 2), {3}, {0, 61, 2}},
       {x[0][1].index_add(0, tensor({0}), v[0]), {}, {11}},
       {x.index_fill(1, tensor({-1}), 9), {2, 3}, {0, 1, 9, 3, 4, 9}},
+      {x[0][1].index_fill(0, tensor({0, -1}), 9), {}, {9}},
+      {x[0][1].index_fill(0, empty(0, kLong), 9), {}, {1}},
       {x[1].scatter(0, twice, v, "multiply"), {3}, {3, 800, 5}},
       {x[1].scatter(0, tensor(0), v), {3}, {10, 4, 5}},
       {x.scatter(1, empty(0, kLong), v), {2, 3}, {0, 1, 2, 3, 4, 5}},
@@ -111,6 +113,19 @@ TEST_CASE("scattered products have two derivatives at zeros, and ties share") {
   CHECK(holds(first, {0, 15, 0, 0, 0, 0}));
   CHECK(holds(slope(first, x), {3, 8, 5, 2, 0, 2}));
   CHECK(holds(slope(zeros(2, kDouble).scatter_reduce(0, groups, x, "amin", false), x), {0, 1, 0, 0.5, 0, 0.5}));
+}
+
+TEST_CASE("an infinite source does not share its gradient with an excluded target") {
+  const Tensor x = leaf({-INFINITY, -INFINITY, -INFINITY}), target = leaf({7, 7, -INFINITY});
+  const Tensor groups = tensor({0, 1, 1});
+  CHECK(holds(slope(target.scatter_reduce(0, groups, x, "amax", false), x), {1, 0.5, 0.5}));
+  CHECK(holds(slope(target.scatter_reduce(0, groups, x, "amax", false), target), {0, 0, 1}));
+  CHECK(holds(slope(target.index_reduce(0, groups, x.neg(), "amin", false), x), {-1, -0.5, -0.5}));
+}
+
+TEST_CASE("a number that is filled twice passes its gradient on once") {
+  const Tensor x = leaf({1, 2});
+  CHECK(holds(slope(x[0].index_fill(0, tensor({0, 0}), x[1]), x), {0, 1}));
 }
 
 TEST_CASE("embeddings follow their options") {

@@ -81,10 +81,11 @@ Tensor read_again(const Tensor& self, const Tensor& positions, Axes axes) {
 }
 
 // Ties share the gradient evenly.
-void differentiate_extreme(const JointBackward& backward, Axes axes) {
+void differentiate_extreme(const JointBackward& backward, Axes axes, bool target_competes) {
   const Tensor &self = backward.saved(0), &values = backward.saved(1), &positions = backward.saved(2);
   const Tensor result = backward.saved(3).detach();
   const Tensor self_wins = self.eq(result).to(self.scalar_type());
+  if (!target_competes) scatter_into(self_wins, positions, axes, self_wins.new_zeros({}), Combine::Assign);
   const Tensor value_wins = values.eq(gathered(result, positions, axes)).to(self.scalar_type());
   const Tensor share = backward.grad_or_zeros().div(spread(value_wins, positions, axes, self.sizes()).add_(self_wins));
   if (backward.wants(0)) backward.set(0, share.mul(self_wins));
@@ -214,8 +215,8 @@ Tensor Write::into_copy_of(const Tensor& self) const {
                   wrt(values, saving(positions), chosen));
   const bool product = combine == Combine::Multiply;
   record_joint(node, result, {self, values}, {self, values, positions, product ? Tensor() : result},
-               [axes = axes, product](const JointBackward& backward) {
-                 product ? differentiate_product(backward, axes) : differentiate_extreme(backward, axes);
+               [axes = axes, product, competes = target_competes](const JointBackward& backward) {
+                 product ? differentiate_product(backward, axes) : differentiate_extreme(backward, axes, competes);
                });
   return result;
 }

@@ -57,6 +57,8 @@ struct Write {
   Tensor values;
   Combine combine = Combine::Assign;
   MemoryFormat format = MemoryFormat::Contiguous;
+  /// False if the target's chosen elements only stand in for nothing, and so cannot tie with a maximum or a minimum.
+  bool target_competes = true;
 
   Tensor into_copy_of(const Tensor& self) const;
   Tensor& into(const Tensor& self) const;

@@ -41,7 +41,10 @@ Write plan_index_add(const Tensor& self, int64_t dim, const Tensor& index, const
 
 Write plan_index_fill(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& value) {
   PULLBACK_CHECK(value.dim() == 0, ShapeError, "the value must have no dimensions, but is {}. Use index_copy.", value);
-  Choice choice = lookup::slices_at(self, dim, index, lookup::Negative::FromTheEnd);
+  // Unlike other writes of slices, this one may name the element of a tensor without dimensions any number of times.
+  const bool is_lone = self.dim() == 0 && index.dim() == 1 && wrap_dim(dim, 0) == 0;
+  Choice choice =
+      is_lone ? lookup::flat_at(self, index) : lookup::slices_at(self, dim, index, lookup::Negative::FromTheEnd);
   // A repeated index would otherwise give the value its slice's gradient more than once.
   if (value.requires_grad() && choice.positions.numel() > 1) choice.positions = std::get<0>(_unique(choice.positions));
   Write write = write_of("IndexFillBackward0", choice, value.to(self.options()));
@@ -107,6 +110,7 @@ Tensor reduced(const Tensor& self, Write write, std::string_view reduce, bool in
   PULLBACK_CHECK(sums || largest || reduce == "prod" || reduce == "amin" || reduce == "min", ValueError,
                  R"(reduce must be "sum", "prod", "mean", "amax" or "amin", not "{}".)", reduce);
   write.combine = sums ? Combine::Add : largest ? Combine::Max : reduce == "prod" ? Combine::Multiply : Combine::Min;
+  write.target_competes = include_self;
   const Write clearing{write.node, write.positions, write.axes,
                        self.new_full({}, identity_of(write.combine, self.scalar_type()))};
   Tensor result = write.into_copy_of(include_self ? self : clearing.into_copy_of(self));
