@@ -4,6 +4,7 @@
 
 #include "pullback/core/assertions.h"
 #include "pullback/core/internal/entry.h"
+#include "pullback/core/internal/escape.h"
 #include "pullback/core/internal/pool_depot.h"
 #include "pullback/core/internal/shape.h"
 #include "support/testing.h"
@@ -141,4 +142,14 @@ TEST_CASE("an error gives the op, the line and the module, and takes notes") {
   CHECK(mentions(error.what(), {"frobnicate (", line + ", in head.2): it broke.\nA note."}));
   CHECK(error.msg() == "it broke.");
   CHECK_REFUSED(PULLBACK_REQUIRE(1 + 1 == 3), Error, "1 + 1 == 3");
+}
+
+TEST_CASE("any bytes become a JSON string, and only UTF-8 passes for UTF-8") {
+  using namespace std::string_literals;
+  const std::string text = "a\0\"\\\n×😀�"s;
+  CHECK((is_utf8(text) && is_utf8("") && json_string(text) == R"("a\u0000\"\\\n×😀�")"));
+  // A stray byte, a cut character, an overlong one, a surrogate, and one past U+10FFFF.
+  for (const char* bytes : {"\xff", "a\xe2\x82", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80"})
+    CHECK((!is_utf8(bytes) && is_utf8(valid_utf8(bytes))));
+  CHECK(valid_utf8("a\xffz") == "a�z");
 }

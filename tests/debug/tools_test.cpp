@@ -148,11 +148,11 @@ TEST_CASE("a picture of ten thousand nodes folds by modules, or else by lines") 
 TEST_CASE("names stay text in DOT and SVG, and bad requests are refused") {
   const Tensor x = leaf({1}), y = x * 2;
   const PictureOptions options{.names = {{"a\"]; <b>&lt;\\N\nc\xff", x}}};
-  CHECK(mentions(graph_to_dot(y, options), {R"(label="a\"]; <b>&amp;lt;\\N\nc?\n)"}));
+  CHECK(mentions(graph_to_dot(y, options), {R"(label="a\"]; <b>&amp;lt;\\N\nc�\n)"}));
   const TemporaryFile svg(".svg");
   if (std::system("command -v dot > /dev/null") == 0) {
     save_graph(y, svg.path, options);
-    CHECK(mentions(contents_of(svg.path), {">a&quot;]; &lt;b&gt;&amp;lt;\\N<", ">c?<"}));
+    CHECK(mentions(contents_of(svg.path), {">a&quot;]; &lt;b&gt;&amp;lt;\\N<", ">c�<"}));
   } else {
     CHECK_REFUSED(save_graph(y, svg.path), FileError, "Install graphviz");
   }

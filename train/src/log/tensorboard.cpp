@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "log/log_file.h"
+#include "pullback/core/internal/escape.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/train/log/writers.h"
@@ -65,8 +66,7 @@ void write_event(detail::LogFile& file, const Proto& event) {
 
 void write_summary(detail::LogFile& file, const std::string& tag, int64_t step, Proto value) {
   // TensorBoard drops a whole run at an event that it cannot parse.
-  PULLBACK_CHECK(serialize::detail::is_utf8(tag), ValueError, "the tag {} is not UTF-8.",
-                 serialize::detail::in_quotes(tag));
+  PULLBACK_CHECK(is_utf8(tag), ValueError, "the tag {} is not UTF-8.", serialize::detail::in_quotes(tag));
   write_event(file, Proto().real(1, wall_time()).integer(2, step).nested(5, Proto().nested(1, value.text(1, tag))));
 }
 
