@@ -6,6 +6,7 @@
 #include "backward/concurrent_run.h"
 #include "backward/pass.h"
 #include "backward/side_lane.h"
+#include "pullback/engine/internal/access_log.h"
 #include "pullback/kernels/internal/arena.h"
 #include "pullback/kernels/parallel.h"
 #include "thread_stack.h"
@@ -83,7 +84,8 @@ void schedule(Pass& pass) {
   // A nested pass stays on its thread, for every device: the user may hold a lock, and two workers that waited for
   // each other's devices would deadlock.
   if (modes.pass) return stack_is_low() ? run_on_fresh_stack(pass) : run_in_order(pass);
-  const bool shareable = pass.uses_accelerators() || (pass.plan().num_costly > 0 && get_num_threads() > 1);
+  const bool shareable =
+      pass.uses_accelerators() || (pass.plan().num_costly > 0 && get_num_threads() > 1 && !AccessLog::any_may_rewind());
   if (!shareable || arena::forked()) return run_in_order(pass);
   if (pass.uses_accelerators() || has_costly_branches(pass.plan())) return run_concurrently(pass);
   SideLane::suits(pass) ? run_with_side_lane(pass) : run_in_order(pass);

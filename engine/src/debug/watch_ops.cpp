@@ -14,6 +14,7 @@
 #include "debug/report.h"
 #include "debug/settings.h"
 #include "pullback/core/internal/stack.h"
+#include "pullback/engine/internal/access_log.h"
 #include "pullback/kernels/internal/basic.h"
 #include "thread_modes.h"
 #include "watch.h"
@@ -239,6 +240,9 @@ const void* stack_at(const void* address) { return checks(kStacks) ? capture_sta
 // From here on the op's site names a whole stack, and so do the nodes and the storages that copy it.
 OpWatch* begin_op(ArrayRef<Operands> operands) {
   if (has_deferred) throw_deferred();
+  for (const Operands& group : operands)
+    for (const Tensor& operand : group.tensors)
+      if (operand.defined() && !OpName(caller.site.op).ignores_values()) AccessLog::note_read(operand);
   if (checks(kStacks)) {
     caller.site.address = capture_stack(caller.site.address);
     for (const Operands& group : operands)
@@ -262,10 +266,12 @@ void made(const Tensor& tensor) {
     frame->count_bytes(static_cast<int64_t>(storage.nbytes()));
   else if (storage.use_count() == 1 && storage.is_borrowed() && OpName(caller.site.op).is_among({"from_blob"}))
     note_lender(storage, caller.site);
+  AccessLog::note_made(tensor);
   if (OpWatch* op = running_op()) op->note_made(tensor);
 }
 
 void writing(const Tensor& tensor) {
+  AccessLog::note_write(tensor);
   if (OpWatch* op = running_op()) op->note_write(tensor);
 }
 

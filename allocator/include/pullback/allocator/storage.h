@@ -47,6 +47,11 @@ class Storage : public Counted {
     __atomic_store_n(&last_write_.op, site.op, __ATOMIC_RELAXED);
     __atomic_store_n(&last_write_.address, site.address, __ATOMIC_RELAXED);
   }
+  /// Takes back the latest `count` writes, whose values have been restored.
+  void forget_writes(uint32_t count, CallSite earlier) {
+    count_write(earlier);
+    detail::shared_add(version_, -(count + 1), __ATOMIC_RELAXED);
+  }
   /// The latest write or, before the first, the call that made the storage.
   CallSite last_write() const {
     return {__atomic_load_n(&last_write_.op, __ATOMIC_RELAXED),

@@ -16,7 +16,8 @@ using Segment = std::function<variable_list(const variable_list&)>;
 
 /// Runs `segment` on `inputs` without keeping what its ops save for backward, and runs it again, with the same random
 /// numbers, when backward needs that. Every kind of backward works through it, to any order. `segment` is kept until
-/// then, so what it captures by reference must outlive the graph, and its side effects happen again.
+/// then, so what it captures by reference must outlive the graph. Backward throws if the second run differs from the
+/// first. Its writes into other tensors, such as running statistics, count once; its other side effects happen again.
 variable_list checkpoint(Segment segment, const variable_list& inputs);
 
 /// For a function of separate tensors that returns one: `checkpoint([=](Tensor x) { return block(x); }, x)`.

@@ -3,7 +3,9 @@
 #include <memory>
 #include <mutex>
 
+#include "checkpoint/fingerprint.h"
 #include "pullback/allocator/storage.h"
+#include "pullback/engine/internal/access_log.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/internal/replay.h"
 #include "pullback/engine/saved_tensor_hooks.h"
@@ -41,6 +43,7 @@ class TicketReplayer final : private TicketSource {
 };
 
 // The segment's graph is recorded as usual, but in place of each saved tensor it keeps a claim on this frame.
+// Backward takes nothing from the second run but those tensors, so the gradient is right if they come out the same.
 class Frame : public std::enable_shared_from_this<Frame> {
  public:
   Frame(Segment segment, const variable_list& inputs) : segment_(std::move(segment)) {
@@ -52,7 +55,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
     const SavedTensorHooksGuard hooks({[this](const Tensor& tensor) { return pack(tensor); }, unpack});
     const TicketRecorder recorder(tickets_);
     const SiteScope cleared;
-    variable_list outputs = segment_(inputs);
+    variable_list outputs;
+    accesses_.record([&] { outputs = segment_(inputs); });
     const std::lock_guard lock(mutex_);
     for (Slot& slot : places_) slot.value.reset();
     finished_ = true;
@@ -68,8 +72,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
   struct Slot {
     Tensor value;
-    int64_t version;
-    bool claimed = true;
+    int64_t version = 0;
+    std::optional<Fingerprint> fingerprint{};  // Empty once no node needs the value.
   };
 
   // Dies when its node frees its saved values, and takes the recomputed tensor with it.
@@ -80,14 +84,21 @@ class Frame : public std::enable_shared_from_this<Frame> {
     Claim(std::shared_ptr<Frame> frame, size_t index) : frame(std::move(frame)), index(index) {}
     ~Claim() {
       const std::lock_guard lock(frame->mutex_);
-      frame->places_[index] = {{}, 0, false};
+      frame->places_[index] = {};
     }
   };
 
+  // What the segment writes outside itself is put back after it has run again, so of that a node needs a copy.
+  Slot slot_for(const Tensor& tensor) const {
+    const Tensor value = accesses_.wrote(tensor) ? tensor.clone() : tensor;
+    return {value, value._version(), Fingerprint(tensor)};
+  }
+
   // The value stays until the segment returns, in case the segment itself takes a gradient.
   std::any pack(const Tensor& tensor) {
+    Slot slot = slot_for(tensor);
     const std::lock_guard lock(mutex_);
-    places_.push_back({tensor, tensor._version()});
+    places_.push_back(std::move(slot));
     return std::make_shared<Claim>(shared_from_this(), places_.size() - 1);
   }
 
@@ -102,25 +113,43 @@ class Frame : public std::enable_shared_from_this<Frame> {
   }
 
   void recompute() {
-    variable_list saved;
+    for (const Input& input : inputs_)
+      if (input.value.defined()) check_unchanged(input.value, input.version);
+    std::vector<Slot> saved;
     settings_.replay([&] {
       variable_list inputs;
-      for (const Input& input : inputs_) {
-        if (input.value.defined()) check_unchanged(input.value, input.version);
+      for (const Input& input : inputs_)
         inputs.push_back(input.requires_grad ? input.value.detach().requires_grad_() : input.value);
-      }
-      const SavedTensorHooksGuard hooks({[&](const Tensor& tensor) { return std::any(saved.emplace_back(tensor)); },
-                                         [](const std::any& packed) { return std::any_cast<Tensor>(packed); }});
+      const auto keep = [&](const Tensor& tensor) { return std::any(saved.emplace_back(slot_for(tensor)).value); };
+      const SavedTensorHooksGuard hooks({keep, [](const std::any& packed) { return std::any_cast<Tensor>(packed); }});
       const TicketReplayer replayer(tickets_);
-      segment_(inputs);
+      accesses_.rerun([&] { segment_(inputs); });
     });
-    const SiteScope site(site_);
-    PULLBACK_CHECK(
-        saved.size() == places_.size(), AutogradError,
-        "the segment saved {} tensors when it ran again, and {} at first. It must run the same ops each time.",
-        saved.size(), places_.size());
+    check_same(saved);
     for (size_t i = 0; i < saved.size(); ++i)
-      if (places_[i].claimed) places_[i].value = std::move(saved[i]);
+      if (places_[i].fingerprint) places_[i].value = std::move(saved[i].value), places_[i].version = saved[i].version;
+  }
+
+  void check_same(const std::vector<Slot>& saved) const {
+    const SiteScope site(site_);
+    const std::string change = accesses_.describe_change();
+    const auto refuse = [&](const std::string& difference) {
+      PULLBACK_CHECK(change.empty(), AutogradError,
+                     "the segment reads {}, so it cannot run again for backward. Use the out-of-place form there, or "
+                     "run backward before that.",
+                     change);
+      fail<AutogradError>(
+          "when the segment ran again for backward, {}. It must run the same ops on the same values each time: capture "
+          "by value whatever changes later, such as a loop's variable, and keep caches and train() or eval() outside.",
+          difference);
+    };
+    if (saved.size() != places_.size())
+      refuse(message("it saved {} tensors, and {} at first", saved.size(), places_.size()));
+    for (size_t i = 0; i < saved.size(); ++i) {
+      const std::optional<Fingerprint>& first = places_[i].fingerprint;
+      if (first && (!first->matches(*saved[i].fingerprint) || (!first->is_exact() && !change.empty())))
+        refuse(message("a {} tensor of its first run came out differently", first->geometry()));
+    }
   }
 
   void check_unchanged(const Tensor& tensor, int64_t version) const {
@@ -135,6 +164,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
   const Segment segment_;
   const CallSite site_ = caller.site;
   const ForwardSettings settings_;
+  AccessLog accesses_;
   std::vector<Input> inputs_;
   std::vector<kernels::Ticket> tickets_;
   std::recursive_mutex mutex_;  // The segment's nodes may be on several devices' workers.
