@@ -1,11 +1,12 @@
 #include "pullback/engine/function.h"
 
-#include <cstdlib>
-#include <typeindex>
+#include <map>
 
 #include "gradients.h"
+#include "history_check.h"
 #include "node_builder.h"
 #include "pullback/core/internal/global_mutex.h"
+#include "pullback/core/internal/log.h"
 #include "pullback/core/internal/type_name.h"
 #include "pullback/engine/internal/record.h"
 #include "rewrite.h"
@@ -18,20 +19,20 @@ struct Names {
   std::string op, node;
 };
 
-// Nodes and call sites keep bare pointers to their names, so these are never freed.
+// Nodes and call sites keep bare pointers to their names, so these are never freed. The keys are copies, since a
+// type_info goes with its plugin.
 const Names& names_of(const std::type_info& type) {
   static std::mutex& mutex = new_global_mutex();
-  static auto& known = *new std::map<std::type_index, Names>;
+  static auto& known = *new std::map<std::string, Names, std::less<>>;
   const std::lock_guard lock(mutex);
-  Names& names = known[type];
-  if (names.op.empty()) {
-    names.op = type_name(type);
-    names.node = "torch::autograd::CppNode<" + names.op + ">";
-    constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-    if (names.op.starts_with(kAnonymous)) names.op.erase(0, kAnonymous.size());
-  }
-  return names;
+  if (const auto found = known.find(type.name()); found != known.end()) return found->second;
+  Names names{type_name(type), "torch::autograd::CppNode<" + type_name(type) + ">"};
+  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
+  if (names.op.starts_with(kAnonymous)) names.op.erase(0, kAnonymous.size());
+  return known.emplace(type.name(), std::move(names)).first->second;
 }
+
+enum class Argument : uint8_t { Tensor, Vector, Other };
 
 bool is_among(const Tensor& tensor, TensorList list) {
   return std::any_of(list.begin(), list.end(), [&](const Tensor& other) { return other.is_same(tensor); });
@@ -49,11 +50,11 @@ PULLBACK_THREAD_LOCAL RunningBackward running{};
 class FunctionNode final : public Node {
  public:
   FunctionNode(const char* name, FunctionCall::Backward backward, std::unique_ptr<AutogradContext> context,
-               std::vector<bool> is_tensor)
+               std::vector<Argument> arguments)
       : Node(name, Kind::Function),
         backward_(backward),
         context_(std::move(context)),
-        is_tensor_(std::move(is_tensor)),
+        arguments_(std::move(arguments)),
         num_saved_(context_->to_save_.size()) {
     std::uninitialized_default_construct_n(saved().data(), num_saved_);
     context_->node_ = this;
@@ -71,33 +72,42 @@ class FunctionNode final : public Node {
       if (!grads[i].defined() && geometry && context_->materialize_grads_)
         grads[i] = allocate_zeros(geometry->densified(geometry->dtype(), geometry->device()));
     }
+    const HistoryCheck history(*this, grads);
     variable_list results = [&] {
       const Setting current(running, {this, call.wanted});
       const SiteScope cleared;
       return backward_(context_.get(), std::move(grads));
     }();
-    distribute(results, call.results);
+    distribute(results, call);
+    history.guard(call.results);
   }
 
  private:
-  void distribute(variable_list& given, std::span<Tensor> results) const {
-    if (given.size() < is_tensor_.size())
+  void distribute(variable_list& given, const Invocation& call) const {
+    if (given.size() < arguments_.size())
       fail_in_backward_of(*this, message("returned {} gradients for {} arguments. Return one for each, and Tensor() "
                                          "for an argument that has none.",
-                                         given.size(), is_tensor_.size()));
-    for (size_t i = 0, edge = 0; i < given.size(); ++i) {
-      if (i < is_tensor_.size() && is_tensor_[i])
-        results[edge++] = std::move(given[i]);
-      else if (given[i].defined())
-        fail_in_backward_of(
-            *this,
-            message("returned {} as gradient {}, but forward got no tensor there. Return Tensor().", given[i], i + 1));
+                                         given.size(), arguments_.size()));
+    size_t edge = 0;
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (i < arguments_.size() && arguments_[i] == Argument::Tensor) {
+        call.results[edge++] = std::move(given[i]);
+      } else if (given[i].defined()) {
+        const bool has_vector = std::count(arguments_.begin(), arguments_.end(), Argument::Vector);
+        fail_in_backward_of(*this, message("returned {} as gradient {}, but forward got no tensor there. {}", given[i],
+                                           i + 1, has_vector ? kVectorRemedy : "Return Tensor()."));
+      }
     }
+    if (std::any_of(call.wanted + edge, call.wanted + num_outputs(), std::identity()))
+      logging::warn_once("tensors that require grad were passed in a vector, and get no gradient. {}", kVectorRemedy);
   }
+
+  static constexpr const char* kVectorRemedy =
+      "A std::vector<Tensor> is one argument, without a gradient; pass at::TensorList(tensors) to give each its own.";
 
   FunctionCall::Backward backward_;
   std::unique_ptr<AutogradContext> context_;
-  std::vector<bool> is_tensor_;
+  std::vector<Argument> arguments_;
   size_t num_saved_;
 };
 
@@ -131,7 +141,9 @@ struct FunctionCall::State {
   const void* address;
   std::unique_ptr<AutogradContext> context = std::make_unique<AutogradContext>();
   variable_list inputs{};
-  std::vector<bool> is_tensor{};
+  // These have edges too, after the inputs', so that backward can tell when their gradients are missed.
+  variable_list in_vectors{};
+  std::vector<Argument> arguments{};
   const bool grad_mode = modes.grad;
   const CallSite outer_site = caller.site;
 
@@ -157,12 +169,17 @@ FunctionCall::~FunctionCall() { state_->restore(); }
 void FunctionCall::add_tensors(TensorList tensors) {
   for (const Tensor& tensor : tensors) {
     state_->inputs.push_back(tensor);
-    state_->is_tensor.push_back(true);
+    state_->arguments.push_back(Argument::Tensor);
     state_->context->requires_grad_.push_back(records(tensor));
   }
 }
 
-void FunctionCall::add_other() { state_->is_tensor.push_back(false); }
+void FunctionCall::add_vector(TensorList tensors) {
+  state_->in_vectors.insert(state_->in_vectors.end(), tensors.begin(), tensors.end());
+  state_->arguments.push_back(Argument::Vector);
+}
+
+void FunctionCall::add_other() { state_->arguments.push_back(Argument::Other); }
 
 AutogradContext* FunctionCall::start() {
   modes.grad = false;
@@ -176,6 +193,7 @@ variable_list FunctionCall::finish(variable_list outputs) {
   const SiteScope site({state.names.op.c_str(), watch::active() ? watch::stack_at(state.address) : state.address});
   AutogradContext& context = *state.context;
   const variable_list dirty = std::move(context.dirty_), constant = std::move(context.constant_);
+  state.inputs.insert(state.inputs.end(), state.in_vectors.begin(), state.in_vectors.end());
   const bool recorded = records(state.inputs);
   for (const Tensor& tensor : dirty) {
     PULLBACK_CHECK(tensor.defined() && is_among(tensor, state.inputs) && is_among(tensor, outputs), AutogradError,
@@ -194,7 +212,7 @@ variable_list FunctionCall::finish(variable_list outputs) {
 
   auto node = NodeBuilder::make<FunctionNode>(state.inputs.size(), context.to_save_.size() * sizeof(SavedTensor),
                                               state.names.node.c_str(), state.backward, std::move(state.context),
-                                              std::move(state.is_tensor));
+                                              std::move(state.arguments));
   for (size_t i = 0; i < state.inputs.size(); ++i) NodeBuilder::connect(*node, i, edge_of(state.inputs[i]));
   save_all(*node, std::exchange(context.to_save_, {}), state.inputs, differentiable);
   NodeBuilder::finish(*node, outputs);

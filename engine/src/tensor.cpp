@@ -2,6 +2,7 @@
 #include <cstring>
 #include <ostream>
 
+#include "history_check.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
@@ -95,6 +96,7 @@ void* Tensor::data_ptr() const {
   const StridedView& view = impl_of(*this, "data_ptr").view;
   PULLBACK_CHECK(!is_sim(), DeviceError, "data_ptr: the host cannot read a {} tensor. Copy it with .cpu() first.",
                  *this);
+  autograd::HistoryCheck::note_pointer(*this);
   return view.data;
 }
 

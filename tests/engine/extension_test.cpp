@@ -1,11 +1,9 @@
-// The rules of docs/engine.md on hooks and custom functions, and checkpointing.
+// The rules of docs/engine.md on hooks and custom functions.
 #include <cmath>
 
 #include "engine/fixtures.h"
-#include "pullback/allocator/memory.h"
 #include "pullback/engine/saved_tensor_hooks.h"
-#include "pullback/ops/checkpoint.h"
-#include "pullback/ops/random.h"
+#include "support/standard_error.h"
 
 using namespace pullback;
 using namespace testing;
@@ -45,7 +43,26 @@ struct ExpInPlace : Function<ExpInPlace> {
   }
 };
 
-Tensor noisy_block(const Tensor& x, const Tensor& w) { return dropout((x * w).tanh(), 0.5, true).sin() * w; }
+// The derivative of a square, by a loop over memory.
+struct RawSquare : Function<RawSquare> {
+  static Tensor forward(AutogradContext* context, const Tensor& x) { return context->save_for_backward({x}), x * x; }
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const Tensor x = context->get_saved_variables()[0], result = zeros_like(x);
+    *result.data_ptr<double>() += 2 * *x.data_ptr<double>() * *grads[0].data_ptr<double>();
+    return {result};
+  }
+};
+
+// Returns `x` times the sum of some factors.
+template <class List>
+struct Scale : Function<Scale<List>> {
+  static inline variable_list (*gradients)(const Tensor& grad);
+
+  static Tensor forward(AutogradContext*, const List& factors, const Tensor& x) {
+    return (factors[0] + factors[1]) * x;
+  }
+  static variable_list backward(AutogradContext*, const variable_list& grads) { return gradients(grads[0]); }
+};
 
 }  // namespace
 
@@ -168,40 +185,39 @@ TEST_CASE("saved-tensor hooks decide how values are kept") {
   CHECK_REFUSED(x.exp().backward(), AutogradError, "unpack hook", "[9]");
 }
 
-TEST_CASE("rule 26: a checkpoint replays its random numbers, to the second order, and draws no more") {
-  const auto run = [](bool checkpointed) {
-    manual_seed(5);
-    const Tensor x = sample({64}).requires_grad_(), w = sample({64}, 2).requires_grad_();
-    const auto block = [&](const Tensor& input) { return noisy_block(input, w); };
-    const auto nested = [&](const Tensor& input) { return checkpoint(block, checkpoint(block, input)); };
-    const Tensor y = checkpointed ? checkpoint(nested, x) : block(block(x));
-    const Tensor drawn_between = rand({4});
-    const Tensor slope = grad({y.sum()}, {x}, {}, true, true)[0];
-    slope.square().sum().backward();
-    return variable_list{y, drawn_between, slope, x.grad(), w.grad(), rand({4})};
-  };
-  const variable_list plain = run(false), replayed = run(true);
-  for (size_t i = 0; i < plain.size(); ++i) CHECK(same_bits(plain[i], replayed[i]));
+TEST_CASE("a derivative through a gradient that lost its history is refused") {
+  const Tensor x = leaf({2});
+  for (const bool incoming_has_history : {true, false}) {
+    const auto [y, line] = std::pair(RawSquare::apply(x), LINE_HERE());
+    const Tensor slope = grad({(incoming_has_history ? y.square() : y) + x * x}, {x}, {}, true, true)[0];
+    CHECK(holds(slope, {incoming_has_history ? 36.0 : 8.0}));
+    CHECK_REFUSED(grad({slope}, {x}), AutogradError, "RawSquare", line, "without history");
+  }
+  const Rule cut = [](const Tensor& g) { return g.detach(); };
+  const Tensor slope = grad({Tap::apply(x, cut).square() + x * x}, {x}, {}, true, true)[0];
+  CHECK_REFUSED(slope.backward(), AutogradError, "Tap", "without history");
 }
 
-TEST_CASE("a checkpoint keeps its input alone, and may take gradients itself") {
-  const Tensor x = sample({100'000}).requires_grad_();
-  const int64_t before = memory_stats().in_use;
-  const Tensor y = checkpoint([](const Tensor& t) { return t.sin().sin().sin().sin().sum(); }, x);
-  CHECK(memory_stats().in_use - before < static_cast<int64_t>(x.nbytes()) / 2);
-  CHECK(same_bits(grad({y}, {x})[0], grad({x.sin().sin().sin().sin().sum()}, {x})[0]));
-
-  const Tensor slope = checkpoint([](const Tensor& t) { return grad({t.sin().sum()}, {t}, {}, true, true)[0]; }, x);
-  CHECK(close(grad({slope.sum()}, {x})[0], -x.sin()));
+TEST_CASE("a gradient that is truly constant needs no history") {
+  const Tensor x = leaf({2});
+  const auto second = [&](const Tensor& y) { return grad({grad({y + x * x}, {x}, {}, true, true)[0]}, {x})[0]; };
+  const Rule flat = [](const Tensor&g) { return zeros_like(g); }, linear = [](const Tensor&g) { return 3 * g; };
+  CHECK(holds(second(Tap::apply(x, flat).square()), {2}));
+  CHECK(holds(second(Tap::apply(x, linear)), {2}));
 }
 
-TEST_CASE("a checkpoint refuses changed weights and a segment that changes its mind") {
-  const Tensor x = leaf({1}), w = constant({2});
-  const Tensor y = checkpoint([&](const Tensor& t) { return t * w; }, x);
-  w.add_(1);
-  CHECK_REFUSED(y.backward(), AutogradError, "checkpoint", "add_");
+TEST_CASE("a vector of tensors is one argument of a Function, and a TensorList is many") {
+  const Tensor x = leaf({1}), w = leaf({2});
+  Scale<variable_list>::gradients = [](const Tensor& g) { return variable_list{Tensor(), 7 * g}; };
+  CHECK(holds(grad({Scale<variable_list>::apply(variable_list{constant({2}), constant({5})}, x)}, {x})[0], {7}));
 
-  int runs = 0;
-  const Tensor z = checkpoint([&](const Tensor& t) { return runs++ ? t.sin().sin() : t.sin(); }, x);
-  CHECK_REFUSED(z.backward(), AutogradError, "checkpoint", "same ops");
+  const variable_list factors{w, constant({5})};
+  const StandardError log;
+  Scale<variable_list>::apply(factors, x).backward();
+  CHECK(mentions(log.text(), {"extension_test.cpp", "get no gradient", "TensorList"}));
+
+  const auto each = [](const Tensor& g) { return variable_list{g, g, 7 * g}; };
+  Scale<variable_list>::gradients = Scale<TensorList>::gradients = each;
+  CHECK_REFUSED(Scale<variable_list>::apply(factors, x).backward(), AutogradError, "TensorList");
+  CHECK(holds(grad({Scale<TensorList>::apply(TensorList(factors), x)}, {w})[0], {1}));
 }

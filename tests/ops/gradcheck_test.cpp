@@ -25,8 +25,8 @@ struct Planted : Function<Planted> {
   static inline Forward forward_half;
   static inline Backward backward_half;
 
-  static variable_list forward(AutogradContext* context, const variable_list& inputs) {
-    variable_list outputs = forward_half(inputs), saved = inputs;
+  static variable_list forward(AutogradContext* context, TensorList inputs) {
+    variable_list saved = inputs.vec(), outputs = forward_half(saved);
     saved.insert(saved.end(), outputs.begin(), outputs.end());
     context->save_for_backward(saved);
     context->set_materialize_grads(false);
@@ -42,7 +42,7 @@ struct Planted : Function<Planted> {
 TensorFunction planted(Planted::Forward forward, Planted::Backward backward) {
   Planted::forward_half = std::move(forward);
   Planted::backward_half = std::move(backward);
-  return [](const variable_list& inputs) { return Planted::apply(inputs); };
+  return [](const variable_list& inputs) { return Planted::apply(TensorList(inputs)); };
 }
 
 #define FORWARD(...) [=](const variable_list& x) -> variable_list { return {__VA_ARGS__}; }

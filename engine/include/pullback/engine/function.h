@@ -55,9 +55,10 @@ class FunctionCall {
   void add(const Argument& argument) {
     if constexpr (std::is_same_v<Argument, std::optional<Tensor>>)
       argument && argument->defined() ? add_tensors(*argument) : add_other();
-    else if constexpr (std::is_same_v<Argument, Tensor> || std::is_same_v<Argument, variable_list> ||
-                       std::is_same_v<Argument, TensorList>)
+    else if constexpr (std::is_same_v<Argument, Tensor> || std::is_same_v<Argument, TensorList>)
       add_tensors(argument);
+    else if constexpr (std::is_same_v<Argument, variable_list>)
+      add_vector(argument);
     else
       add_other();
   }
@@ -68,6 +69,7 @@ class FunctionCall {
 
  private:
   void add_tensors(TensorList tensors);
+  void add_vector(TensorList tensors);
   void add_other();
 
   struct State;
@@ -82,7 +84,9 @@ class FunctionCall {
 ///     };
 ///
 /// `forward` returns a tensor or a list of them. `backward` returns a gradient for each argument, undefined for those
-/// that are not tensors, and may write into `grads`. Written with differentiable ops, it can be differentiated again.
+/// that are not tensors, and may write into `grads`. A `TensorList` counts as one argument for each of its tensors, and
+/// a `std::vector<Tensor>` as one that is not a tensor. Written with differentiable ops, `backward` can be
+/// differentiated again; otherwise that throws.
 template <class Derived>
 struct Function {
   template <class... Arguments>
