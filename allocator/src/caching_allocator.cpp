@@ -17,9 +17,9 @@ constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kGranule = 512;
 constexpr size_t kSegmentGranule = 2 * kMiB;
 constexpr size_t kLargestRequest = size_t{1} << 60;
-// A small, long-lived tensor inside a segment this large would keep all of it from going back to the system.
+// A small, long-lived tensor inside a segment this large would spoil it for the requests that it was made for.
 constexpr size_t kHugeSegment = 200 * kMiB;
-// How far the reserve may pass 5/4 of the most ever used before outgrown segments are given back.
+// How far the reserve may pass 5/4 of the most ever used before unused memory is given back.
 constexpr size_t kSlack = 64 * kMiB;
 
 constexpr size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
@@ -42,8 +42,9 @@ MemoryBlock* CachingAllocator::allocate(size_t bytes, uint8_t stream) {
   const std::lock_guard lock(mutex_);
   ensure_spare_blocks();
   collect_drained(false);
-  MemoryBlock* block = find_free(size, stream * 2 + small);
-  if (!block) block = grow(size, segment_size_for(size, small), stream, small);
+  const size_t segment_size = segment_size_for(size, small);
+  MemoryBlock* block = find_free(size, stream * 2 + small, reserved_ + segment_size > reserve_bound(size));
+  if (!block) block = grow(size, segment_size, stream, small);
   if (!block) block = recover(size, stream, small);
   if (!block) return nullptr;
 
@@ -65,9 +66,9 @@ void CachingAllocator::free(MemoryBlock* block) noexcept {
     return release_segment(block);
   }
   if (block->other_uses.empty()) {
+    if (block->size >= policy_.lone_request) allowance_ = source_.allowance(reserved_);
     merge_into_index(block);
-    if (idle_ > idle_limit_) release_idle_segments(SIZE_MAX, reserved_ - (idle_ - idle_limit_));
-    return;
+    return keep_idle_limit();
   }
   for (Mark& use : block->other_uses) use = runtime_of(use.stream.device()).mark(use.stream);
   block->state = State::Draining;
@@ -85,17 +86,39 @@ void CachingAllocator::record_stream(MemoryBlock* block, Stream stream) {
 void CachingAllocator::empty_cache() {
   const std::lock_guard lock(mutex_);
   collect_drained(true);
-  release_idle_segments(SIZE_MAX, 0);
+  release_idle(0);
 }
 
 void CachingAllocator::set_idle_limit(size_t bytes) {
   const std::lock_guard lock(mutex_);
   idle_limit_ = bytes;
-  if (idle_ > idle_limit_) release_idle_segments(SIZE_MAX, reserved_ - (idle_ - idle_limit_));
+  keep_idle_limit();
+}
+
+void CachingAllocator::keep_idle_limit() noexcept {
+  const size_t limit = idle_limit_.value_or(allowance_.idle);
+  if (idle_ > limit) release_idle(reserved_ - (idle_ - limit));
+}
+
+// An accelerator keeps what it has until its memory runs out, since giving some back means waiting for its stream.
+size_t CachingAllocator::reserve_bound(size_t size) noexcept {
+  if (!device_.is_cpu()) return SIZE_MAX;
+  const size_t outside = outside_allowed_for_ = std::max<int64_t>(outside_, 0);
+  most_used_ = std::max(most_used_, used_ + outside);
+  const size_t bound = std::min(std::max(most_used_, used_ + outside + size) / 4 * 5 + kSlack, allowance_.reserved);
+  return bound - std::min(bound, outside);
+}
+
+void CachingAllocator::count_outside(int64_t bytes) noexcept {
+  count_in_use(bytes);
+  const int64_t outside = outside_.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+  if (outside < outside_allowed_for_.load(std::memory_order_relaxed) + int64_t{kSlack / 4}) return;
+  const std::lock_guard lock(mutex_);
+  release_idle(reserve_bound(0));
 }
 
 // Of the few blocks that fit about equally well, the one freed last is the likeliest to be in the processor's cache.
-MemoryBlock* CachingAllocator::find_free(size_t size, int pool) {
+MemoryBlock* CachingAllocator::find_free(size_t size, int pool, bool may_cut_huge) {
   auto candidate = index_.lower_bound({pool, size, UINT64_MAX, nullptr});
   if (candidate == index_.end() || candidate->pool != pool) return nullptr;
   auto best = candidate++;
@@ -104,7 +127,8 @@ MemoryBlock* CachingAllocator::find_free(size_t size, int pool) {
     if (candidate->freed_at > best->freed_at) best = candidate;
   }
   MemoryBlock* block = best->block;
-  if (block->size >= kHugeSegment && size < block->size / 8 && block->is_whole_segment()) return nullptr;
+  if (!may_cut_huge && block->size >= kHugeSegment && size < block->size / 8 && block->is_whole_segment())
+    return nullptr;
   remove_from_index(block);
   return block;
 }
@@ -116,12 +140,10 @@ size_t CachingAllocator::segment_size_for(size_t size, bool small) const {
 }
 
 MemoryBlock* CachingAllocator::grow(size_t size, size_t segment_size, uint8_t stream, bool small) {
-  // Only segments too small for this request go, so a loop that repeats its requests soon stops growing. An
-  // accelerator keeps them until its memory runs out, since giving one back means waiting for its stream.
-  if (device_.is_cpu() && idle_ > 0) {
-    const size_t bound = std::max(most_used_, used_ + size) / 4 * 5 + kSlack;
-    release_idle_segments(size, bound - std::min(bound, segment_size));
-  }
+  allowance_ = source_.allowance(reserved_);
+  const size_t bound = reserve_bound(size);
+  release_idle(bound - std::min(bound, segment_size));
+  ensure_spare_blocks();
   const auto entry = segments_.insert(spare_).first;
   void* memory = source_.reserve(segment_size);
   if (!memory) return segments_.erase(entry), nullptr;
@@ -140,10 +162,10 @@ MemoryBlock* CachingAllocator::grow(size_t size, size_t segment_size, uint8_t st
 MemoryBlock* CachingAllocator::recover(size_t size, uint8_t stream, bool small) {
   ++recoveries_;
   collect_drained(true);
-  if (MemoryBlock* block = find_free(size, stream * 2 + small)) return block;
-  release_idle_segments(SIZE_MAX, 0);
+  if (MemoryBlock* block = find_free(size, stream * 2 + small, true)) return block;
+  release_idle(0);
   // Memory is short, so nothing is reserved beyond the need: what one stream holds, no other can use.
-  return grow(size, size, stream, small);
+  return grow(size, policy_.divisible ? round_up(size, kSegmentGranule) : size, stream, small);
 }
 
 void CachingAllocator::split(MemoryBlock* block, size_t size) noexcept {
@@ -197,19 +219,63 @@ void CachingAllocator::collect_drained(bool wait) noexcept {
   }
 }
 
+// Empty if none of the free block can go back to the source.
+std::pair<char*, char*> CachingAllocator::releasable_part(const MemoryBlock& block) const noexcept {
+  char *first = block.data, *last = block.data + block.size;
+  if (!policy_.divisible) return {first, block.is_whole_segment() ? last : first};
+  first += -reinterpret_cast<uintptr_t>(first) % kSegmentGranule;
+  last -= reinterpret_cast<uintptr_t>(last) % kSegmentGranule;
+  return {first, std::max(first, last)};
+}
+
+size_t CachingAllocator::releasable_bytes(const MemoryBlock& block) const noexcept {
+  const auto [first, last] = releasable_part(block);
+  return last - first;
+}
+
 // The longest unused go first.
-void CachingAllocator::release_idle_segments(size_t smaller_than, size_t keep_reserved) noexcept {
-  while (reserved_ > keep_reserved) {
+void CachingAllocator::release_idle(size_t keep_reserved) noexcept {
+  const size_t least = policy_.divisible ? kSegmentGranule : 0;
+  while (reserved_ > keep_reserved && idle_ > 0) {
     MemoryBlock* oldest = nullptr;
-    for (MemoryBlock* first : segments_) {
-      if (first->state != State::Free || first->after || first->size >= smaller_than) continue;
-      if (!oldest || first->place->freed_at < oldest->place->freed_at) oldest = first;
+    for (auto free = index_.lower_bound({0, least, UINT64_MAX, nullptr}); free != index_.end(); ++free) {
+      if (releasable_bytes(*free->block) == 0) continue;
+      if (!oldest || free->freed_at < oldest->place->freed_at) oldest = free->block;
       if (keep_reserved == 0) break;
     }
-    if (!oldest) return;
-    remove_from_index(oldest);
+    if (!cut_out(oldest)) return;
     release_segment(oldest);
   }
+}
+
+// Takes a free block from the index, and makes its releasable part a segment of its own. False if there is no memory
+// for the books.
+bool CachingAllocator::cut_out(MemoryBlock*& block) noexcept {
+  if (block->is_whole_segment()) return remove_from_index(block), true;
+  // The nodes of the set for the two new segments, made while failing is still harmless.
+  decltype(segments_)::node_type entries[2];
+  try {
+    ensure_spare_blocks();
+    for (auto& entry : entries) entry = segments_.extract(segments_.insert(nullptr).first);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  const auto start_segment = [&](MemoryBlock* first, auto& entry) {
+    std::exchange(first->before, nullptr)->after = nullptr;
+    entry.value() = first;
+    segments_.insert(std::move(entry));
+  };
+  const auto [first, last] = releasable_part(*block);
+  remove_from_index(block);
+  if (last < block->data + block->size) split(block, last - block->data);
+  if (first > block->data) {
+    split(block, first - block->data);
+    add_to_index(block);
+    remove_from_index(block = block->after);
+  }
+  if (block->after) start_segment(block->after, entries[0]);
+  if (block->before) start_segment(block, entries[1]);
+  return true;
 }
 
 void CachingAllocator::release_segment(MemoryBlock* block) noexcept {
@@ -224,15 +290,15 @@ void CachingAllocator::add_to_index(MemoryBlock* block) noexcept {
   block->state = State::Free;
   block->node.value() = {block->pool(), block->size, ++clock_, block};
   block->place = index_.insert(index_.end(), std::move(block->node));
-  if (block->is_whole_segment()) idle_ += block->size;
+  idle_ += releasable_bytes(*block);
 }
 
 void CachingAllocator::remove_from_index(MemoryBlock* block) noexcept {
   block->node = index_.extract(block->place);
-  if (block->is_whole_segment()) idle_ -= block->size;
+  idle_ -= releasable_bytes(*block);
 }
 
-// An allocation needs two at most: one for a new segment, and one for what is left of it.
+// Two at most are needed at once: for a new segment and what is left of it, or for the two cuts of a free block.
 void CachingAllocator::ensure_spare_blocks() {
   while (!spare_ || !spare_->next_listed) {
     auto block = std::make_unique<MemoryBlock>();

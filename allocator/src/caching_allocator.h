@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -63,6 +64,7 @@ class CachingAllocator {
     size_t large_segment;  // The size of a segment that larger requests share,
     size_t lone_request;   // up to this; from here on they get a segment of their own size.
     bool bypassed;         // Every request goes to the system, and nothing is kept.
+    bool divisible;        // The source takes back any aligned 2 MiB of a segment.
   };
 
   /// A copy of a block's facts.
@@ -84,14 +86,16 @@ class CachingAllocator {
   void empty_cache();
   void set_idle_limit(size_t bytes);
 
-  /// Counts memory that the device's tensors hold outside this allocator.
-  void count_in_use(int64_t bytes) noexcept;
+  /// Counts memory that the device's tensors hold outside this allocator, for which the cache makes room.
+  void count_outside(int64_t bytes) noexcept;
   void reset_peak() { peak_ = in_use_.load(); }
   MemoryStats stats();
   std::vector<BlockFacts> blocks();
 
  private:
-  MemoryBlock* find_free(size_t size, int pool);
+  void count_in_use(int64_t bytes) noexcept;
+  MemoryBlock* find_free(size_t size, int pool, bool may_cut_huge);
+  size_t reserve_bound(size_t size) noexcept;
   MemoryBlock* grow(size_t size, size_t segment_size, uint8_t stream, bool small);
   MemoryBlock* recover(size_t size, uint8_t stream, bool small);
   size_t segment_size_for(size_t size, bool small) const;
@@ -99,7 +103,11 @@ class CachingAllocator {
   void merge_into_index(MemoryBlock* block) noexcept;
   void absorb_next(MemoryBlock* block) noexcept;
   void collect_drained(bool wait) noexcept;
-  void release_idle_segments(size_t smaller_than, size_t keep_reserved) noexcept;
+  std::pair<char*, char*> releasable_part(const MemoryBlock& block) const noexcept;
+  size_t releasable_bytes(const MemoryBlock& block) const noexcept;
+  void keep_idle_limit() noexcept;
+  void release_idle(size_t keep_reserved) noexcept;
+  bool cut_out(MemoryBlock*& block) noexcept;
   void release_segment(MemoryBlock* block) noexcept;
 
   void add_to_index(MemoryBlock* block) noexcept;
@@ -111,6 +119,7 @@ class CachingAllocator {
   MemorySource& source_;
   const Policy policy_;
   std::atomic<int64_t> in_use_{0}, peak_{0};
+  std::atomic<int64_t> outside_{0}, outside_allowed_for_{0};
 
   std::mutex& mutex_;  // Guards the rest.
   FreeIndex index_;
@@ -118,7 +127,9 @@ class CachingAllocator {
   MemoryBlock *draining_ = nullptr, *spare_ = nullptr;
   uint64_t clock_ = 0;
   size_t reserved_ = 0, used_ = 0, most_used_ = 0;
-  size_t idle_ = 0, idle_limit_ = SIZE_MAX;  // Bytes in wholly free segments.
+  size_t idle_ = 0;  // Bytes that could go back to the source.
+  std::optional<size_t> idle_limit_;
+  MemorySource::Allowance allowance_;
   int64_t system_allocations_ = 0, recoveries_ = 0;
 };
 

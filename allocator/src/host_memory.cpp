@@ -1,9 +1,15 @@
+#include <malloc.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
 
 #include "cuda_backend.h"
+#include "pullback/core/internal/container.h"
 #include "pullback/core/internal/pool.h"
 #include "runtime.h"
 
@@ -12,10 +18,31 @@ namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
 
+size_t page_bytes() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+
+const size_t kMemory = std::min(static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes(), container::memory_limit());
+
+// What the process's own limits leave beside all else that it has mapped. A program may change them at any time.
+size_t room_under_rlimits(size_t reserved) {
+  rlimit space{}, data{};
+  getrlimit(RLIMIT_AS, &space), getrlimit(RLIMIT_DATA, &data);
+  if (space.rlim_cur == RLIM_INFINITY && data.rlim_cur == RLIM_INFINITY) return SIZE_MAX;
+  size_t space_pages = 0, data_pages = 0;
+  if (std::FILE* file = std::fopen("/proc/self/statm", "re")) {
+    if (std::fscanf(file, "%zu %*u %*u %*u %*u %zu", &space_pages, &data_pages) != 2) space_pages = 0;
+    std::fclose(file);
+  }
+  const auto room = [&](size_t limit, size_t pages) {
+    const size_t others = std::max(pages * page_bytes(), reserved) - reserved;
+    return limit - std::min(limit, others);
+  };
+  return std::min(room(space.rlim_cur, space_pages), room(data.rlim_cur, data_pages));
+}
+
 class HostMemory final : public MemorySource {
  public:
   void* reserve(size_t bytes) noexcept override {
-    if (is_mapped(bytes)) return map(bytes);
+    if (is_mapped(bytes)) return trim_heap(), map(bytes);
     void* memory = nullptr;
     return can_exist(bytes) && posix_memalign(&memory, 64, bytes) == 0 ? memory : nullptr;
   }
@@ -27,6 +54,12 @@ class HostMemory final : public MemorySource {
       std::free(memory);
   }
 
+  // Past an rlimit the program's own malloc fails at once, so there the cache keeps less.
+  Allowance allowance(size_t reserved) noexcept override {
+    const size_t room = room_under_rlimits(reserved);
+    return {std::min(kMemory, room) / 4 * 3, std::min(kMemory / 2, room / 4)};
+  }
+
  private:
   static bool is_mapped([[maybe_unused]] size_t bytes) {
 #ifdef PULLBACK_ADDRESS_SANITIZER
@@ -36,10 +69,17 @@ class HostMemory final : public MemorySource {
 #endif
   }
 
-  // Under a sanitizer, malloc ends the process where it should refuse.
-  static bool can_exist(size_t bytes) {
-    return bytes / static_cast<size_t>(sysconf(_SC_PAGESIZE)) <= static_cast<size_t>(sysconf(_SC_PHYS_PAGES));
+  // Small buffers come from malloc, which keeps their pages when they are freed.
+  static void trim_heap() {
+    constexpr int64_t kMinBlocks = 1024;
+    static constinit std::atomic<int64_t> blocks_at_last_trim{0};
+    if (pool::system_allocations() < blocks_at_last_trim + kMinBlocks) return;
+    blocks_at_last_trim = pool::system_allocations();
+    malloc_trim(0);
   }
+
+  // Under a sanitizer, malloc ends the process where it should refuse.
+  static bool can_exist(size_t bytes) { return bytes / page_bytes() <= static_cast<size_t>(sysconf(_SC_PHYS_PAGES)); }
 
   // On huge pages, a large tensor costs a few page faults and TLB entries instead of thousands.
   static void* map(size_t bytes) {

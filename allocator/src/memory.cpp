@@ -1,7 +1,5 @@
 #include "pullback/allocator/memory.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
@@ -32,15 +30,11 @@ constexpr bool kBypassHostCache = false;
 #endif
 
 // The host pays only for the pages that it touches, so its segments are large, which lets free blocks merge.
-constexpr CachingAllocator::Policy kHostPolicy{0, 64 * kMiB, 64 * kMiB, kBypassHostCache};
-constexpr CachingAllocator::Policy kAcceleratorPolicy{kMiB, 20 * kMiB, 10 * kMiB, false};
+constexpr CachingAllocator::Policy kHostPolicy{0, 64 * kMiB, 64 * kMiB, kBypassHostCache, !kBypassHostCache};
+constexpr CachingAllocator::Policy kAcceleratorPolicy{kMiB, 20 * kMiB, 10 * kMiB, false, false};
 
 CachingAllocator& host_allocator() {
-  static CachingAllocator* const allocator = [] {
-    auto* made = new CachingAllocator(kCPU, host_memory(), kHostPolicy);
-    made->set_idle_limit(static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) / 2 * sysconf(_SC_PAGESIZE));
-    return made;
-  }();
+  static CachingAllocator* const allocator = new CachingAllocator(kCPU, host_memory(), kHostPolicy);
   return *allocator;
 }
 

@@ -20,6 +20,13 @@ class MemorySource {
   virtual void* reserve(size_t bytes) noexcept = 0;
   virtual void release(void* memory, size_t bytes) noexcept = 0;
 
+  /// How much an allocator may hold before it crowds out the rest of the program.
+  struct Allowance {
+    size_t reserved = SIZE_MAX, idle = SIZE_MAX;
+  };
+  /// For an allocator that holds `reserved` bytes now.
+  virtual Allowance allowance(size_t /*reserved*/) noexcept { return {}; }
+
  protected:
   ~MemorySource() = default;
 };

@@ -45,7 +45,7 @@ void count_slowly(int64_t bytes) noexcept {
     bytes += own_balance->bytes;
     __atomic_store_n(&own_balance->bytes, 0, __ATOMIC_RELAXED);
   }
-  allocator_of(kCPU).count_in_use(bytes);
+  allocator_of(kCPU).count_outside(bytes);
 }
 
 int64_t unsettled() {

@@ -1,5 +1,10 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <random>
 #include <stdexcept>
@@ -9,8 +14,10 @@
 #include "pullback/allocator/accelerator.h"
 #include "pullback/allocator/memory.h"
 #include "pullback/allocator/storage.h"
+#include "pullback/core/internal/container.h"
 #include "pullback/core/internal/entry.h"
 #include "pullback/core/internal/pool.h"
+#include "support/folder.h"
 #include "support/testing.h"
 
 using namespace pullback;
@@ -122,6 +129,19 @@ TEST_CASE("of equal blocks, the one freed last is reused") {
   CHECK(Storage::allocate(128 * kKiB, "sim:0")->data() == warm);
 }
 
+TEST_CASE("the CPU's cache leaves room under the process's own limit") {
+  empty_cache();
+  rlimit outer{};
+  getrlimit(RLIMIT_AS, &outer);
+  size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlimit tight{pages * sysconf(_SC_PAGESIZE) + 1000 * kMiB, outer.rlim_max};
+  REQUIRE(setrlimit(RLIMIT_AS, &tight) == 0);
+  for (std::vector<Ref<Storage>> held; held.size() < 6;) held.push_back(Storage::allocate(100 * kMiB, kCPU));
+  setrlimit(RLIMIT_AS, &outer);
+  CHECK(memory_stats().cached <= int64_t{260 * kMiB});
+}
+
 TEST_CASE("the CPU's cache stays bounded while requests keep growing") {
   empty_cache();
   reset_peak_memory();
@@ -131,6 +151,39 @@ TEST_CASE("the CPU's cache stays bounded while requests keep growing") {
   set_cpu_cache_limit(100 * kMiB);
   CHECK(memory_stats().cached <= int64_t{100 * kMiB});
   set_cpu_cache_limit(size_t{4} << 30);
+}
+
+TEST_CASE("the CPU holds at most 5/4 of its peak and 64 MiB, whatever the sizes of each phase") {
+  empty_cache();
+  std::vector<Ref<Storage>> kept;
+  for (const size_t size : {1000 * kMiB, 110 * kMiB, 33 * kMiB, 490 * kMiB, 60 * kKiB, 25 * kMiB, 999 * kMiB}) {
+    if (!kCpuCaches) break;
+    std::vector<Ref<Storage>> phase;
+    for (size_t bytes = size; bytes <= 1000 * kMiB; bytes += size) {
+      phase.push_back(Storage::allocate(size, kCPU));
+      start_of(phase.back())[0] = start_of(phase.back())[size - 1] = 1;
+      if (size > kMiB) *start_of(kept.emplace_back(Storage::allocate(100 * kKiB, kCPU))) = 7;
+    }
+    const MemoryStats stats = memory_stats();
+    CHECK(stats.in_use + stats.cached <= stats.peak / 4 * 5 + int64_t{(64 + 16) * kMiB});
+  }
+  CHECK(std::all_of(kept.begin(), kept.end(), [](const Ref<Storage>& storage) { return *start_of(storage) == 7; }));
+}
+
+TEST_CASE("a container's memory limit is the least of its group's and of those above") {
+  const testing::Folder root;
+  const auto put = [&](const std::string& path, const std::string& text) {
+    std::filesystem::create_directories(std::filesystem::path(root / path).parent_path());
+    std::ofstream(root / path) << text;
+  };
+  CHECK(container::memory_limit(root / "") == SIZE_MAX);
+  put("proc/self/cgroup", "0::/jobs/one\n");
+  put("sys/fs/cgroup/jobs/one/memory.max", "max\n");
+  put("sys/fs/cgroup/jobs/memory.max", "3000\n");
+  CHECK(container::memory_limit(root / "") == 3000);
+  put("proc/self/cgroup", "5:cpu,cpuacct:/docker/ab\n4:memory:/docker/ab\n");
+  put("sys/fs/cgroup/memory/memory.limit_in_bytes", "2000\n");
+  CHECK(container::memory_limit(root / "") == 2000);
 }
 
 TEST_CASE("a small request does not pin a huge segment") {

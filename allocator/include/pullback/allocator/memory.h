@@ -27,7 +27,7 @@ void reset_peak_memory(Device device = kCPU);
 /// Gives unused memory back to the system: that of one device, or of all. It waits for the streams that used it.
 void empty_cache(Device device);
 void empty_cache();
-/// The most bytes that the CPU's cache keeps in wholly unused segments; at first, half of the machine's memory.
+/// The most unused bytes that the CPU's cache keeps; at first, half of the machine's or the container's memory.
 void set_cpu_cache_limit(size_t bytes);
 
 /// The live buffers that one call in the user's program made.
