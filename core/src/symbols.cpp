@@ -13,6 +13,12 @@
 
 #ifdef PULLBACK_HAS_LIBDW
 #include <elfutils/libdwfl.h>
+#include <fcntl.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <cstring>
+#include <filesystem>
 
 namespace {
 
@@ -25,11 +31,33 @@ Dwarf_Die* find_compilation_unit(Dwfl_Module* binary, Dwarf_Addr address, Dwarf_
   return unit;
 }
 
+bool has_checksum(int file, GElf_Word expected) {
+  uLong sum = 0;
+  std::vector<Bytef> buffer(1 << 16);
+  for (ssize_t count; (count = read(file, buffer.data(), buffer.size())) > 0;) sum = crc32(sum, buffer.data(), count);
+  return sum == expected;
+}
+
+// By build ID, then where gdb looks for the file that .gnu_debuglink names. libdw's own search may ask a debuginfod
+// server, and reading an error must not wait for the network.
+int find_debug_file(Dwfl_Module* binary, void** data, const char* name, Dwarf_Addr base, const char* path,
+                    const char* link, GElf_Word checksum, char** found) {
+  int file = dwfl_build_id_find_debuginfo(binary, data, name, base, path, link, checksum, found);
+  if (file >= 0 || !path || !link) return file;
+  const std::string folder = std::filesystem::path(path).parent_path();
+  for (const std::string& candidate :
+       {folder + "/" + link, folder + "/.debug/" + link, "/usr/lib/debug" + folder + "/" + link}) {
+    if ((file = open(candidate.c_str(), O_RDONLY | O_CLOEXEC)) < 0) continue;
+    if (has_checksum(file, checksum)) return *found = strdup(candidate.c_str()), file;
+    close(file);
+  }
+  return -1;
+}
+
 }  // namespace
 
-// backward-cpp has no hooks for these two. The standard search may ask a debuginfod server, and reading an error must
-// not wait for the network.
-#define dwfl_standard_find_debuginfo dwfl_build_id_find_debuginfo
+// backward-cpp has no hooks for these two.
+#define dwfl_standard_find_debuginfo find_debug_file
 #define dwfl_module_addrdie find_compilation_unit
 #define BACKWARD_HAS_DW 1
 #include <backward.hpp>

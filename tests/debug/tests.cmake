@@ -25,6 +25,14 @@ target_link_libraries(lines_stripped PRIVATE lines_O2_code)
 target_link_options(lines_stripped PRIVATE -s)
 add_debug_test(lines_stripped $<TARGET_FILE:lines_stripped> stripped)
 
+# The lines may be in a compressed file of their own, and -gz alone must not pass for a level of -g.
+add_debug_test(lines_debuglink sh -c "objcopy --only-keep-debug --compress-debug-sections $0 $0.debug &&
+               objcopy --strip-debug --add-gnu-debuglink=$0.debug $0 $0.linked && $0.linked" $<TARGET_FILE:lines_O2>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_debug_test(lines_gz ${CMAKE_CXX_COMPILER} -specs=${PROJECT_SOURCE_DIR}/cmake/lines/gcc.specs -gz -S
+                 -x c++ /dev/null -o - EXPECT debug_line)
+endif()
+
 # A program that Clang builds against GCC's library.
 find_program(PULLBACK_CLANG clang++)
 if(PULLBACK_CLANG AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT PULLBACK_SANITIZE)
@@ -38,6 +46,14 @@ if(PULLBACK_CLANG AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT PULLBACK_SANITI
       $<TARGET_FILE:pullback> -Wl,-rpath,$<TARGET_FILE_DIR:pullback> -o ${program})
   endforeach()
 endif()
+
+add_library(host_plugin MODULE ${here}/host/plugin.cpp)
+target_compile_options(host_plugin PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)  # Or it is never unloaded.
+target_link_libraries(host_plugin PRIVATE pullback)
+add_executable(host_program ${here}/host/program.cpp)
+set_target_properties(host_program PROPERTIES ENABLE_EXPORTS ON)
+target_link_libraries(host_program PRIVATE pullback ${CMAKE_DL_LIBS})
+add_debug_test(host_program $<TARGET_FILE:host_program> $<TARGET_FILE:host_plugin>)
 
 add_executable(small_program ${here}/lines/small_program.cpp)
 target_link_libraries(small_program PRIVATE pullback)
