@@ -1,3 +1,4 @@
+#include <limits>
 #include <thread>
 
 #include "distributed/world.h"
@@ -63,6 +64,20 @@ TEST_CASE("Collectives take bools, empty tensors and long ones, and a mean does 
   const Tensor ramp = arange(300'001, kDouble);
   CHECK(group.all_reduce(ramp.clone()).equal(ramp * group.size()));
   CHECK(same_on_every_rank(group.all_reduce(sample({300'001}, group.rank()).to(kFloat))));
+}
+
+TEST_CASE("An extreme is NaN whichever rank holds the NaN", "[devices]") {
+  const auto group = world();
+  const double nan = std::numeric_limits<double>::quiet_NaN(), infinity = std::numeric_limits<double>::infinity();
+  const double rank = group.rank(), last = group.size() - 1;
+  for (const Device device : devices())
+    for (const ScalarType dtype : {kFloat, kDouble, kBFloat16})
+      for (int holder = 0; holder < group.size(); ++holder) {
+        const double odd = rank == holder ? nan : infinity;
+        const auto own = [&] { return constant({odd, -odd, -1.5 - rank, rank - 1, -infinity}).to(device, dtype); };
+        CHECK(holds(group.all_reduce(own(), ReduceOp::Max), {nan, nan, -1.5, last - 1, -infinity}));
+        CHECK(holds(group.all_reduce(own(), ReduceOp::Min), {nan, nan, -1.5 - last, -1, -infinity}));
+      }
 }
 
 TEST_CASE("Started collectives end by themselves, and can be waited for in any order", "[devices]") {

@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <locale>
 
 #include "distributed/world.h"
 #include "pullback/train/data/data.h"
@@ -77,7 +78,13 @@ TEST_CASE("Rank 0 alone touches a checkpoint, and each rank gets its own random 
   CHECK(std::filesystem::exists(path) == (world().rank() == 0));
   const Tensor next = rand({3});
   step = 0;
+  struct French : std::numpunct<char> {
+    char do_thousands_sep() const override { return ' '; }
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const std::locale outer = std::locale::global({std::locale::classic(), new French});
   distributed::load(run, path, world());
+  std::locale::global(outer);
   CHECK((step == 7 && rand({3}).equal(next)));
 
   if (world().rank() == 0) pullback::load(run, path), pullback::save(run, path);

@@ -12,7 +12,12 @@ says "$((cores < 2 ? 1 : cores / 2)) threads"
 PULLBACK_NUM_THREADS=3 succeeds "$here/launch" 2 "$job" threads
 says "3 threads"
 SLURM_STEP_NUM_TASKS=4 fails "$job" threads
-says "4 tasks" "--mpi=pmix"
+says "at least 4 processes" "--mpi=pmix"
+RANK=0 WORLD_SIZE=2 fails "$job" threads
+says "WORLD_SIZE=2" "torchrun"
+RANK=0 WORLD_SIZE=1 succeeds "$job" threads
+PMI_RANK=0 PMI_SIZE=2 OMPI_MCA_ess_singleton_isolated=1 fails "$job" threads  # As under MPICH's mpiexec.
+says "PMI_SIZE=2" "MPI has joined 1"
 
 for level in single multiple; do
   succeeds "$here/launch" 2 "$job" own_mpi $level

@@ -65,6 +65,7 @@ std::string note_of(const Tensor& states) {
 std::vector<kernels::Ticket> states_in(const std::string& note) {
   std::vector<kernels::Ticket> states;
   std::istringstream numbers(note);
+  numbers.imbue(std::locale::classic());  // A space may group digits in the program's.
   for (kernels::Ticket state{}; numbers >> state.seed >> state.number;) states.push_back(state);
   PULLBACK_CHECK(numbers.eof(), FileError, "the file's note '{}' is damaged at rank {}.", kGenerators, states.size());
   return states;

@@ -47,6 +47,7 @@ ProcessGroup init(milliseconds timeout) {
     }
     return new ProcessGroup(std::make_shared<ProcessGroup::State>(std::move(state)));
   }();
+  check_launcher(world.size());
   return world;
 }
 

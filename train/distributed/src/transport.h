@@ -35,7 +35,9 @@ class Transport {
 /// Null if this process is on its own.
 Transport* join_job(std::chrono::milliseconds timeout);
 
-/// Whether an MPI launcher started this process. Throws if Slurm started several that cannot find each other.
+/// Whether an MPI launcher started this process.
 bool was_launched();
+/// Throws if some launcher started more processes than the `ranks` that have found each other.
+void check_launcher(int ranks);
 
 }  // namespace pullback::distributed

@@ -4,6 +4,7 @@
 #include "group.h"
 #include "nccl/gpu_link.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/ops/comparison.h"
 #include "pullback/ops/factories.h"
 
 namespace pullback::distributed {
@@ -25,6 +26,21 @@ bool reduces(Kind kind) { return kind == Kind::AllReduce || kind == Kind::Reduce
 // MPI has no 16-bit floats, and whether its narrow integers wrap around depends on the processor.
 ScalarType reduction_dtype(ScalarType dtype) {
   return elementSize(dtype) >= 4 ? dtype : isFloatingType(dtype) ? kFloat : kInt;
+}
+
+// MPI and NCCL drop a NaN or keep it as the order of the ranks has it. So the extremes of floats are taken among
+// integers of the same order, in which a NaN lies beyond every number. Flipping the bits twice gives the floats back.
+bool takes_extreme(const Collective& collective) {
+  return reduces(collective.kind) && (collective.op == ReduceOp::Min || collective.op == ReduceOp::Max);
+}
+
+int64_t largest_of(const Tensor& bits) { return bits.element_size() == 4 ? INT32_MAX : INT64_MAX; }
+
+Tensor flip_negatives(const Tensor& bits) { return where(bits.lt(0), bits.bitwise_xor(largest_of(bits)), bits); }
+
+Tensor as_ordered_integers(const Tensor& floats, ReduceOp op) {
+  const Tensor bits = floats.view(floats.scalar_type() == kFloat ? kInt : kLong);
+  return flip_negatives(bits).masked_fill(floats.isnan(), op == ReduceOp::Max ? largest_of(bits) : ~largest_of(bits));
 }
 
 const char* name_of(ReduceOp op) {
@@ -77,10 +93,13 @@ std::shared_ptr<Collective> run_without_data(const ProcessGroup& group, Kind kin
 
 // Gives the collective its two buffers, where the transport can reach them.
 void stage(Collective& collective, const Tensor& input, Device place, const Membership& own) {
-  const ScalarType dtype = reduces(collective.kind) ? reduction_dtype(input.scalar_type()) : input.scalar_type();
+  Tensor values = input.detach();
+  if (reduces(collective.kind)) values = values.to(reduction_dtype(input.scalar_type()));
+  if (takes_extreme(collective) && input.is_floating_point()) values = as_ordered_integers(values, collective.op);
+  const ScalarType dtype = values.scalar_type();
   const bool travels = place != input.device();
   const bool sends = collective.kind != Kind::Broadcast || collective.root == own.rank;
-  if (sends) collective.input = input.detach().to(dtype).contiguous().to(place, dtype, /*non_blocking=*/true);
+  if (sends) collective.input = values.contiguous().to(place, dtype, /*non_blocking=*/true);
   if (collective.kind == Kind::Broadcast && sends)
     collective.output = collective.input;
   else
@@ -147,6 +166,8 @@ Tensor Work::wait() const {
 
   const NoGradGuard no_grad;
   Tensor result = collective.output.to(state.device, collective.output.scalar_type(), /*non_blocking=*/true);
+  if (isFloatingType(state.dtype) && !result.is_floating_point())
+    result = flip_negatives(result).view(reduction_dtype(state.dtype));
   if (collective.op == ReduceOp::Mean) result = std::move(result).div(state.group.size());
   result = result.to(state.dtype);
   state.result = state.destination.defined() ? state.destination.copy_(result) : result;
