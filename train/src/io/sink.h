@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <iosfwd>
 #include <string>
@@ -19,7 +21,8 @@ bool write_all(int descriptor, std::string_view bytes);
 void write_stream(std::ostream& stream, FunctionRef<void(Sink)> produce);
 
 /// A file that appears at its path whole, on `commit`, or not at all. A path that names a pipe or a device is written
-/// to as it is.
+/// to as it is. A file that a rename cannot replace, such as a bind-mounted one, is written over from a whole copy,
+/// which outlives a crash or a failure.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::string& path);
@@ -34,9 +37,12 @@ class AtomicFile {
 
  private:
   void check(bool succeeded) const;
-  void name_temporary(FunctionRef<bool(const char*)> create);
+  bool name_temporary(FunctionRef<bool(const char*)> create);
+  bool open_temporary(mode_t mode);
+  void copy_into_place();
 
-  std::string path_, target_, folder_;
+  std::string path_, target_;
+  std::string folder_;     // Of the temporary file.
   std::string temporary_;  // Empty while the file has no name.
   int descriptor_ = -1;
   bool is_special_ = false;
