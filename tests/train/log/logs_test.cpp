@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -63,10 +64,64 @@ TEST_CASE("CSV keeps numbers exact and text as text, and appends under the same 
   table.add_row({-2, constant({1.0 / 3}), "=SUM(A1)"});
   CHECK_REFUSED(table.add_row({1, 2}), ValueError, "2 cells", "3 columns");
   CsvWriter(path, {"step", "loss, mean", "note"}, true).add_row({3, NAN, ""});
-  CHECK_REFUSED(CsvWriter(path, {"step"}, true), FileError, "columns");
+  CHECK_REFUSED(CsvWriter(path, {"step", "loss"}, true), FileError, "columns");
   CHECK(read_file(path) ==
         "step,\"loss, mean\",note\n1,0.1,\"say \"\"hi\"\"\n\"\n-2,0.3333333333333333,'=SUM(A1)\n3,nan,\"\"\n");
   CHECK_REFUSED(CsvWriter(folder / "absent/log.csv", {"step"}), FileError, "absent/log.csv");
+}
+
+TEST_CASE("rows are appended to a log in the layout that another program has saved it in") {
+  // The file, what is cut from its end, and what is then added.
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"step,loss\r\n1,0.5\r\n", "", "2,0.25\r\n"},
+      {"step,loss\r1,0.5\r", "", "2,0.25\r"},
+      {"step,loss\r\r\n1,0.5", "\r\r\n", "\r\n2,0.25\r\n"},
+      {"\xef\xbb\xbf\"step\",\"loss\"\r\n\"1\",\"0.5\"", "", "\r\n2,0.25\r\n"},
+      {"step,loss", "", "\n2,0.25\n"},
+      {"step,loss\n1,0.5\n", "\n,\n \n\x1a", "2,0.25\n"},
+      {"", "\xef\xbb\xbf\r\n", "step,loss\n2,0.25\n"},
+      {"Run 7: 5\" wafers,\n\n Step , \"LOSS\"\n1, 0.5\n", "", "2,0.25\n"},
+      {"loss,step,,\n0.5,1,,\n", "", "0.25,2,,\n"},
+      {",step,note,loss\n0,1,best,0.5\n", "", ",2,,0.25\n"},
+      {"step\tloss\n1\t0.5\n", "", "2\t0.25\n"},
+      {"sep=;\nstep;loss\n1;0.5\n", "", "2;0.25\n"},
+      {"step;loss\n1.000;5,5E-05\n", "", "2;0,25\n"},
+      {"step;loss\n0,5;1\n", "", "2;0,25\n"},
+      {"step,loss\n1,\"0,5\"\n", "", "2,\"0,25\"\n"},
+      {"step,loss\n\"0,1\",1\n", "", "2,0.25\n"},
+      {"step;loss\n", "", "2;25e-2\n"},
+      {"step;loss\n1;2.303\n", "", "2;25e-2\n"},
+      {"step,loss\n1,caf\xe9\n", "", "2,0.25\n"}};
+  const Folder folder;
+  for (const auto& each : cases) {
+    write_file(folder / "log.csv", each[0] + each[1]);
+    CsvWriter(folder / "log.csv", {"step", "loss"}, true).add_row({2, 0.25});
+    CHECK(read_file(folder / "log.csv") == each[0] + each[2]);
+  }
+
+  write_file(folder / "log.csv", "-a;\"b\r\nc\";B;b\n");
+  CsvWriter(folder / "log.csv", {"-a", "b\nc", "b", "B"}, true).add_row({-1.25e-7, "x;y", 1.5e300, "1.5"});
+  CHECK(read_file(folder / "log.csv").ends_with("\n-125e-9;\"x;y\";1.5;15e299\n"));
+  write_file(folder / "log.csv", "loss\n0,5\n");
+  CsvWriter(folder / "log.csv", {"loss"}, true).add_row({0.25});
+  CHECK(read_file(folder / "log.csv") == "loss\n0,5\n0,25\n");
+}
+
+TEST_CASE("a log that cannot be appended to is left alone, and the message names the cause") {
+  const std::vector<std::array<std::string, 2>> cases = {
+      {"Title\nstep;accuracy\n", "line 2, which starts with \"step\", lacks \"loss\""},
+      {"1,0.5\n", "lacks \"step\""},
+      {"step,loss\n1,\"a\nb\"\n2,\"cut", "quote on line 4"},
+      {"\xff\xfes\0t\0e\0p\0"s, "not UTF-8"}};
+  const Folder folder;
+  const std::string path = folder / "log.csv";
+  for (const auto& each : cases) {
+    write_file(path, each[0]);
+    CHECK_REFUSED(CsvWriter(path, {"step", "loss"}, true), FileError, path, each[1]);
+    CHECK(read_file(path) == each[0]);
+  }
+  write_file(path, "note\ncaf\xe9\n");
+  CHECK_REFUSED(CsvWriter(path, {"note"}, true).add_row({"thé"}), FileError, path, "not UTF-8");
 }
 
 TEST_CASE("event files have TensorBoard's records") {

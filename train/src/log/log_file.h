@@ -28,6 +28,10 @@ class LogFile {
   const std::string& path() const { return path_; }
   off_t size() const { return ::lseek(descriptor_, 0, SEEK_END); }
 
+  void truncate(off_t size) {
+    if (::ftruncate(descriptor_, size) != 0) refuse(errno);
+  }
+
   void append(std::string_view record) {
     const std::lock_guard lock(mutex_);
     const off_t before = size();

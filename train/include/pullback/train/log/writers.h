@@ -13,7 +13,8 @@
 namespace pullback::logging {
 namespace detail {
 class LogFile;
-}
+struct CsvLayout;
+}  // namespace detail
 
 /// Writes a new TensorBoard event file in a folder, which it makes if need be. Each record reaches the file at once.
 /// Threads may share a writer.
@@ -49,19 +50,21 @@ class CsvWriter {
     friend class CsvWriter;
     Cell(const Scalar& number, bool is_single);
 
-    std::string field_;
+    std::string text_;
+    bool is_number_ = false;
   };
 
-  /// With `append`, an existing file's rows are kept, and its columns must be these.
+  /// With `append`, an existing file's rows are kept and its layout is followed. It must have these columns, in any
+  /// order; any others stay empty.
   CsvWriter(const std::string& path, ArrayRef<std::string> columns, bool append = false);
   /// One cell for each column.
   void add_row(ArrayRef<Cell> cells);
 
  private:
-  static std::string line_of(ArrayRef<Cell> cells);
+  std::string line_of(ArrayRef<Cell> cells) const;
 
   std::shared_ptr<detail::LogFile> file_;
-  size_t columns_;
+  std::shared_ptr<const detail::CsvLayout> layout_;
 };
 
 }  // namespace pullback::logging
