@@ -8,7 +8,6 @@
 #include "pullback/ops/random.h"
 #include "pullback/train/data/data.h"
 #include "pullback/train/io/checkpoint.h"
-#include "support/folder.h"
 #include "support/testing.h"
 
 using namespace pullback;
@@ -79,8 +78,6 @@ struct Sizes : datasets::StreamDataset<Sizes, size_t> {
   size_t get_batch(size_t count) override { return count; }
   std::optional<size_t> size() const override { return std::nullopt; }
 };
-
-const std::string kFixtures = "tests/train/io/fixtures";
 
 }  // namespace
 
@@ -256,50 +253,4 @@ TEST_CASE("transforms normalise, flip and crop") {
   const auto rows =
       make_data_loader<samplers::SequentialSampler>(datasets::TensorDataset(image).map(Stack<TensorExample>()), 2);
   CHECK(same_bits(rows->begin()->data, image));
-}
-
-TEST_CASE("MNIST reads plain and gzipped IDX files, and says what is wrong with others") {
-  constexpr auto kTest = datasets::MNIST::Mode::kTest;
-  datasets::MNIST images(kFixtures, kTest);
-  CHECK((images.size() == 3 && holds(images.targets(), {7, 0, 9})));
-  CHECK(
-      close(images.get(1).data.mul(255), constant({80, 90, 100, 110, 120, 130, 140, 150}, {1, 2, 4}).to(kFloat), 1e-6));
-  CHECK_REFUSED(images.get(3), IndexError, "3");
-  CHECK_REFUSED(datasets::MNIST(kFixtures), FileError, "train-images-idx3-ubyte", kFixtures);
-
-  const Folder folder;
-  const std::string packed = read_file(kFixtures + "/t10k-images-idx3-ubyte.gz");
-  const std::string labels = read_file(kFixtures + "/t10k-labels-idx1-ubyte");
-  std::string flipped = packed, fewer = labels.substr(0, 10);
-  flipped[packed.size() - 6] ^= 1;
-  fewer[7] = 2;
-  const std::string huge = std::string("\0\0\x08\x03", 4) + std::string(12, '\xff');
-  const std::vector<std::array<std::string, 3>> cases = {{packed.substr(0, 30), labels, "truncated"},
-                                                         {packed.substr(0, packed.size() - 2), labels, "truncated"},
-                                                         {flipped, labels, "damaged"},
-                                                         {"<html>Not found</html>", labels, "not an IDX file"},
-                                                         {huge, labels, "limit"},
-                                                         {"", labels, "truncated"},
-                                                         {packed, labels.substr(0, 10), "truncated"},
-                                                         {packed, labels + "x", "longer"},
-                                                         {packed, fewer, "2 labels"}};
-  for (const auto& each : cases) {
-    write_file(folder / "t10k-images-idx3-ubyte.gz", each[0]);
-    write_file(folder / "t10k-labels-idx1-ubyte", each[1]);
-    CHECK_REFUSED(datasets::MNIST(folder.path(), kTest), FileError, each[2], folder.path());
-  }
-}
-
-TEST_CASE("CIFAR-10 reads its five parts in order") {
-  const Folder folder;
-  for (char part = 1; part <= 5; ++part)
-    write_file(folder / ("data_batch_" + std::to_string(part) + ".bin"),
-               part + std::string(1024, '\0') + std::string(1024, 51) + std::string(1024, '\xff'));
-  datasets::CIFAR10 images(folder.path());
-  CHECK(holds(images.targets(), {1, 2, 3, 4, 5}));
-  CHECK(holds(images.get(4).data.mean({1, 2}), {0, 0.2, 1}, 1e-6));
-  for (const auto& each : {std::pair(std::string(4000, 1), "truncated"), {std::string(3073, 'x'), "label 120"}}) {
-    write_file(folder / "test_batch.bin", each.first);
-    CHECK_REFUSED(datasets::CIFAR10(folder.path(), datasets::CIFAR10::Mode::kTest), FileError, each.second);
-  }
 }

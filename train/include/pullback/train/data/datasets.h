@@ -157,8 +157,9 @@ struct TensorDataset : Dataset<TensorDataset, TensorExample> {
   Tensor tensor;
 };
 
-/// MNIST, Fashion-MNIST or any set of IDX files with their names, plain or gzipped, in the folder `root`. An example is
-/// a float32 [1, rows, columns] image with values from 0 to 1, and an int64 label.
+/// IDX files with MNIST's names, plain or gzipped, in `root` or where torchvision puts them under it. Without MNIST, it
+/// takes the one set of that kind that is there. An example is a float32 [1, rows, columns] image with values from 0 to
+/// 1, and an int64 label.
 class MNIST : public Dataset<MNIST> {
  public:
   enum class Mode { kTrain, kTest };
@@ -170,12 +171,33 @@ class MNIST : public Dataset<MNIST> {
   const Tensor& images() const { return all_.data; }
   const Tensor& targets() const { return all_.target; }
 
+ protected:
+  /// `name` is the set's folder in torchvision's layout, and `split` is empty but for EMNIST.
+  MNIST(const char* name, const std::string& root, const std::string& split, Mode mode);
+
  private:
   Mode mode_;
   Example<> all_;
 };
 
-/// The binary version of CIFAR-10, in `root` or in its folder `cifar-10-batches-bin`. An example is a float32
+/// Fashion-MNIST, in `root` or in its folder `FashionMNIST/raw`.
+struct FashionMNIST : MNIST {
+  explicit FashionMNIST(const std::string& root, Mode mode = Mode::kTrain) : MNIST("FashionMNIST", root, "", mode) {}
+};
+
+/// Kuzushiji-MNIST, in `root` or in its folder `KMNIST/raw`.
+struct KMNIST : MNIST {
+  explicit KMNIST(const std::string& root, Mode mode = Mode::kTrain) : MNIST("KMNIST", root, "", mode) {}
+};
+
+/// The split `byclass`, `bymerge`, `balanced`, `letters`, `digits` or `mnist` of EMNIST, in `root` or in its folder
+/// `EMNIST/raw`. The images, which the files hold transposed, are upright.
+struct EMNIST : MNIST {
+  EMNIST(const std::string& root, const std::string& split, Mode mode = Mode::kTrain)
+      : MNIST("EMNIST", root, split, mode) {}
+};
+
+/// CIFAR-10, in `root` or in its folder `cifar-10-batches-bin` or `cifar-10-batches-py`. An example is a float32
 /// [3, 32, 32] image with values from 0 to 1, and an int64 label.
 class CIFAR10 : public Dataset<CIFAR10> {
  public:

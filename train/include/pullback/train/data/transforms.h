@@ -1,7 +1,7 @@
 #pragma once
 
 /// \file
-/// Transforms for `dataset.map`: their bases, stacking, normalisation and augmentation.
+/// Transforms for `dataset.map`: their bases, stacking, resizing, normalisation and augmentation.
 
 #include <functional>
 #include <utility>
@@ -9,6 +9,19 @@
 
 #include "pullback/train/data/example.h"
 #include "pullback/train/options.h"
+
+namespace pullback::data {
+
+/// `{rows, columns}`, or one number: the length of the shorter side. By default, the image's own size.
+struct ImageSize {
+  ImageSize() = default;
+  ImageSize(int64_t shorter_side) : lengths{shorter_side} {}
+  ImageSize(int64_t rows, int64_t columns) : lengths{rows, columns} {}
+
+  Dims lengths;
+};
+
+}  // namespace pullback::data
 
 namespace pullback::data::transforms {
 namespace detail {
@@ -20,6 +33,10 @@ Tensor per_channel(ArrayRef<double> values);
 Tensor normalize(const Tensor& image, const Tensor& mean, const Tensor& stddev);
 Tensor random_flip(const Tensor& image, double probability);
 Tensor random_crop(const Tensor& image, IntArrayRef size, int64_t padding);
+Tensor center_crop(const Tensor& image, IntArrayRef size);
+/// The rows and columns that `resize` gives an image of these.
+Dims resized(int64_t rows, int64_t columns, const ImageSize& size);
+Tensor resize(const Tensor& image, const ImageSize& size);
 
 }  // namespace detail
 
@@ -124,6 +141,24 @@ struct Normalize : TensorTransform<Target> {
   Tensor operator()(Tensor input) override { return detail::normalize(input, mean, stddev); }
 
   Tensor mean, stddev;
+};
+
+/// Resizes the last two dimensions, bilinearly and with antialiasing. One number keeps the aspect ratio.
+template <class Target = Tensor>
+struct Resize : TensorTransform<Target> {
+  explicit Resize(ImageSize size) : size(std::move(size)) {}
+  Tensor operator()(Tensor input) override { return detail::resize(input, size); }
+
+  ImageSize size;
+};
+
+/// Takes a window of `size` from the middle of the last two dimensions. What lies outside the image is zero.
+template <class Target = Tensor>
+struct CenterCrop : TensorTransform<Target> {
+  explicit CenterCrop(ExpandingArray<2, int64_t> size) : size(size) {}
+  Tensor operator()(Tensor input) override { return detail::center_crop(input, size); }
+
+  ExpandingArray<2, int64_t> size;
 };
 
 /// Mirrors the last dimension, with the given probability.
