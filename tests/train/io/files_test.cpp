@@ -184,11 +184,11 @@ TEST_CASE("a safetensors header is checked against its file") {
       {safetensors(one("F32", "[2]", "[0,4]"), 4), "has 4 bytes"},
       {safetensors(one("F32", "[1]", "[4,8]"), 8), "does not start"},
       {safetensors(one("F32", "[1]", "[0,4]"), 5), "follow"},
-      {safetensors(one("F8_E5M2", "[4]", "[0,4]"), 4), "F8_E5M2"},
+      {safetensors(one("C64", "[1]", "[0,8]"), 8), "C64"},
       {safetensors(R"({"x":3})", 0), "damaged"},
       {safetensors("{\"x\":" + std::string(100'000, '['), 0), "nested"},
       {safetensors(R"({"__metadata__":{"pullback.version":"2"}})", 0), "newer"},
-      {std::string("\0\0\0\x40\0\0\0\0{}", 10), "32 MiB"},
+      {std::string("\0\0\0\x40\0\0\0\0{}", 10), "limit"},
       {"version https://git-lfs.github.com/spec/v1\n", "Git LFS"},
       {"<html>\x1b[2J sign in</html>", "<html>\\x1b"},
   };

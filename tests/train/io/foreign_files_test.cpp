@@ -7,6 +7,7 @@
 #include "pullback/train/nn/normalization.h"
 #include "pullback/train/optim/first_order.h"
 #include "support/folder.h"
+#include "support/standard_error.h"
 #include "support/testing.h"
 
 using namespace pullback;
@@ -15,7 +16,9 @@ using namespace testing;
 
 namespace {
 
-std::string fixture(const char* name) { return std::string("tests/train/io/fixtures/") + name; }
+using Named = std::map<std::string, Tensor>;
+
+std::string fixture(const std::string& name) { return "tests/train/io/fixtures/" + name; }
 
 Values ramp(double start, int64_t count, double factor = 1) {
   Values values;
@@ -111,21 +114,174 @@ TEST_CASE("NumPy's orders, byte orders and compression are read") {
   CHECK_REFUSED(load(arrays, fixture("complex.npy")), FileError, "<c8");
 }
 
-TEST_CASE("pickles of anything but data are refused") {
+TEST_CASE("what stands beside the weights is an error only when it is asked for") {
+  for (const char* name : {"company.pt", "company_legacy_0.pt", "company_legacy_1.pt", "company_legacy_2.pt",
+                           "company_legacy_5.pt", "company.pkl"}) {
+    INFO(name);
+    nn::Sequential model = network();
+    load(model, fixture(name), LoadOptions(LoadMode::Strict).prefix("state_dict"));
+    CHECK(has_the_saved_weights(model));
+
+    const StandardError log;
+    Named tensors;
+    const LoadReport report = load(tensors, fixture(name));
+    CHECK((tensors.size() == 11 && report.surplus.size() == 11 && mentions(log.text(), {"11 entries", "others.path"})));
+    for (const std::string array : {"numpy", "fortran", "noted", "negated"})
+      CHECK((holds(tensors.at("arrays." + array), ramp(0, 6)) && tensors.at("arrays." + array).size(1) == 3));
+
+    InputArchive archive;
+    archive.load_from(fixture(name));
+    std::string text, raw;
+    std::vector<double> loss;
+    std::vector<int64_t> recent;
+    double best = 0;
+    bool flag = false;
+    archive.nested("plain").read(
+        {{"text", text}, {"raw", raw}, {"history.loss", loss}, {"recent", recent}, {"best", best}, {"flag", flag}});
+    CHECK((text == "größe\n\\重" && raw == std::string("\0\xff\n", 3) && best == 0.25 && flag));
+    CHECK((loss == Values{0.5, 2} && recent == std::vector<int64_t>{-(int64_t{1} << 40), 7}));
+    CHECK(archive.nested("plain.keys").keys() == std::vector<std::string>{"(1, a)", "None", "<key 2>"});
+    const std::pair<const char*, const char*> others[] = {
+        {"others.path", "PurePosixPath"}, {"others.seed", "int64"},    {"others.cycle.0", "contains itself"},
+        {"others.complex", "complex128"}, {"others.sparse", "sparse"}, {"others.large", "uint64"},
+        {"others.model", "state_dict()"}};
+    Tensor tensor;
+    for (const auto& other : others)
+      CHECK_REFUSED(archive.read(other.first, tensor), FileError, other.first, other.second);
+    CHECK_REFUSED(archive.read("others.model.weight", tensor), FileError, "ReLU");
+    CHECK_REFUSED(load(model, fixture(name), LoadOptions().prefix("others.model")), FileError, "ReLU");
+  }
+}
+
+TEST_CASE("Python 2's pickles are read, as are PyTorch's first format, zip64 and the other byte order") {
+  using namespace std::string_literals;
+  const std::string array =
+      "cnumpy.core.multiarray\n_reconstruct\n(cnumpy\nndarray\n(I0\ntS'b'\ntR(I1\n(L3L\ntcnumpy\n"
+      "dtype\n(S'u1'\nI0\nI1\ntRI00\n";
+  Named tensors;
+  for (const std::string& file :
+       {"(dp0\nS'data'\n" + array + "S'\\xff\\n\\''\ntbs.", "\x80\x02}U\4data" + array + "U\3\xff\n'tbs."}) {
+    load(tensors, file.data(), file.size());
+    CHECK(holds(tensors.at("data"), {255, '\n', '\''}));
+  }
+  load(tensors, fixture("first_format.pth"));
+  CHECK(holds(tensors.at("weight"), ramp(0.5, 6)));
+  load(tensors, fixture("zip64_big_endian.pt"));
+  CHECK(holds(tensors.at("0"), ramp(0, 6)));
+}
+
+TEST_CASE("unsigned integers and 8-bit floats are widened exactly") {
+  Named tensors;
+  load(tensors, fixture("narrow.pt"));
+  CHECK((tensors["uint32"].scalar_type() == kLong && holds(tensors["uint32"], {1, 0x1p32 - 1})));
+  CHECK(tensors["uint64"].item<int64_t>() == int64_t{1} << 62);
+  for (const std::string name : {"e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"}) {
+    const Tensor got = tensors.at(name), wanted = tensors.at(name + "_widened");
+    CHECK(got.isnan().equal(wanted.isnan()));
+    CHECK(same_bits(got.masked_fill(got.isnan(), 0), wanted.masked_fill(got.isnan(), 0)));
+  }
+}
+
+TEST_CASE("a frozen TorchScript module's weights are its constants") {
+  Named tensors;
+  load(tensors, fixture("frozen.pt"));
+  CHECK((holds(tensors.at("CONSTANTS.c0"), ramp(0, 6)) && holds(tensors.at("CONSTANTS.c1"), ramp(1, 2))));
+  nn::Linear model(3, 2);
+  CHECK_REFUSED(load(model, fixture("frozen.pt")), FileError, "weight");
+}
+
+TEST_CASE("arrays and pickles in one stream come in turn") {
+  std::stringstream stream;
+  save_npy(constant({1, 2}), stream);
+  save_npy(constant({3}), stream);
+  const std::string two_arrays = stream.str();
+  stream << read_file(fixture("company_legacy_2.pt"));
+  Tensor first, second;
+  nn::Sequential model = network();
+  load(first, stream);
+  load(second, stream);
+  load(model, stream, LoadOptions().prefix("state_dict"));
+  CHECK((holds(first, {1, 2}) && holds(second, {3}) && has_the_saved_weights(model)));
+  CHECK_REFUSED(load(first, stream), FileError, "nothing more");
+
+  std::vector<Tensor> both;
+  load(both, two_arrays.data(), two_arrays.size());
+  CHECK((both.size() == 2 && holds(both[1], {3})));
+
+  std::stringstream one_file;
+  save(constant({4}), one_file);
+  load(first, one_file);
+  load(second, one_file);
+  CHECK((holds(first, {4}) && holds(second, {4})));
+  for (const char* name : {"python_views.pt", "zip64_big_endian.pt"})
+    CHECK_REFUSED(read_everything(read_file(fixture(name)) + read_file(fixture(name))), FileError, "in a row");
+}
+
+TEST_CASE("shards load by their index, or by their folder with or without one") {
+  const Folder folder;
+  const std::string first = "model-00001-of-00002.safetensors", second = "model-00002-of-00002.safetensors";
+  const std::string index = folder / "model.safetensors.index.json";
+  const auto write_index = [&](const std::string& file_of_bias) {
+    write_file(index, R"({"weight_map": {"weight": ")" + first + R"(", "bias": ")" + file_of_bias + "\"}}");
+  };
+  const auto loads = [](const std::string& path) {
+    nn::Linear model(1, 1);
+    load(model, path, LoadMode::Strict);
+    return holds(model->weight, {2}) && holds(model->bias, {3});
+  };
+  CHECK_REFUSED(loads(folder.path()), FileError, "folder without");
+  save(Named{{"weight", constant({2}, {1, 1})}}, folder / first);
+  CHECK_REFUSED(loads(folder.path()), FileError, "one of 2");
+  save(Named{{"bias", constant({3})}}, folder / second);
+  CHECK(loads(folder.path()));
+  write_index(second);
+  CHECK((loads(index) && loads(folder.path())));
+  write_index(first);
+  CHECK_REFUSED(loads(index), FileError, "\"bias\"", "lacks it");
+  write_index("../" + second);
+  CHECK_REFUSED(loads(index), FileError, "within its folder");
+  write_index("absent");
+  CHECK_REFUSED(loads(index), FileError, "absent");
+
+  const Folder pickled;
+  write_file(pickled / "pytorch_model-00001-of-00001.bin", read_file(fixture("narrow.pt")));
+  write_file(pickled / "training_args.bin", read_file(fixture("python_object.pt")));
+  Named tensors;
+  load(tensors, pickled.path());
+  CHECK(tensors.contains("uint32"));
+}
+
+TEST_CASE("a long vocabulary is read, and plain data beyond the limits does not keep the weights out") {
+  std::string pickle = "\x80\x02}(";
+  for (int i = 100'000; i < 400'000; ++i) pickle.append("U\6").append(std::to_string(i)).append("K\7");
+  InputArchive archive;
+  archive.load_from((pickle + "u.").data(), pickle.size() + 2);
+  int last = 0;
+  archive.read({{"399999", last}});
+  CHECK(last == 7);
+  archive.load_from(fixture("python_doubling.pt"));
+  IValue value;
+  CHECK_REFUSED(archive.read("0", value), FileError, "limit");
+}
+
+TEST_CASE("a pickle without data is refused, and nothing in it is run") {
   const auto file = [](const char* name) { return read_file(fixture(name)); };
   const std::pair<std::string, const char*> cases[] = {
       {file("python_object.pt"), "state_dict()"},
       {file("python_cycle.pt"), "contains itself"},
-      {file("python_doubling.pt"), "limit"},
       {zipped_pickle("cbuiltins\nprint\n)R."), "\"builtins.print\""},
       {zipped_pickle("\x8c\x04math\x8c\x04sqrt\x93."), "\"math.sqrt\""},
-      {zipped_pickle("(imath\nsqrt\n."), "opcode 0x69"},
-      {zipped_pickle("ctorch._utils\n_rebuild_tensor_v2\n)R."), "lacks an argument"},
+      {zipped_pickle("(imath\nsqrt\n."), "\"math.sqrt\""},
+      {zipped_pickle("ctorch._utils\n_rebuild_tensor_v2\n)R."), "unknown layout"},
       {zipped_pickle("X\xff\xff\xff\x7f."), "truncated"},
       {zipped_pickle("h\x05."), "damaged"},
+      {zipped_pickle("Nr\xff\xff\xff\x7f."), "damaged"},
       {zipped_pickle("N" + std::string(100'000, '\x85') + "."), "nested"},
   };
   for (const auto& each : cases) CHECK_REFUSED(read_everything(each.first), FileError, each.second);
+  const std::string legacy = file("company_legacy_2.pt");
+  for (size_t size = 0; size < legacy.size(); size += 7)
+    CHECK_REFUSED(read_everything(legacy.substr(0, size)), FileError, "truncated");
 }
 
 TEST_CASE("a damaged foreign file is refused, or reads as before") {
@@ -139,12 +295,14 @@ TEST_CASE("a damaged foreign file is refused, or reads as before") {
       std::string flipped = whole;
       flipped[i] = static_cast<char>(flipped[i] ^ 1 << i % 8);
       std::map<std::string, Tensor> loaded;
+      const StandardError log;
+      LoadReport report;
       try {
-        load(loaded, flipped.data(), flipped.size());
+        report = load(loaded, flipped.data(), flipped.size());
       } catch (const FileError&) {
         continue;
       }
-      CHECK(loaded.size() == expected.size());
+      CHECK(loaded.size() + report.surplus.size() == expected.size());
       // A zip file has no checksum of its names.
       for (const auto& [key, tensor] : expected) CHECK((!loaded.contains(key) || loaded[key].equal(tensor)));
     }

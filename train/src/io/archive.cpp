@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <istream>
 
 #include "io/formats.h"
+#include "pullback/core/internal/log.h"
 #include "pullback/engine/internal/op.h"
 
 namespace pullback::serialize {
@@ -19,44 +21,40 @@ namespace {
 // A value that is saved alone is the first of a list, as in libtorch.
 constexpr char kFirstKey[] = "0";
 
-void read_zipped(OpenFile& file) {
-  const std::vector<detail::ZipMember> members = detail::read_zip(file.source, file.options.max_unpacked_bytes());
-  for (const detail::ZipMember& member : members)
-    if (const size_t slash = member.name.find('/');
-        member.name.ends_with("/data.pkl") && member.name.size() == slash + 9)
-      return read_torch_archive(*file.source, members, member.name.substr(0, slash + 1), file.entries);
-  for (const detail::ZipMember& member : members) {
-    if (!member.name.ends_with(".npy"))
-      file.source->refuse("is a zip file, but neither PyTorch's nor NumPy's: it holds {}.", in_quotes(member.name));
-    file.entries.add_from(*file.source, member.name.substr(0, member.name.size() - 4), read_npy(member.bytes));
-  }
-}
-
-void read_any_format(OpenFile& file) {
-  const detail::Source& source = *file.source;
-  const std::string start = source.read_text(0, std::min<uint64_t>(source.size(), 32));
-  if (start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06")) return read_zipped(file);
-  if (start.starts_with("\x93NUMPY")) return file.entries.add_from(source, kFirstKey, read_npy(file.source));
-  if (start.size() <= 8) source.refuse("is truncated: it has only {} bytes.", start.size());
-  // No header is long enough to need the eighth byte of its length.
-  if (start[7] == '\0' && start[8] == '{') return read_safetensors(file.source, file.entries);
-  if (start.starts_with("\x80\x02\x8a\x0a"))
-    source.refuse("is in the format of PyTorch before 1.6. Load it in Python and save it again.");
-  if (start.starts_with("version https://git-lfs"))
-    source.refuse("is a Git LFS pointer, not the file itself. Run `git lfs pull`.");
-  source.refuse("is not a safetensors, libtorch, PyTorch, .npy or .npz file: it starts with {}.", in_quotes(start));
-}
-
-InputArchive open(SourcePtr source, const LoadOptions& options) {
+// `read` fills in the entries, and returns their source.
+InputArchive open(const LoadOptions& options, FunctionRef<SourcePtr(detail::Entries&)> read) {
   auto file = std::make_shared<OpenFile>();
-  file->source = std::move(source);
+  file->source = read(file->entries);
   file->options = options;
-  read_any_format(*file);
   std::string prefix = options.prefix();
   if (!prefix.empty() && !prefix.ends_with('.')) prefix += '.';
-  if (!prefix.empty() && !file->entries.any_under(prefix))
+  if (!prefix.empty() && !file->entries.any_under(prefix)) {
+    file->refuse_if_opaque(prefix);
     file->source->refuse("has no entry that starts with {}. {}", in_quotes(prefix), file->summary());
+  }
   return {std::move(file), std::move(prefix)};
+}
+
+InputArchive open_whole(const SourcePtr& source, const LoadOptions& options) {
+  return open(options, [&](detail::Entries& entries) { return read_whole(source, options, entries), source; });
+}
+
+// Reads what starts at the stream's position, and moves past it. As in libtorch, a stream that holds one file gives
+// that from any position.
+SourcePtr read_next(std::streambuf& stream, const SourcePtr& whole, bool borrows, const LoadOptions& options,
+                    detail::Entries& entries) {
+  const uint64_t position = std::clamp<std::streamoff>(stream.pubseekoff(0, std::ios::cur, std::ios::in), 0,
+                                                       static_cast<std::streamoff>(whole->size()));
+  const SourcePtr rest = slice_of(whole, whole->name(), position, whole->size() - position);
+  const detail::Format format = format_of(*rest);
+  const uint64_t start = format == detail::Format::Unknown || format == detail::Format::Json ? 0 : position;
+  SourcePtr source = start == 0 ? whole : rest;
+  if (!borrows) source = copy_of(*source);
+  const uint64_t end = start + read_first(source, options, entries);
+  if (start != position && end != whole->size())
+    whole->refuse("has nothing more to load at byte {}. To read it again, seek to its start.", position);
+  stream.pubseekpos(static_cast<std::streamoff>(end), std::ios::in);
+  return source;
 }
 
 std::shared_ptr<OpenFile> file_in_memory(const char* name) {
@@ -78,14 +76,17 @@ OutputArchive::OutputArchive(OutputArchive&& other) noexcept : OutputArchive() {
 OutputArchive& OutputArchive::operator=(OutputArchive&& other) noexcept { return entries_.swap(other.entries_), *this; }
 OutputArchive::~OutputArchive() = default;
 
-void OutputArchive::write(const std::string& key, const Tensor& tensor, bool /*is_buffer*/) {
-  entries_->put(key, detail::value_of(tensor));
+void OutputArchive::write(const std::string& key, const Tensor& tensor, bool is_buffer) {
+  detail::Value value = detail::value_of(tensor);
+  value.tensor.is_buffer = is_buffer;
+  entries_->put(key, std::move(value));
 }
 
 void OutputArchive::write(const std::string& key, const OutputArchive& nested) {
   PULLBACK_OP("save");
   PULLBACK_CHECK(&nested != this, ValueError, "an archive cannot be written into itself, as {}.", in_quotes(key));
-  if (!entries_->put(key, {.kind = Kind::Group})) entries_->erase_under(key + ".");
+  if (!entries_->put(key, {.kind = Kind::Group, .grouping = detail::Grouping::Archive}))
+    entries_->erase_under(key + ".");
   for (const Entry* entry : nested.entries_->under("")) entries_->put(key + "." + entry->key, entry->value);
 }
 
@@ -133,13 +134,16 @@ InputArchive& InputArchive::operator=(InputArchive&& other) noexcept {
 
 void InputArchive::load_from(const std::string& path, const LoadOptions& options) {
   PULLBACK_OP("load");
-  *this = open(detail::open_file(path), options);
+  *this = open(options, [&](detail::Entries& entries) { return read_path(path, options, entries); });
 }
 
 void InputArchive::load_from(std::istream& stream, const LoadOptions& options) {
   PULLBACK_OP("load");
-  const SourcePtr source = detail::borrow_stream(stream);
-  *this = open(borrows_ ? source : copy_of(*source), options);
+  const SourcePtr whole = detail::borrow_stream(stream);
+  const auto read = [&](detail::Entries& entries) {
+    return read_next(*stream.rdbuf(), whole, borrows_, options, entries);
+  };
+  *this = whole ? open(options, read) : open_whole(detail::rest_of(stream), options);
 }
 
 void InputArchive::load_from(const char* data, size_t size, const LoadOptions& options) {
@@ -157,7 +161,7 @@ void InputArchive::load_from(const detail::ReadFunction& read, const std::functi
                              const LoadOptions& options) {
   PULLBACK_OP("load");
   const SourcePtr source = detail::borrow_function("the data", size(), read);
-  *this = open(borrows_ ? source : copy_of(*source), options);
+  *this = open_whole(borrows_ ? source : copy_of(*source), options);
 }
 
 void InputArchive::read(const std::string& key, Tensor& tensor, bool /*is_buffer*/) {
@@ -248,10 +252,25 @@ InputArchive& operator>>(InputArchive& archive, std::vector<Tensor>& tensors) {
 
 InputArchive& operator>>(InputArchive& archive, std::map<std::string, Tensor>& tensors) {
   PULLBACK_OP("load");
+  constexpr size_t kShown = 3;
+  OpenFile& file = archive.file();
   std::map<std::string, Tensor> loaded;
-  for (const Entry* entry : archive.file().entries.under(archive.prefix()))
-    if (entry->value.kind == Kind::Tensor || entry->value.kind == Kind::Unreadable)
-      loaded[entry->key.substr(archive.prefix().size())] = archive.file().load_for({}, entry->key);
+  LoadReport report;
+  std::string listed;
+  for (const Entry* entry : file.entries.under(archive.prefix())) {
+    if (entry->value.kind == Kind::Tensor)
+      loaded[entry->key.substr(archive.prefix().size())] = file.load_for({}, entry->key);
+    if (entry->value.kind != Kind::Unreadable) continue;
+    if (report.surplus.size() < kShown) listed += message("\n  {}: {}", in_quotes(entry->key), entry->value);
+    report.surplus.push_back(entry->key);
+  }
+  if (const size_t count = report.surplus.size(); count > 0) {
+    if (count > kShown) listed += message("\n  and {} more", count - kShown);
+    if (loaded.empty()) file.source->refuse("has no tensor that can be read. It holds:{}", listed);
+    logging::warn_here(message("{} was loaded, but for {} {} that cannot be read:{}", file.source->name(), count,
+                               count == 1 ? "entry" : "entries", listed));
+  }
+  file.report = std::move(report);
   tensors = std::move(loaded);
   return archive;
 }

@@ -35,6 +35,11 @@ Value value_of(const Tensor& tensor) {
   return tensor.defined() ? Value{.kind = Kind::Tensor, .tensor = StoredTensor(tensor)} : Value();
 }
 
+Value value_of(StoredTensor tensor) {
+  if (tensor.overflows()) return {.kind = Kind::Unreadable, .text = "uint64 data beyond the range of int64"};
+  return {.kind = Kind::Tensor, .tensor = std::move(tensor)};
+}
+
 bool Entries::put(const std::string& key, Value value) {
   const auto [position, is_new] = positions_.emplace(key, entries_.size());
   if (is_new) entries_.emplace_back().key = key;
@@ -81,8 +86,15 @@ const Value* OpenFile::take(const std::string& key) {
 
 const Value& OpenFile::require(const std::string& key) {
   const Value* value = take(key);
-  if (!value) source->refuse("has no entry {}. {}", in_quotes(key), summary());
-  return *value;
+  if (value) return *value;
+  refuse_if_opaque(key);
+  source->refuse("has no entry {}. {}", in_quotes(key), summary());
+}
+
+void OpenFile::refuse_if_opaque(const std::string& key) {
+  for (size_t end = key.size(); end != 0 && end != std::string::npos; end = key.rfind('.', end - 1))
+    if (const Entry* entry = entries.find(key.substr(0, end)); entry && entry->value.kind == Kind::Unreadable)
+      source->refuse("holds {} as {}. Only tensors and plain data are read.", entry->value, in_quotes(entry->key));
 }
 
 void OpenFile::refuse_kind(const std::string& key, const char* wanted) {

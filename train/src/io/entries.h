@@ -11,9 +11,12 @@
 namespace pullback::serialize::detail {
 
 // The limits on a file's description of its contents. docs/files.md states them.
-inline constexpr uint64_t kMostHeaderBytes = 32 << 20;
-inline constexpr size_t kMostEntries = 250'000;
+inline constexpr uint64_t kMostHeaderBytes = 100'000'000;
+inline constexpr size_t kMostEntries = 5'000'000;
 inline constexpr int kMostNesting = 64;
+
+/// What a group, or a list of numbers, stands for. The numbers are part of the file format.
+enum class Grouping { Plain, Dict, IntegerDict, List, Tuple, Archive };
 
 /// What an archive holds under one key.
 struct Value {
@@ -37,6 +40,7 @@ struct Value {
   std::vector<int64_t> integers = {};
   std::vector<double> reals = {};
   StoredTensor tensor = {};
+  Grouping grouping = Grouping::Plain;
 };
 using Kind = Value::Kind;
 
@@ -44,6 +48,8 @@ using Kind = Value::Kind;
 std::string describe(const Value& value);
 /// An undefined tensor is None.
 Value value_of(const Tensor& tensor);
+/// Unreadable if it has a uint64 that int64 cannot hold.
+Value value_of(StoredTensor tensor);
 
 struct Entry {
   std::string key;
@@ -82,6 +88,8 @@ struct OpenFile {
   /// Throws if there is none, and says what the file has instead.
   const Value& require(const std::string& key);
   [[noreturn]] void refuse_kind(const std::string& key, const char* wanted);
+  /// Throws if `key` is, or lies within, something unreadable.
+  void refuse_if_opaque(const std::string& key);
   /// A sentence that lists the first few keys.
   std::string summary();
   /// Reads the entry, for `assign` to give to `target`. Throws if it is no tensor, or cannot become that one.

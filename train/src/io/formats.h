@@ -8,7 +8,18 @@
 // Each reader checks all of its file, and fills in entries that refer to it.
 namespace pullback::serialize::detail {
 
+enum class Format { Unknown, Safetensors, Zip, Npy, Pickle, Json };
+Format format_of(const Source& file);
+
+/// Reads a file, an index of shards or a folder of weights. Returns the source that stands for it all.
+SourcePtr read_path(const std::string& path, const LoadOptions& options, Entries& entries);
+void read_whole(const SourcePtr& file, const LoadOptions& options, Entries& entries);
+/// Arrays and pickles may be written one after another. Returns where the first ends.
+uint64_t read_first(const SourcePtr& file, const LoadOptions& options, Entries& entries);
+
 void read_safetensors(const SourcePtr& file, Entries& entries);
+/// For use before parsing, since a parsed document takes far more memory than its text.
+void check_json_nesting(const Source& file, std::string_view text);
 
 /// Writes entries as safetensors. The checksum is near the start, so it takes two passes, or one and an overwrite.
 class SafetensorsWriter {
@@ -24,7 +35,8 @@ class SafetensorsWriter {
   std::vector<const StoredTensor*> tensors_;
 };
 
-Value read_npy(const SourcePtr& file);
+/// Reads the array at `position`, and moves that past it.
+Value read_npy(const SourcePtr& file, uint64_t& position);
 
 /// The members of a zip file in its own order, with their checksums verified.
 struct ZipMember {
@@ -33,8 +45,8 @@ struct ZipMember {
 };
 std::vector<ZipMember> read_zip(const SourcePtr& file, uint64_t max_unpacked_bytes);
 
-/// What libtorch's `torch::save` and Python's `torch.save` write. `folder` is the one that holds `data.pkl`.
-void read_torch_archive(const Source& file, const std::vector<ZipMember>& members, const std::string& folder,
-                        Entries& entries);
+/// The members of the folder that holds `data.pkl`, named from there. Empty unless the archive is PyTorch's.
+std::map<std::string, SourcePtr> torch_members(const std::vector<ZipMember>& members);
+void read_torch_archive(const std::map<std::string, SourcePtr>& members, Entries& entries);
 
 }  // namespace pullback::serialize::detail

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "io/formats.h"
 #include "pullback/engine/internal/op.h"
@@ -9,10 +10,7 @@ namespace serialize::detail {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr uint32_t kMostNpyHeaderBytes = 1 << 16;
-constexpr std::pair<std::string_view, ScalarType> kDtypes[] = {
-    {"b1", kBool}, {"u1", kByte}, {"i1", kChar}, {"u2", kUInt16}, {"i2", kShort},
-    {"i4", kInt},  {"i8", kLong}, {"f2", kHalf}, {"f4", kFloat},  {"f8", kDouble}};
+constexpr uint32_t kMostNpyHeaderBytes = 1 << 20;
 
 // The header is a Python dict: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
 class Header {
@@ -55,12 +53,10 @@ class Header {
 
 void write_npy(const Tensor& given, Sink sink) {
   const Tensor tensor = given.scalar_type() == kBFloat16 ? given.detach().to(kFloat) : given;
-  const auto* dtype =
-      std::find_if(std::begin(kDtypes), std::end(kDtypes), [&](auto& d) { return d.second == tensor.scalar_type(); });
   std::string shape;
   for (const int64_t size : tensor.sizes()) shape += message("{}, ", size);
   std::string header = message("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                               tensor.element_size() == 1 ? '|' : '<', dtype->first, shape);
+                               tensor.element_size() == 1 ? '|' : '<', element_type(tensor.scalar_type()).numpy, shape);
   // The data starts at a multiple of 64 bytes, after the magic, the version, the length and the header's newline.
   header.append(-(kMagic.size() + 4 + header.size() + 1) % 64, ' ') += '\n';
   const char version_and_length[] = {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
@@ -68,35 +64,45 @@ void write_npy(const Tensor& given, Sink sink) {
   write_elements(tensor, sink);
 }
 
+// The bytes in an array that cannot be read, or more than any file has if its header does not say.
+double bytes_of_unsupported(const Header& header, std::string_view type) {
+  uint32_t width = 0;
+  if (type.size() < 3 || type[1] == 'O' ||
+      std::from_chars(type.data() + 2, type.data() + type.size(), width).ec != std::errc())
+    return HUGE_VAL;
+  double bytes = type[1] == 'U' ? 4.0 * width : width;
+  for (const int64_t size : header.shape()) bytes *= static_cast<double>(size);
+  return bytes >= 0 ? bytes : HUGE_VAL;
+}
+
 }  // namespace
 
-Value read_npy(const SourcePtr& file) {
-  const std::string start = file->read_text(0, kMagic.size() + 2);
+Value read_npy(const SourcePtr& file, uint64_t& position) {
+  const std::string start = file->read_text(position, kMagic.size() + 2);
   if (!start.starts_with(kMagic)) file->refuse("is not an .npy file.");
   const int version = start[kMagic.size()];
   if (version < 1 || version > 3) file->refuse("has the unknown .npy version {}.", version);
-  const size_t length_bytes = version == 1 ? 2 : 4, header_start = start.size() + length_bytes;
+  const size_t length_bytes = version == 1 ? 2 : 4;
   uint32_t length = 0;
-  file->read(start.size(), &length, length_bytes);
-  if (length > kMostNpyHeaderBytes) file->refuse("declares a header of {} bytes, over the limit of 64 KiB.", length);
-  const Header header(*file, file->read_text(header_start, length));
+  file->read(position += start.size(), &length, length_bytes);
+  if (length > kMostNpyHeaderBytes) file->refuse("declares a header of {} bytes, over the limit of 1 MiB.", length);
+  const Header header(*file, file->read_text(position += length_bytes, length));
+  position += length;
 
-  std::string_view type = header.value_of("descr");
-  type = type.substr(0, type.find_first_of("'\""));
-  const auto* known = std::find_if(std::begin(kDtypes), std::end(kDtypes), [&](auto& d) {
-    return type.find_first_of("<>|=") == 0 && type.substr(1) == d.first;
-  });
-  if (known == std::end(kDtypes))
-    return {.kind = Kind::Unreadable, .text = "an array of the unsupported dtype " + in_quotes(type)};
-
-  const char* name = "the array";
+  std::string_view name = header.value_of("descr");
+  name = name.starts_with('[') ? "structured" : name.substr(0, name.find_first_of("'\""));
+  const ElementType* type =
+      name.find_first_of("<>|=") == 0 ? element_type(&ElementType::numpy, name.substr(1)) : nullptr;
+  if (!type) {
+    position += static_cast<uint64_t>(
+        std::min(bytes_of_unsupported(header, name), static_cast<double>(file->size() - position)));
+    return {.kind = Kind::Unreadable, .text = "an array of the unsupported dtype " + in_quotes(name)};
+  }
   const std::vector<int64_t> sizes = header.shape();
-  const int64_t count = declared_count(*file, name, sizes, known->second);
-  auto blob = std::make_shared<Blob>(Blob{file, header_start + length, count, known->second, type[0] == '>'});
-  if (count == 0 || !header.is_fortran_order()) return {.kind = Kind::Tensor, .tensor = {name, std::move(blob), sizes}};
-  Dims strides(sizes.size(), 1);
-  for (size_t dim = 1; dim < sizes.size(); ++dim) strides[dim] = strides[dim - 1] * sizes[dim - 1];
-  return {.kind = Kind::Tensor, .tensor = {name, std::move(blob), sizes, strides}};
+  const int64_t count = declared_count(*file, "the array", sizes, *type);
+  auto blob = std::make_shared<Blob>(Blob{file, position, count, type, name[0] == '>'});
+  position += count * type->width;
+  return value_of(packed_tensor("the array", std::move(blob), sizes, header.is_fortran_order()));
 }
 
 }  // namespace serialize::detail

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/formats.h"
+#include "pullback/core/internal/escape.h"
 
 namespace pullback::serialize::detail {
 namespace {
@@ -16,10 +17,6 @@ constexpr size_t kLengthBytes = 8, kSumOffset = kLengthBytes + kHeaderStart.size
 constexpr char kMetadata[] = "__metadata__", kVersionKey[] = "pullback.version", kEntriesKey[] = "pullback.entries";
 constexpr char kVersion[] = "1";
 
-constexpr std::pair<std::string_view, ScalarType> kDtypes[] = {
-    {"BOOL", kBool}, {"U8", kByte},  {"I8", kChar},       {"U16", kUInt16}, {"I16", kShort}, {"I32", kInt},
-    {"I64", kLong},  {"F16", kHalf}, {"BF16", kBFloat16}, {"F32", kFloat},  {"F64", kDouble}};
-
 // By Kind. Text that is not UTF-8 has the kind "bytes", and is written in hexadecimal.
 constexpr std::string_view kKinds[] = {"group", "none", "bool", "int", "real", "text", "ints", "reals", "tensor"};
 
@@ -27,9 +24,9 @@ std::string sum_text(uint32_t crc) { return message("{:08x}", crc); }
 
 // Writing
 
-std::string json_string(const std::string& text) {
+std::string json_text(const std::string& text) {
   PULLBACK_CHECK(is_utf8(text), ValueError, "{} is not UTF-8, as a file's names and notes must be.", in_quotes(text));
-  return Json(text).dump();
+  return json_string(text);
 }
 
 template <class Items, class Format>
@@ -53,13 +50,13 @@ std::string json_entry(const Entry* entry) {
   if (value.kind == Kind::Reals) content = json_list(value.reals, json_real);
   if (value.kind == Kind::Tensor) content = json_integer(value.tensor.requires_grad);
   if (value.kind == Kind::Text && is_utf8(value.text)) {
-    content = json_string(value.text);
+    content = json_text(value.text);
   } else if (value.kind == Kind::Text) {
     std::string digits;
     for (const unsigned char byte : value.text) digits += message("{:02x}", byte);
-    kind = "bytes", content = json_string(digits);
+    kind = "bytes", content = json_text(digits);
   }
-  return message(R"([{},"{}",{}])", json_string(entry->key), kind, content);
+  return message(R"([{},"{}",{}])", json_text(entry->key), kind, content);
 }
 
 // Reading
@@ -72,8 +69,7 @@ class Reader {
     uint64_t length = 0;
     file_->read(0, &length, kLengthBytes);
     if (length > kMostHeaderBytes)
-      file_->refuse("declares a header of {} bytes, which is over the limit of {} MiB.", length,
-                    kMostHeaderBytes >> 20);
+      file_->refuse("declares a header of {} bytes, which is over the limit of {}.", length, kMostHeaderBytes);
     std::string head = file_->read_text(0, kLengthBytes + length);
     data_start_ = head.size();
     const Json header = parse(std::string_view(head).substr(kLengthBytes));
@@ -96,18 +92,8 @@ class Reader {
   }
 
  private:
-  // Checks the nesting first: a parsed document takes far more memory than its text.
   Json parse(std::string_view text) const {
-    int depth = 0;
-    bool in_string = false;
-    for (size_t i = 0; i < text.size(); ++i) {
-      if (text[i] == '"') in_string = !in_string;
-      if (in_string)
-        i += text[i] == '\\';
-      else
-        depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-      if (depth > kMostNesting) file_->refuse("has a header nested more deeply than the limit of {}.", kMostNesting);
-    }
+    check_json_nesting(*file_, text);
     return Json::parse(text.data(), text.data() + text.size());
   }
 
@@ -151,23 +137,20 @@ class Reader {
       next = place[1];
     }
     if (data_start_ + next != file_->size())
-      file_->refuse("is damaged: {} bytes follow its last tensor.", file_->size() - data_start_ - next);
+      file_->refuse("is damaged, or is several files in a row: {} bytes follow its last tensor.",
+                    file_->size() - data_start_ - next);
   }
 
   Value read_tensor(const std::string& name, const Json& description, int64_t start, int64_t bytes) const {
     const auto& dtype_name = description.at("dtype").get_ref<const std::string&>();
-    const auto* known =
-        std::find_if(std::begin(kDtypes), std::end(kDtypes), [&](auto& d) { return d.first == dtype_name; });
-    if (known == std::end(kDtypes))
-      return {.kind = Kind::Unreadable, .text = "a tensor of the unsupported dtype " + in_quotes(dtype_name)};
-    const ScalarType dtype = known->second;
+    const ElementType* type = element_type(&ElementType::safetensors, dtype_name);
+    if (!type) return {.kind = Kind::Unreadable, .text = "a tensor of the unsupported dtype " + in_quotes(dtype_name)};
     const std::vector<int64_t> sizes = integers(description.at("shape"));
-    const int64_t count = declared_count(*file_, name, sizes, dtype);
-    if (count * static_cast<int64_t>(elementSize(dtype)) != bytes)
-      file_->refuse("is damaged: {} is {} {}, but has {} bytes.", in_quotes(name), dtype, IntArrayRef(sizes), bytes);
-    return {
-        .kind = Kind::Tensor,
-        .tensor = StoredTensor(name, std::make_shared<Blob>(Blob{file_, data_start_ + start, count, dtype}), sizes)};
+    const int64_t count = declared_count(*file_, name, sizes, *type);
+    if (count * static_cast<int64_t>(type->width) != bytes)
+      file_->refuse("is damaged: {} is {} {}, but has {} bytes.", in_quotes(name), dtype_name, IntArrayRef(sizes),
+                    bytes);
+    return value_of(StoredTensor(name, std::make_shared<Blob>(Blob{file_, data_start_ + start, count, type}), sizes));
   }
 
   void verify(std::string head) const {
@@ -219,6 +202,19 @@ class Reader {
 
 }  // namespace
 
+void check_json_nesting(const Source& file, std::string_view text) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (in_string)
+      i += text[i] == '\\';
+    else
+      depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+    if (depth > kMostNesting) file.refuse("has JSON nested more deeply than the limit of {}.", kMostNesting);
+  }
+}
+
 void read_safetensors(const SourcePtr& file, Entries& entries) {
   try {
     Reader(file).read(entries);
@@ -236,7 +232,7 @@ SafetensorsWriter::SafetensorsWriter(Entries& entries) {
   notes[kVersionKey] = kVersion;
   notes[kEntriesKey] = json_list(all, json_entry);
   header_ = message("{}{}{}\"", std::string(kLengthBytes, '\0'), kHeaderStart, kBlankSum);
-  for (const auto& [name, text] : notes) header_ += "," + json_string(name) + ":" + json_string(text);
+  for (const auto& [name, text] : notes) header_ += "," + json_text(name) + ":" + json_text(text);
   header_ += "}";
 
   // Wider elements first, so that every tensor is aligned for those who map the file.
@@ -247,11 +243,10 @@ SafetensorsWriter::SafetensorsWriter(Entries& entries) {
       const Geometry& geometry = entry->value.tensor.geometry();
       if (elementSize(geometry.dtype()) != width) continue;
       PULLBACK_CHECK(entry->key != kMetadata, ValueError, "a tensor cannot be named \"{}\".", kMetadata);
-      const auto* dtype =
-          std::find_if(std::begin(kDtypes), std::end(kDtypes), [&](auto& d) { return d.second == geometry.dtype(); });
       const uint64_t start = std::exchange(next, next + geometry.numel() * width);
-      header_ += message(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(entry->key),
-                         dtype->first, json_list(geometry.sizes(), json_integer), start, next);
+      header_ +=
+          message(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_text(entry->key),
+                  element_type(geometry.dtype()).safetensors, json_list(geometry.sizes(), json_integer), start, next);
       tensors_.push_back(&entry->value.tensor);
     }
   }
@@ -259,8 +254,8 @@ SafetensorsWriter::SafetensorsWriter(Entries& entries) {
   header_.append(-header_.size() % 8, ' ');
   const uint64_t length = header_.size() - kLengthBytes;
   PULLBACK_CHECK(length <= kMostHeaderBytes, ValueError,
-                 "the names and values take {} bytes, over the limit of {} MiB. Put long lists into tensors.", length,
-                 kMostHeaderBytes >> 20);
+                 "the names and values take {} bytes, over the limit of {}. Put long lists into tensors.", length,
+                 kMostHeaderBytes);
   std::memcpy(header_.data(), &length, kLengthBytes);
 }
 

@@ -15,6 +15,7 @@ namespace pullback::serialize::detail {
 namespace {
 
 constexpr uint64_t kPiece = 1 << 18;
+constexpr char kStreamName[] = "the stream";
 
 class FileSource final : public Source {
  public:
@@ -63,6 +64,8 @@ class FunctionSource final : public Source {
   ReadFunction read_;
 };
 
+}  // namespace
+
 SourcePtr own_bytes(std::string name, std::string bytes) {
   const uint64_t size = bytes.size();
   return borrow_function(std::move(name), size, [bytes = std::move(bytes)](uint64_t position, void* to, size_t count) {
@@ -70,31 +73,12 @@ SourcePtr own_bytes(std::string name, std::string bytes) {
   });
 }
 
-}  // namespace
-
 std::string in_quotes(std::string_view text) {
   constexpr size_t kLongest = 240;
   std::string result = "\"";
   for (const unsigned char c : text.substr(0, kLongest))
     result += c < ' ' || c == 0x7f ? message("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
   return result + (text.size() > kLongest ? "...\"" : "\"");
-}
-
-bool is_utf8(std::string_view text) {
-  for (size_t i = 0; i < text.size();) {
-    const auto lead = static_cast<uint8_t>(text[i++]);
-    const int length = std::countl_one(lead);
-    if (length == 0) continue;
-    if (length == 1 || length > 4) return false;
-    uint32_t point = lead & 0x7f >> length;
-    for (int more = 1; more < length; ++more, ++i) {
-      if (i == text.size() || (text[i] & 0xc0) != 0x80) return false;
-      point = point << 6 | (text[i] & 0x3f);
-    }
-    constexpr uint32_t kLeast[] = {0x80, 0x800, 0x10000};
-    if (point < kLeast[length - 2] || point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) return false;
-  }
-  return true;
 }
 
 uint32_t continue_crc(uint32_t crc, std::string_view bytes) {
@@ -144,17 +128,25 @@ SourcePtr borrow_function(std::string name, uint64_t size, ReadFunction read) {
 }
 
 SourcePtr borrow_stream(std::istream& stream) {
-  const char* name = "the stream";
   PULLBACK_CHECK(!stream.fail(), FileError, "the stream has failed before the load. Was its file opened?");
   std::streambuf* buffer = stream.rdbuf();
-  if (const std::streamoff size = buffer->pubseekoff(0, std::ios::end, std::ios::in); size >= 0)
-    return borrow_function(name, size, [buffer](uint64_t position, void* to, size_t count) -> size_t {
-      if (buffer->pubseekpos(static_cast<std::streamoff>(position), std::ios::in) < 0) return 0;
-      return buffer->sgetn(static_cast<char*>(to), static_cast<std::streamsize>(count));
-    });
+  const std::streampos start = buffer->pubseekoff(0, std::ios::cur, std::ios::in);
+  const std::streamoff size = buffer->pubseekoff(0, std::ios::end, std::ios::in);
+  if (size < 0) return nullptr;
+  buffer->pubseekpos(start, std::ios::in);
+  return borrow_function(kStreamName, size, [buffer](uint64_t position, void* to, size_t count) -> size_t {
+    const std::streampos earlier = buffer->pubseekoff(0, std::ios::cur, std::ios::in);
+    if (buffer->pubseekpos(static_cast<std::streamoff>(position), std::ios::in) < 0) return 0;
+    const std::streamsize got = buffer->sgetn(static_cast<char*>(to), static_cast<std::streamsize>(count));
+    buffer->pubseekpos(earlier, std::ios::in);
+    return got;
+  });
+}
+
+SourcePtr rest_of(std::istream& stream) {
   std::string bytes, piece(kPiece, '\0');
-  while (const std::streamsize got = buffer->sgetn(piece.data(), kPiece)) bytes.append(piece, 0, got);
-  return own_bytes(name, std::move(bytes));
+  while (const std::streamsize got = stream.rdbuf()->sgetn(piece.data(), kPiece)) bytes.append(piece, 0, got);
+  return own_bytes(kStreamName, std::move(bytes));
 }
 
 SourcePtr copy_of(const Source& source) { return own_bytes(source.name(), source.read_text(0, source.size())); }

@@ -18,8 +18,6 @@ static_assert(std::endian::native == std::endian::little, "The readers and write
 /// A name from a file or a user, fit for a message: in quotes, short, and without control codes.
 std::string in_quotes(std::string_view text);
 
-bool is_utf8(std::string_view text);
-
 /// Bytes that can be read in any order, by any thread.
 class Source {
  public:
@@ -58,8 +56,11 @@ using ReadFunction = std::function<size_t(uint64_t position, void* buffer, size_
 SourcePtr open_file(const std::string& path);
 /// `read` returns how many bytes it got.
 SourcePtr borrow_function(std::string name, uint64_t size, ReadFunction read);
-/// The whole of a stream that can seek, or else a copy of the rest of it.
+/// The whole of a stream that can seek, whose position stays as it is. Null for any other.
 SourcePtr borrow_stream(std::istream& stream);
+/// A copy of all that the stream has yet to give.
+SourcePtr rest_of(std::istream& stream);
+SourcePtr own_bytes(std::string name, std::string bytes);
 SourcePtr copy_of(const Source& source);
 SourcePtr slice_of(SourcePtr whole, std::string name, uint64_t offset, uint64_t size);
 

@@ -1,6 +1,7 @@
 #include "io/stored_tensor.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "pullback/allocator/storage.h"
 #include "pullback/engine/internal/writes.h"
@@ -10,15 +11,25 @@ namespace {
 
 constexpr int64_t kWorkingBytes = 1 << 22;
 
+void negate(ScalarType dtype, uint8_t* element) {
+  const size_t width = elementSize(dtype);
+  uint64_t bits = 0;
+  std::memcpy(&bits, element, width);
+  bits = isFloatingType(dtype) ? bits ^ uint64_t { 1 } << (8 * width - 1) : -bits;
+  std::memcpy(element, &bits, width);
+}
+
 // Fills the memory of `to`, a CPU tensor, from its first element to its last.
 void read_span(const Blob& blob, int64_t first, const Tensor& to) {
-  const size_t width = elementSize(blob.dtype), count = to.numel() ? to.geometry().span() * width : 0;
-  auto* bytes = raw(to).as<uint8_t>();
-  if (count > 0) blob.source->read(blob.start + first * width, bytes, count);
+  if (to.numel() == 0) return;
+  const size_t count = to.geometry().span(), width = blob.type->width, wide = elementSize(blob.type->dtype);
+  uint8_t *const elements = raw(to).as<uint8_t>(), *const end = elements + count * wide;
+  blob.source->read(blob.start + first * width, end - count * width, count * width);
   if (blob.big_endian && width > 1)
-    for (size_t i = 0; i < count; i += width) std::reverse(bytes + i, bytes + i + width);
-  if (blob.dtype == kBool)
-    for (size_t i = 0; i < count; ++i) bytes[i] = bytes[i] != 0;
+    for (uint8_t* next = end - count * width; next < end; next += width) std::reverse(next, next + width);
+  widen(*blob.type, elements, count);
+  if (blob.negated)
+    for (uint8_t* next = elements; next < end; next += wide) negate(blob.type->dtype, next);
 }
 
 Tensor read_view(const Blob& blob, Ref<const Geometry> geometry, int64_t offset) {
@@ -28,10 +39,11 @@ Tensor read_view(const Blob& blob, Ref<const Geometry> geometry, int64_t offset)
 }
 
 void read_into(const Blob& blob, IntArrayRef strides, int64_t offset, const Tensor& to) {
-  Ref<const Geometry> geometry = Geometry::strided(to.sizes(), strides, blob.dtype, kCPU);
-  if (to.is_cpu() && to.scalar_type() == blob.dtype && geometry->is_dense() && geometry->same_strides(to.geometry()))
+  const ScalarType dtype = blob.type->dtype;
+  Ref<const Geometry> geometry = Geometry::strided(to.sizes(), strides, dtype, kCPU);
+  if (to.is_cpu() && to.scalar_type() == dtype && geometry->is_dense() && geometry->same_strides(to.geometry()))
     return read_span(blob, offset, begin_write(to));
-  if (geometry->span() * static_cast<int64_t>(elementSize(blob.dtype)) <= kWorkingBytes) {
+  if (geometry->span() * static_cast<int64_t>(elementSize(dtype)) <= kWorkingBytes) {
     to.copy_(read_view(blob, std::move(geometry), offset));
     return;
   }
@@ -45,17 +57,27 @@ void read_into(const Blob& blob, IntArrayRef strides, int64_t offset, const Tens
 
 }  // namespace
 
-int64_t declared_count(const Source& source, std::string_view name, IntArrayRef sizes, ScalarType dtype) {
+int64_t declared_count(const Source& source, std::string_view name, IntArrayRef sizes, const ElementType& type) {
+  const ScalarType dtype = type.dtype;
   int64_t count = 0;
   try {
     count = Geometry::packed(sizes, dtype, kCPU)->numel();
   } catch (const ValueError& error) {
     source.refuse("is damaged: the shape of {} is impossible: {}", in_quotes(name), error.msg());
   }
-  if (static_cast<uint64_t>(count) > source.size() / elementSize(dtype))
+  if (static_cast<uint64_t>(count) > source.size() / type.width)
     source.refuse("is truncated: it has {} bytes, too few for {}, a {} {} tensor.", source.size(), in_quotes(name),
                   dtype, sizes);
   return count;
+}
+
+StoredTensor packed_tensor(std::string_view name, std::shared_ptr<Blob> blob, IntArrayRef sizes,
+                           bool is_fortran_order) {
+  if (declared_count(*blob->source, name, sizes, *blob->type) == 0 || !is_fortran_order)
+    return {name, std::move(blob), sizes};
+  Dims strides(sizes.size(), 1);
+  for (size_t dim = 1; dim < sizes.size(); ++dim) strides[dim] = strides[dim - 1] * sizes[dim - 1];
+  return {name, std::move(blob), sizes, strides};
 }
 
 StoredTensor::StoredTensor(const Tensor& tensor)
@@ -65,9 +87,9 @@ StoredTensor::StoredTensor(std::string_view name, std::shared_ptr<Blob> blob, In
                            OptionalIntArrayRef strides, int64_t offset)
     : blob_(std::move(blob)), offset_(offset) {
   const Source& source = *blob_->source;
-  const ScalarType dtype = blob_->dtype;
+  const ScalarType dtype = blob_->type->dtype;
   if (blob_->start > source.size() ||
-      static_cast<uint64_t>(blob_->count) > (source.size() - blob_->start) / elementSize(dtype))
+      static_cast<uint64_t>(blob_->count) > (source.size() - blob_->start) / blob_->type->width)
     source.refuse("is truncated: it has {} bytes, but the {} {} elements of {} start at byte {}.", source.size(),
                   blob_->count, dtype, in_quotes(name), blob_->start);
   if (strides && strides->size() != sizes.size())
@@ -84,11 +106,24 @@ StoredTensor::StoredTensor(std::string_view name, std::shared_ptr<Blob> blob, In
                   in_quotes(name), sizes, geometry_->strides(), offset, blob_->count);
 }
 
+bool StoredTensor::overflows() const {
+  constexpr int64_t kWidth = sizeof(uint64_t), kPiece = kWorkingBytes / kWidth;
+  if (!blob_ || blob_->type->encoding != ElementType::Encoding::Unsigned || blob_->type->width != kWidth) return false;
+  if (blob_->overflows) return *blob_->overflows;
+  char top_bytes = 0;
+  for (int64_t first = 0; first < blob_->count; first += kPiece) {
+    const std::string piece =
+        blob_->source->read_text(blob_->start + first * kWidth, std::min(kPiece, blob_->count - first) * kWidth);
+    for (size_t i = blob_->big_endian ? 0 : kWidth - 1; i < piece.size(); i += kWidth) top_bytes |= piece[i];
+  }
+  return blob_->overflows.emplace(top_bytes & 0x80);
+}
+
 Tensor StoredTensor::load() const {
   if (!blob_) return in_memory_.detach();
   if (blob_.use_count() == 1 || geometry_->numel() == 0) return read_view(*blob_, geometry_, offset_);
   if (!blob_->loaded.defined())
-    blob_->loaded = read_view(*blob_, Geometry::packed(blob_->count, blob_->dtype, kCPU), 0);
+    blob_->loaded = read_view(*blob_, Geometry::packed(blob_->count, blob_->type->dtype, kCPU), 0);
   return wrap_storage(Ref<Storage>(&blob_->loaded.storage()), geometry_, offset_);
 }
 

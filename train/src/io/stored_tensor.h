@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 
+#include "io/element_type.h"
 #include "io/sink.h"
 #include "io/source.h"
 #include "pullback/engine/tensor.h"
@@ -14,9 +16,11 @@ struct Blob {
   SourcePtr source;
   uint64_t start = 0;  // In bytes.
   int64_t count = 0;   // In elements.
-  ScalarType dtype = kByte;
+  const ElementType* type = nullptr;
   bool big_endian = false;
-  Tensor loaded = {};  // All the elements, once a tensor that shares them has been made.
+  bool negated = false;
+  std::optional<bool> overflows = {};  // Once it has been looked into.
+  Tensor loaded = {};                  // All the elements, once a tensor that shares them has been made.
 };
 
 /// A tensor in an archive: still in its file, or in memory.
@@ -30,12 +34,14 @@ class StoredTensor {
                int64_t offset = 0);
 
   const Geometry& geometry() const { return *geometry_; }
+  /// Whether it views uint64 data, some of which int64 cannot hold.
+  bool overflows() const;
   /// Without history, on the CPU if it comes from a file. Views of one blob share their memory.
   Tensor load() const;
   /// Converts into `destination`, of the same shape, with a few megabytes of working memory.
   void load_into(const Tensor& destination) const;
 
-  bool requires_grad = false;
+  bool requires_grad = false, is_buffer = false;
 
  private:
   Ref<const Geometry> geometry_;
@@ -45,7 +51,10 @@ class StoredTensor {
 };
 
 /// The number of elements of a shape that a file declares. Throws unless they could all be in `source`.
-int64_t declared_count(const Source& source, std::string_view name, IntArrayRef sizes, ScalarType dtype);
+int64_t declared_count(const Source& source, std::string_view name, IntArrayRef sizes, const ElementType& type);
+
+/// The start of a blob, in row-major or in column-major order.
+StoredTensor packed_tensor(std::string_view name, std::shared_ptr<Blob> blob, IntArrayRef sizes, bool is_fortran_order);
 
 /// Writes the elements in row-major order.
 void write_elements(const Tensor& tensor, Sink sink);

@@ -1,208 +1,183 @@
-#include <minizip/unzip.h>
-#include <zlib.h>
+#include <zip.h>
 
 #include <algorithm>
+#include <cstring>
 #include <exception>
 #include <mutex>
 #include <new>
 
 #include "io/formats.h"
 
-// minizip reads the directory. The members are read here, straight from the file, so that they can be read in any
-// order.
+// libzip reads the directory and unpacks compressed members. Stored ones are read straight from the file, in any order.
 namespace pullback::serialize::detail {
 namespace {
 
-constexpr uint64_t kEndRecordSize = 22;
-constexpr std::string_view kEndSignature = "PK\x05\x06";
-
-// A file's one decompressor, which follows the member that was read last.
-class Inflater {
+class Zip {
  public:
-  Inflater() {
-    if (inflateInit2(&stream_, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+  explicit Zip(SourcePtr file) : file_(std::move(file)) {
+    zip_error_init(&error_);
+    zip_source_t* source = zip_source_function_create(serve, this, &error_);
+    if (!source) throw std::bad_alloc();
+    zip_.reset(zip_open_from_source(source, ZIP_RDONLY, &error_));
+    if (!zip_) zip_source_free(source);
+    check(zip_ != nullptr, &error_);
   }
-  Inflater(const Inflater&) = delete;
-  ~Inflater() { inflateEnd(&stream_); }
+  Zip(const Zip&) = delete;
 
-  size_t read(const Source& packed, uint64_t position, void* to, size_t count) {
+  uint64_t count() const { return zip_get_num_entries(zip_.get(), 0); }
+
+  zip_stat_t describe(uint64_t index) {
+    zip_stat_t member;
+    check(zip_stat_index(zip_.get(), index, ZIP_FL_ENC_RAW, &member) == 0, zip_get_error(zip_.get()));
+    return member;
+  }
+
+  // libzip has no call for this, but fetches a stored member's first byte from there.
+  uint64_t start_of_stored(uint64_t index) {
+    char first = 0;
+    unpack(index, 0, &first, 1);
+    return position_ - 1;
+  }
+
+  // One member is open at a time, and going back in it starts it afresh.
+  size_t unpack(uint64_t index, uint64_t offset, void* to, size_t count) {
     const std::lock_guard lock(mutex_);
-    if (member_ != &packed || position < produced_) {
-      inflateReset(&stream_);
-      member_ = &packed;
-      stream_.avail_in = consumed_ = produced_ = 0;
+    if (!member_ || index != member_index_ || offset < produced_) {
+      member_.reset(zip_fopen_index(zip_.get(), index, 0));
+      check(member_ != nullptr, zip_get_error(zip_.get()));
+      member_index_ = index, produced_ = 0;
     }
-    while (produced_ < position) produce(skipped_, std::min<uint64_t>(position - produced_, kPiece));
-    return produce(static_cast<Bytef*>(to), std::min<size_t>(count, 1 << 30));
+    for (std::string skipped; produced_ < offset; produce(skipped.data(), skipped.size()))
+      skipped.resize(std::min<uint64_t>(offset - produced_, 1 << 16));
+    return produce(to, std::min<size_t>(count, 1 << 30));
   }
 
  private:
-  static constexpr size_t kPiece = 1 << 16;
+  size_t produce(void* to, size_t count) {
+    auto member = std::move(member_);  // It stays closed after a failure.
+    const zip_int64_t got = zip_fread(member.get(), to, count);
+    check(got >= 0, zip_file_get_error(member.get()));
+    if (got == 0) file_->refuse("is damaged: a member does not unpack to its declared size.");
+    member_ = std::move(member);
+    produced_ += got;
+    return got;
+  }
 
-  size_t produce(Bytef* to, size_t count) {
-    const Source& packed = *std::exchange(member_, nullptr);  // Starts afresh after a failure.
-    stream_.next_out = to;
-    stream_.avail_out = count;
-    while (stream_.avail_out > 0) {
-      if (stream_.avail_in == 0) {
-        stream_.next_in = input_;
-        stream_.avail_in = std::min<uint64_t>(packed.size() - consumed_, kPiece);
-        packed.read(std::exchange(consumed_, consumed_ + stream_.avail_in), input_, stream_.avail_in);
+  void check(bool succeeded, zip_error_t* error) {
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+    if (succeeded) return;
+    const int code = zip_error_code_zip(error);
+    if (code == ZIP_ER_MEMORY) throw std::bad_alloc();
+    if (code == ZIP_ER_NOZIP) file_->refuse("is truncated: a zip file's directory is at its end.");
+    if (code == ZIP_ER_COMPNOTSUPP) file_->refuse("is compressed by a method that libzip lacks.");
+    const std::string cause = zip_error_strerror(error);
+    zip_error_fini(error);
+    file_->refuse("is truncated or damaged: {}.", cause);
+  }
+
+  // libzip is C, which no exception may cross.
+  static zip_int64_t serve(void* opaque, void* data, zip_uint64_t length, zip_source_cmd_t command) noexcept {
+    Zip& self = *static_cast<Zip*>(opaque);
+    const uint64_t size = self.file_->size();
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+      case ZIP_SOURCE_STAT:
+        zip_stat_init(static_cast<zip_stat_t*>(data));
+        static_cast<zip_stat_t*>(data)->size = size;
+        static_cast<zip_stat_t*>(data)->valid = ZIP_STAT_SIZE;
+        return sizeof(zip_stat_t);
+      case ZIP_SOURCE_TELL:
+        return static_cast<zip_int64_t>(self.position_);
+      case ZIP_SOURCE_SEEK: {
+        const zip_int64_t position = zip_source_seek_compute_offset(self.position_, size, data, length, &self.error_);
+        if (position >= 0) self.position_ = position;
+        return position < 0 ? -1 : 0;
       }
-      const int status = inflate(&stream_, Z_NO_FLUSH);
-      if (status != Z_OK && (status != Z_STREAM_END || stream_.avail_out > 0))
-        packed.refuse("is damaged: it does not unpack to its declared size.");
+      case ZIP_SOURCE_READ:
+        try {
+          length = std::min(length, size - self.position_);
+          self.file_->read(self.position_, data, length);
+          self.position_ += length;
+          return static_cast<zip_int64_t>(length);
+        } catch (...) {
+          self.failure_ = std::current_exception();
+          zip_error_set(&self.error_, ZIP_ER_READ, 0);
+          return -1;
+        }
+      case ZIP_SOURCE_ERROR:
+        return zip_error_to_data(&self.error_, data, length);
+      default:
+        return 0;
     }
-    member_ = &packed;
-    produced_ += count;
-    return count;
   }
 
+  SourcePtr file_;
+  uint64_t position_ = 0;
+  zip_error_t error_;
+  std::exception_ptr failure_;
   std::mutex mutex_;
-  z_stream stream_{};
-  const Source* member_ = nullptr;
-  uint64_t consumed_ = 0, produced_ = 0;
-  Bytef input_[kPiece], skipped_[kPiece];
+  std::unique_ptr<zip_t, void (*)(zip_t*)> zip_{nullptr, zip_discard};
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member_{nullptr, zip_fclose};
+  uint64_t member_index_ = 0, produced_ = 0;
 };
 
-struct Listed {
-  std::string name;
-  unz_file_info64 info{};
-  uint64_t data_start = 0;
-};
-
-class Directory {
- public:
-  explicit Directory(const Source& file) : file_(file) {
-    zlib_filefunc64_def calls{};
-    calls.opaque = this;
-    calls.zopen64_file = [](void* self, const void*, int) { return self; };
-    calls.zread_file = [](void* self, void*, void* to, uLong count) { return of(self).read(to, count); };
-    calls.ztell64_file = [](void* self, void*) -> ZPOS64_T { return of(self).position_; };
-    calls.zseek64_file = [](void* self, void*, ZPOS64_T offset, int origin) { return of(self).seek(offset, origin); };
-    calls.zclose_file = calls.zerror_file = [](void*, void*) { return 0; };
-    zip_ = unzOpen2_64("", &calls);
-  }
-  Directory(const Directory&) = delete;
-  ~Directory() {
-    if (zip_) unzClose(zip_);
-  }
-
-  std::vector<Listed> list() {
-    // minizip refuses an archive without members, which is its end record alone.
-    if (!zip_ && file_.size() == kEndRecordSize && file_.read_text(0, 4) == kEndSignature) return {};
-    unz_global_info64 whole{};
-    check(zip_ && unzGetGlobalInfo64(zip_, &whole) == UNZ_OK, "is truncated: a zip file's directory is at its end");
-    if (whole.number_entry > kMostEntries) file_.refuse("is over the limit of {} entries.", kMostEntries);
-    std::vector<Listed> members;
-    for (uint64_t i = 0; i < whole.number_entry; ++i) {
-      const char* problem = "is damaged: its zip directory does not match its members";
-      Listed& member = members.emplace_back();
-      char name[1024] = {};
-      check((i == 0 ? unzGoToFirstFile(zip_) : unzGoToNextFile(zip_)) == UNZ_OK, problem);
-      check(unzGetCurrentFileInfo64(zip_, &member.info, name, sizeof name - 1, nullptr, 0, nullptr, 0) == UNZ_OK,
-            problem);
-      check(member.info.size_filename < sizeof name, "has a member whose name is over the limit of 1023 bytes");
-      check(!(member.info.flag & 1), "is encrypted");
-      check(member.info.compression_method == 0 || member.info.compression_method == Z_DEFLATED,
-            "is compressed by a method other than deflate");
-      check(unzOpenCurrentFile2(zip_, nullptr, nullptr, /*raw=*/1) == UNZ_OK, problem);
-      member.name = name;
-      member.data_start = unzGetCurrentFileZStreamPos64(zip_);
-      unzCloseCurrentFile(zip_);
-    }
-    check_ending(members.empty() ? 0 : unzGetOffset64(zip_) + record_size(members.back().info));
-    return members;
-  }
-
- private:
-  static Directory& of(void* self) { return *static_cast<Directory*>(self); }
-
-  void check(bool succeeded, const char* problem) const {
-    if (error_) std::rethrow_exception(error_);
-    if (!succeeded) file_.refuse("{}.", problem);
-  }
-
-  static uint64_t record_size(const unz_file_info64& info) {
-    return 46 + info.size_filename + info.size_file_extra + info.size_file_comment;
-  }
-
-  // minizip takes the count of members on trust, and reads zeros for what a truncated end record lacks.
-  void check_ending(uint64_t offset) const {
-    constexpr uint64_t kZip64RecordsSize = 56 + 20;
-    if (file_.read_text(offset, 4) == "PK\x06\x06") offset += kZip64RecordsSize;
-    check(file_.read_text(offset, kEndRecordSize).starts_with(kEndSignature),
-          "is truncated or damaged: its zip directory does not end after its last member");
-  }
-
-  long seek(uint64_t offset, int origin) {
-    position_ = offset + (origin == ZLIB_FILEFUNC_SEEK_SET   ? 0
-                          : origin == ZLIB_FILEFUNC_SEEK_CUR ? position_
-                                                             : file_.size());
-    return position_ <= file_.size() ? 0 : -1;
-  }
-
-  // minizip reads numbers a byte at a time, hence the window; and it is C, which no exception may cross.
-  uLong read(void* to, uLong count) noexcept try {
-    if (position_ >= file_.size()) return 0;
-    count = std::min<uint64_t>(count, file_.size() - position_);
-    if (position_ < window_start_ || position_ + count > window_start_ + window_.size()) {
-      window_ = file_.read_text(position_, std::min<uint64_t>(std::max<uLong>(count, 256), file_.size() - position_));
-      window_start_ = position_;
-    }
-    position_ += window_.copy(static_cast<char*>(to), count, position_ - window_start_);
-    return count;
-  } catch (...) {
-    error_ = std::current_exception();
-    return 0;
-  }
-
-  const Source& file_;
-  uint64_t position_ = 0, window_start_ = 0;
-  std::string window_;
-  std::exception_ptr error_;
-  unzFile zip_ = nullptr;
-};
+// Of two archives in a row libzip would take one without a word. The last records say where they should lie.
+void check_alone(const Source& file) {
+  constexpr uint64_t kEndBytes = 22, kLocatorBytes = 20, kZip64EndBytes = 56;
+  if (file.size() < kEndBytes + kLocatorBytes) return;
+  const std::string tail = file.read_text(file.size() - kEndBytes - kLocatorBytes, kEndBytes + kLocatorBytes);
+  if (tail.compare(kLocatorBytes, 4, "PK\x05\x06") != 0) return;
+  const auto number = [&](size_t at, size_t bytes) {
+    uint64_t value = 0;
+    std::memcpy(&value, &tail[at], bytes);
+    return value;
+  };
+  const uint64_t end = tail.starts_with("PK\x06\x07") ? number(8, 8) + kZip64EndBytes + kLocatorBytes
+                                                      : number(kLocatorBytes + 12, 4) + number(kLocatorBytes + 16, 4);
+  if (end + kEndBytes != file.size())
+    file.refuse("is damaged, or holds several zip archives in a row. Give each a file of its own.");
+}
 
 // Members that overlap, or that declare huge sizes, would make a small file cost any amount of time and memory.
-void check_sizes(const Source& file, const std::vector<Listed>& members, uint64_t max_unpacked_bytes) {
+void check_members(const Source& file, Zip& zip, uint64_t max_unpacked_bytes) {
+  if (zip.count() > kMostEntries) file.refuse("is over the limit of {} entries.", kMostEntries);
   uint64_t packed_room = file.size(), unpacked_room = max_unpacked_bytes;
-  for (const Listed& member : members) {
-    const uint64_t packed = member.info.compressed_size, unpacked = member.info.uncompressed_size;
-    const bool is_stored = member.info.compression_method == 0;
-    if (packed > packed_room || member.data_start > file.size() - packed || (is_stored && packed != unpacked))
+  for (uint64_t index = 0; index < zip.count(); ++index) {
+    const zip_stat_t member = zip.describe(index);
+    if (member.encryption_method != ZIP_EM_NONE) file.refuse("is encrypted.");
+    const bool is_stored = member.comp_method == ZIP_CM_STORE;
+    if (member.comp_size > packed_room || (is_stored && member.comp_size != member.size))
       file.refuse("is damaged: its member {} declares more data than there is.", in_quotes(member.name));
-    packed_room -= packed;
+    packed_room -= member.comp_size;
     if (is_stored) continue;
-    if (unpacked > unpacked_room)
+    if (member.size > unpacked_room)
       file.refuse(
           "would unpack to more than the limit of {} bytes. If you trust it, raise max_unpacked_bytes in the "
           "LoadOptions.",
           max_unpacked_bytes);
-    unpacked_room -= unpacked;
+    unpacked_room -= member.size;
   }
 }
 
 }  // namespace
 
 std::vector<ZipMember> read_zip(const SourcePtr& file, uint64_t max_unpacked_bytes) {
-  const std::vector<Listed> listed = Directory(*file).list();
-  check_sizes(*file, listed, max_unpacked_bytes);
-  std::shared_ptr<Inflater> inflater;
+  check_alone(*file);
+  const auto zip = std::make_shared<Zip>(file);
+  check_members(*file, *zip, max_unpacked_bytes);
   std::vector<ZipMember> members;
-  for (const Listed& member : listed) {
-    if (member.name.ends_with('/')) continue;
+  for (uint64_t index = 0; index < zip->count(); ++index) {
+    const zip_stat_t member = zip->describe(index);
+    if (std::string_view(member.name).ends_with('/') && member.size == 0) continue;
     const std::string name = message("{} in {}", in_quotes(member.name), file->name());
-    SourcePtr bytes = slice_of(file, name, member.data_start, member.info.compressed_size);
-    if (member.info.compression_method == Z_DEFLATED) {
-      if (!inflater) inflater = std::make_shared<Inflater>();
-      bytes = borrow_function(name, member.info.uncompressed_size,
-                              [inflater, packed = bytes](uint64_t position, void* to, size_t count) {
-                                return inflater->read(*packed, position, to, count);
-                              });
-    }
+    const bool is_stored = member.comp_method == ZIP_CM_STORE;
+    SourcePtr bytes = is_stored ? slice_of(file, name, member.size ? zip->start_of_stored(index) : 0, member.size)
+                                : borrow_function(name, member.size, [zip, index](uint64_t at, void* to, size_t count) {
+                                    return zip->unpack(index, at, to, count);
+                                  });
     // PyTorch can be told to leave its checksums zero. Compressed data is unpacked anyway, to prove its size.
-    if ((member.info.crc != 0 || member.info.compression_method != 0) && bytes->checksum() != member.info.crc)
+    if ((member.crc != 0 || !is_stored) && bytes->checksum() != member.crc)
       bytes->refuse("is damaged: its checksum does not match its contents.");
     members.push_back({member.name, std::move(bytes)});
   }
