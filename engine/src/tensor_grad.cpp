@@ -4,6 +4,7 @@
 #include "gradients.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/engine/autograd.h"
+#include "pullback/engine/internal/leaf_grads.h"
 #include "pullback/engine/internal/writes.h"
 #include "tensor_impl.h"
 #include "thread_modes.h"
@@ -116,6 +117,25 @@ Tensor& Tensor::mutable_grad() const {
   GradState& state = impl_of(*this, "mutable_grad").ensure_grad_state();
   if (state.grad.defined()) __atomic_store_n(&state.changed_by, caller.site.address, __ATOMIC_RELAXED);
   return state.grad;
+}
+
+Tensor grad_of(const Tensor& leaf) {
+  GradState* state = impl_of(leaf, "grad").grad_state.get();
+  if (!state) return {};
+  const std::lock_guard lock(state->mutex);
+  return state->grad;
+}
+
+void clear_grad(const Tensor& leaf, bool set_to_none) {
+  GradState* state = impl_of(leaf, "grad").grad_state.get();
+  if (!state) return;
+  Tensor dropped;  // Freed after the lock is released.
+  const std::lock_guard lock(state->mutex);
+  Tensor& grad = leaf.mutable_grad();
+  if (!grad.defined()) return;
+  if (set_to_none) return std::swap(grad, dropped);
+  const NoGradGuard no_grad;
+  (grad.requires_grad() ? grad.detach_() : grad).zero_();
 }
 
 void Tensor::retain_grad() const {

@@ -44,6 +44,24 @@ TEST_CASE("autocast trains in 16 bits") {
   }
 }
 
+TEST_CASE("small steps move a 16-bit weight, also one that has gaps or that the user writes") {
+  for (const ScalarType dtype : {kHalf, kBFloat16}) {
+    const Tensor start = sample({7, 143}, 1, 1, 2).to(kCUDA, dtype);
+    const Tensors weights = {start.to(kFloat).requires_grad_(), start.clone().requires_grad_(),
+                             start.repeat({1, 2}).slice(1, 0, 143).detach().requires_grad_()};
+    optim::Adam optimizer(weights, 2e-4);
+    for (int step = 0; step < 60; ++step) {
+      for (const Tensor& w : weights) {
+        if (step == 30) w.data()[3] = 0.25;
+        w.mutable_grad() = start.to(w);
+      }
+      optimizer.step();
+    }
+    const Tensor expected = weights[0].detach().to(dtype).cpu();
+    CHECK((weights[1].cpu().equal(expected) && weights[2].cpu().equal(expected) && !start.cpu().equal(expected)));
+  }
+}
+
 TEST_CASE("a run is saved from the GPU and loaded onto it") {
   const Folder folder;
   Task first = convolutional_task(kCUDA, kFloat), second = convolutional_task(kCUDA, kFloat);

@@ -149,3 +149,56 @@ TEST_CASE("an optimizer's step that runs out of memory changes nothing") {
   const Method method = GENERATE(Method::Adam, Method::DampenedSgd);
   CHECK(fail_each_allocation(torch::kCPU, method, &Training::update) > 10);
 }
+
+TEST_CASE("a failed step changes nothing in any dtype and layout, on several devices, in LBFGS and in the scaler") {
+  namespace optim = torch::optim;
+  enum class Way { Fused, Lbfgs, Scaled };
+  const Way way = GENERATE(Way::Fused, Way::Lbfgs, Way::Scaled);
+  // Gives the weights after a step, which is repeated if it fails.
+  const auto run = [&](int64_t nth, bool& struck, bool& failed) {
+    std::vector<Tensor> weights;
+    for (const char* device : {"cpu", "sim:0", "sim:1"}) {
+      if (way == Way::Lbfgs && !weights.empty()) break;
+      const Tensor values = testing::sample({2, 6}).to(torch::Device(device));
+      for (const Tensor& w : {values.to(torch::kFloat), values.to(torch::kBFloat16), values.slice(1, 0, 6, 2)})
+        weights.push_back(w.detach().requires_grad_());
+    }
+    const auto flat = [&] {
+      std::vector<Tensor> parts;
+      for (const Tensor& w : weights) parts.push_back(w.detach().cpu().to(torch::kDouble).flatten());
+      return torch::cat(parts);
+    };
+    const auto find_gradients = [&] {
+      for (const Tensor& w : weights) w.mutable_grad() = w.detach().sin();
+      return -flat().cos().sum();
+    };
+    optim::AdamW fused(weights, 0.1);
+    optim::LBFGS lbfgs(weights, optim::LBFGSOptions(0.5).max_iter(2));
+    optim::GradScaler scaler(optim::GradScalerOptions().init_scale(4));
+    const auto step = [&] {
+      if (way == Way::Fused) fused.step();
+      if (way == Way::Lbfgs) lbfgs.step(find_gradients);
+      if (way == Way::Scaled) scaler.step(fused);
+    };
+    find_gradients();
+    const Tensor before = flat();
+    failed = runs_out_of_memory([&] {
+      const Faults faults(nth);
+      step();
+      struck = faults.struck();
+    });
+    if (failed) {
+      REQUIRE((testing::same_bits(flat(), before) && fused.state().empty() && lbfgs.state().empty()));
+      step();
+    }
+    return flat();
+  };
+  bool struck = true, failed = false;
+  const Tensor expected = run(INT64_MAX, struck, failed);
+  int64_t thrown = 0;
+  for (int64_t nth = 1; nth == 1 || struck || failed; ++nth, thrown += failed) {
+    INFO("allocation " << nth << " of way " << static_cast<int>(way));
+    REQUIRE(testing::same_bits(run(nth, struck, failed), expected));
+  }
+  CHECK(thrown > 30);
+}

@@ -1,8 +1,10 @@
 #include "pullback/kernels/internal/optimizers.h"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
+#include "cpu/elementwise/tile.h"
 #include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/parallel.h"
 
@@ -19,17 +21,27 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using Rule = StepCoefficients::Rule;
 
+// A run of elements, in the type in which the step is computed.
+template <class T>
+struct Run {
+  T* parameter;
+  const T* gradient;
+  T *velocity, *squares, *extra;
+  int64_t count;
+};
+
+template <class T>
+Run<T> run_of(const ParameterUpdate& update, T* parameter, const T* gradient, int64_t first, int64_t last) {
+  const auto state = [&](const View& view) { return view ? view.as<T>() + first : nullptr; };
+  return {parameter, gradient, state(update.velocity), state(update.squares), state(update.extra), last - first};
+}
+
 // Updates whole vectors from `i` on, and returns where it stopped. The tests of absent state are the same for every
 // element, so they cost nothing beside the memory traffic and the division.
 template <Rule kRule, class D>
-int64_t update_vectors(D d, const ParameterUpdate& update, int64_t i, int64_t end) {
+int64_t update_vectors(D d, const StepCoefficients& c, const Run<hn::TFromD<D>>& run, int64_t i) {
   using T = hn::TFromD<D>;
-  const StepCoefficients& c = update.coefficients;
-  T* const parameter = update.parameter.as<T>();
-  const T* const gradient = update.gradient.as<T>();
-  T* const velocity = update.velocity.as<T>();
-  T* const squares = update.squares.as<T>();
-  T* const extra = update.extra.as<T>();
+  const auto [parameter, gradient, velocity, squares, extra, end] = run;
   const bool decays = c.weight_decay != 0, nesterov = c.nesterov;
   const auto rate = hn::Set(d, static_cast<T>(c.rate)), weight_decay = hn::Set(d, static_cast<T>(c.weight_decay));
   const auto shrink = hn::Set(d, static_cast<T>(c.shrink)), momentum = hn::Set(d, static_cast<T>(c.momentum));
@@ -87,28 +99,56 @@ int64_t update_vectors(D d, const ParameterUpdate& update, int64_t i, int64_t en
 
 // One lane rounds as many do, so no element's result depends on where a range is cut.
 template <Rule kRule, class T>
-void update_elements(const ParameterUpdate& update, int64_t first, int64_t last) {
-  first = update_vectors<kRule>(hn::ScalableTag<T>(), update, first, last);
-  if (first < last) update_vectors<kRule>(hn::CappedTag<T, 1>(), update, first, last);
+void update_by(const StepCoefficients& c, const Run<T>& run) {
+  const int64_t done = update_vectors<kRule>(hn::ScalableTag<T>(), c, run, 0);
+  if (done < run.count) update_vectors<kRule>(hn::CappedTag<T, 1>(), c, run, done);
 }
 
 template <class T>
-void update_as(const ParameterUpdate& update, int64_t first, int64_t last) {
-  switch (update.coefficients.rule) {
+void update_run(const StepCoefficients& c, const Run<T>& run) {
+  switch (c.rule) {
     case Rule::Sgd:
-      return update_elements<Rule::Sgd, T>(update, first, last);
+      return update_by<Rule::Sgd>(c, run);
     case Rule::Adam:
-      return update_elements<Rule::Adam, T>(update, first, last);
+      return update_by<Rule::Adam>(c, run);
     case Rule::RmsProp:
-      return update_elements<Rule::RmsProp, T>(update, first, last);
+      return update_by<Rule::RmsProp>(c, run);
     case Rule::Adagrad:
-      return update_elements<Rule::Adagrad, T>(update, first, last);
+      return update_by<Rule::Adagrad>(c, run);
+  }
+}
+
+template <class T>
+void update_directly(const ParameterUpdate& update, int64_t first, int64_t last) {
+  update_run(update.coefficients,
+             run_of(update, update.parameter.as<T>() + first, update.gradient.as<T>() + first, first, last));
+}
+
+void update_through_master(const ParameterUpdate& update, int64_t first, int64_t last) {
+  constexpr int64_t kChunk = 1024;
+  const ScalarType dtype = update.parameter.dtype();
+  alignas(64) uint16_t rounded[kChunk];
+  alignas(64) float widened[kChunk];
+  for (; first < last; first += kChunk) {
+    const int64_t count = std::min(kChunk, last - first);
+    uint16_t* const parameter = update.parameter.as<uint16_t>() + first;
+    float* const master = update.master.as<float>() + first;
+    cast_run(rounded, dtype, master, kFloat, count);
+    if (!std::equal(rounded, rounded + count, parameter)) {
+      cast_run(widened, kFloat, parameter, dtype, count);
+      for (int64_t i = 0; i < count; ++i)
+        if (rounded[i] != parameter[i]) master[i] = widened[i];
+    }
+    cast_run(widened, kFloat, update.gradient.as<uint16_t>() + first, dtype, count);
+    update_run(update.coefficients, run_of<float>(update, master, widened, first, first + count));
+    cast_run(parameter, dtype, master, kFloat, count);
   }
 }
 
 void update_range(const ParameterUpdate& update, int64_t first, int64_t last) {
-  if (update.parameter.dtype() == kFloat) return update_as<float>(update, first, last);
-  update_as<double>(update, first, last);
+  if (update.master) return update_through_master(update, first, last);
+  if (update.parameter.dtype() == kFloat) return update_directly<float>(update, first, last);
+  update_directly<double>(update, first, last);
 }
 
 }  // namespace
@@ -128,9 +168,14 @@ constexpr int64_t kLeastSharedBlocks = 128, kBlocksPerShare = 16, kMostShares = 
 
 int64_t blocks_of(const ParameterUpdate& update) { return (update.parameter.numel() + kBlock - 1) / kBlock; }
 
-bool parameters_overlap(ArrayRef<ParameterUpdate> updates) {
+bool parameters_may_overlap(ArrayRef<ParameterUpdate> updates) {
+  if (updates.size() == 1) return false;
   std::vector<std::pair<uintptr_t, uintptr_t>> extents;
-  extents.reserve(updates.size());
+  try {
+    extents.reserve(updates.size());
+  } catch (const std::bad_alloc&) {
+    return true;
+  }
   for (const ParameterUpdate& update : updates) {
     const auto start = reinterpret_cast<uintptr_t>(update.parameter.data);
     extents.emplace_back(start, start + update.parameter.numel() * elementSize(update.parameter.dtype()));
@@ -167,18 +212,51 @@ void update_together(ArrayRef<ParameterUpdate> updates) {
     }
   };
   if (blocks < kLeastSharedBlocks) return update_shares(0, shares);
-  if (!parameters_overlap(updates)) return parallel_for(0, shares, 1, update_shares);
+  if (!parameters_may_overlap(updates)) return parallel_for(0, shares, 1, update_shares);
   for (const ParameterUpdate& update : updates) update_together(update);
 }
 
-void update_on_cpu(const std::vector<ParameterUpdate>& updates) { update_together(updates); }
+// Unlike `copy`, it runs where it is called and allocates nothing. The views have one shape and one dtype.
+void copy_here(const View& to, const View& from, int64_t dim = 0, int64_t to_offset = 0, int64_t from_offset = 0) {
+  if (to.dim() - dim > 2) {
+    for (int64_t i = 0; i < to.size(dim); ++i)
+      copy_here(to, from, dim + 1, to_offset + i * to.stride(dim), from_offset + i * from.stride(dim));
+    return;
+  }
+  const int64_t width = elementSize(to.dtype()), last = to.dim() - 1;
+  const auto plane = [&](const View& view, int64_t offset) {
+    return Plane{view.as<char>() + offset * width, view.stride(last) * width, view.stride(dim) * width, view.dtype()};
+  };
+  copy_plane(plane(to, to_offset), plane(from, from_offset), dim < last ? to.size(dim) : 1, to.size(last));
+}
+
+void update_on_cpu(const std::vector<ParameterUpdate>& updates) {
+  const ParameterUpdate* first = updates.data();
+  for (const ParameterUpdate& update : updates) {
+    if (!update.strided) continue;
+    update_together({first, &update});
+    copy_here(update.parameter, update.strided);
+    update_together(update);
+    copy_here(update.strided, update.parameter);
+    first = &update + 1;
+  }
+  update_together({first, updates.data() + updates.size()});
+}
 
 }  // namespace
 
 void update_parameters(const std::vector<ParameterUpdate>& updates) {
   if (updates.empty()) return;
   PULLBACK_RETURN_ON_CUDA(updates[0].parameter, update_parameters, updates);
-  launch(updates[0].parameter.device(), update_on_cpu, updates);
+  const Device device = updates[0].parameter.device();
+  if (device.is_cpu()) return update_on_cpu(updates);
+  try {
+    launch(device, update_on_cpu, updates);
+  } catch (const std::exception&) {
+    // The stream has no memory or no thread for the job, and another device may have stepped already.
+    current_stream(device).synchronize();
+    update_on_cpu(updates);
+  }
 }
 
 }  // namespace pullback::kernels

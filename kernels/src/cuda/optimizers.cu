@@ -2,30 +2,43 @@
 
 #include <cmath>
 
+#include "cuda/elements.h"
 #include "cuda/vectors.h"
+#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/optimizers.h"
 
 namespace pullback::kernels::gpu {
+
+void copy(const View& to, const View& from);
+
 namespace {
 
 using Rule = StepCoefficients::Rule;
 
+/// `T` is the type in which the step is computed.
 template <class T>
 struct Update {
-  T* parameter;
-  const T* gradient;
+  /// The parameter's memory.
+  const char* begin() const { return rounded ? reinterpret_cast<char*>(rounded) : reinterpret_cast<char*>(values); }
+  const char* end() const { return begin() + count * elementSize(dtype); }
+
+  T* values;          ///< The parameter, or a 16-bit one's master copy.
+  uint16_t* rounded;  ///< A 16-bit parameter, or null.
+  const void* gradient;
   T *velocity, *squares, *extra;
   int64_t count;
   T rate, weight_decay, shrink, momentum, gradient_share, square_decay, square_share, root_scale, eps;
   Rule rule;
+  ScalarType dtype;
   bool nesterov;
 };
 
 template <class T>
 Update<T> update_of(const ParameterUpdate& given) {
   const StepCoefficients& c = given.coefficients;
-  return {given.parameter.as<T>(),
-          given.gradient.as<T>(),
+  return {(given.master ? given.master : given.parameter).as<T>(),
+          given.master ? given.parameter.as<uint16_t>() : nullptr,
+          given.gradient.data,
           given.velocity.as<T>(),
           given.squares.as<T>(),
           given.extra.as<T>(),
@@ -40,6 +53,7 @@ Update<T> update_of(const ParameterUpdate& given) {
           T(c.root_scale),
           T(c.eps),
           c.rule,
+          given.parameter.dtype(),
           c.nesterov};
 }
 
@@ -51,7 +65,7 @@ struct Batch {
   /// Whether `update` must wait for one that is already here.
   bool overlaps(const Update<T>& update) const {
     return std::any_of(updates, updates + count, [&](const Update<T>& other) {
-      return update.parameter < other.parameter + other.count && other.parameter < update.parameter + update.count;
+      return update.begin() < other.end() && other.begin() < update.end();
     });
   }
 
@@ -106,12 +120,29 @@ __global__ void __launch_bounds__(kBlock) update_batch(const __grid_constant__ B
   if (room <= 0) return;
 
   const auto load = [&](const T* from) { return from ? load_within(from + first, room) : Vector<T>{}; };
-  Vector<T> parameter = load(update.parameter), gradient = load(update.gradient);
+  Vector<T> parameter = load(update.values), gradient{};
+  if (update.rounded) {
+#pragma unroll
+    for (int lane = 0; lane < Vector<T>::kLanes; ++lane) {
+      if (lane >= room) continue;
+      const uint16_t bits = update.rounded[first + lane];
+      if (narrowed(static_cast<float>(parameter[lane]), update.dtype) != bits)
+        parameter[lane] = widened(bits, update.dtype);
+      gradient[lane] = widened(static_cast<const uint16_t*>(update.gradient)[first + lane], update.dtype);
+    }
+  } else {
+    gradient = load(static_cast<const T*>(update.gradient));
+  }
   Vector<T> velocity = load(update.velocity), squares = load(update.squares), extra = load(update.extra);
 #pragma unroll
   for (int lane = 0; lane < Vector<T>::kLanes; ++lane)
     step(update, parameter[lane], gradient[lane], velocity[lane], squares[lane], extra[lane]);
-  store_within(parameter, update.parameter + first, room);
+  store_within(parameter, update.values + first, room);
+  if (update.rounded) {
+#pragma unroll
+    for (int lane = 0; lane < Vector<T>::kLanes; ++lane)
+      if (lane < room) update.rounded[first + lane] = narrowed(static_cast<float>(parameter[lane]), update.dtype);
+  }
   if (update.velocity) store_within(velocity, update.velocity + first, room);
   if (update.squares) store_within(squares, update.squares + first, room);
   if (update.extra) store_within(extra, update.extra + first, room);
@@ -125,12 +156,14 @@ void update_all_of_dtype(const std::vector<ParameterUpdate>& updates) {
     batch.count = 0;
   };
   for (const ParameterUpdate& given : updates) {
-    if (given.parameter.dtype() != kDtypeOf<T> || given.parameter.numel() == 0) continue;
+    if (compute_dtype(given.parameter.dtype()) != kDtypeOf<T> || given.parameter.numel() == 0) continue;
     const Update<T> update = update_of<T>(given);
-    if (batch.count == Batch<T>::kMost || batch.overlaps(update)) flush();
+    if (batch.count == Batch<T>::kMost || batch.overlaps(update) || (given.strided && batch.count > 0)) flush();
+    if (given.strided) gpu::copy(given.parameter, given.strided);
     batch.first_blocks[batch.count + 1] =
         batch.first_blocks[batch.count] + divide_up(update.count, Batch<T>::kBlockElements);
     batch.updates[batch.count++] = update;
+    if (given.strided) flush(), gpu::copy(given.strided, given.parameter);
   }
   if (batch.count > 0) flush();
 }

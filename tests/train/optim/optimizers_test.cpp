@@ -1,8 +1,14 @@
+#include <atomic>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <memory>
 #include <sstream>
+#include <thread>
 
+#include "pullback/allocator/accelerator.h"
+#include "pullback/allocator/memory.h"
+#include "pullback/engine/ivalue.h"
 #include "pullback/train/io/archive.h"
 #include "pullback/train/optim/optim.h"
 #include "support/standard_error.h"
@@ -144,6 +150,7 @@ TEST_CASE("each rule matches a plain loop, in any dtype, layout and device") {
         {start.to(Device(kSim, 0)), 1e-12},
         {start.t().contiguous().t(), 1e-12},
         {sample({7, 10}).slice(1, 0, 10, 2).copy_(start), 1e-12},
+        {sample({7, 10}).to(Device(kSim, 1), kHalf).slice(1, 0, 10, 2).copy_(start), 0.01},
     };
     Tensors parameters;
     for (const auto& each : cases) parameters.push_back(each.first.detach().requires_grad_());
@@ -155,22 +162,144 @@ TEST_CASE("each rule matches a plain loop, in any dtype, layout and device") {
   }
 }
 
-TEST_CASE("steps have the same bits at any thread count, also where a parameter is listed twice") {
-  const StandardError log;
-  for (const bool twice : {false, true}) {
+TEST_CASE("steps have the same bits at any thread count, also where two parameters share memory") {
+  for (const bool shared : {false, true}) {
     std::vector<Tensors> results;
     for (const int threads : {1, 3}) {
       const ThreadCount count(threads);
       Tensors parameters = {parameter_of({50'001}, kFloat), parameter_of({0}), parameter_of({3}),
-                            parameter_of({20'003})};
-      if (twice) parameters.push_back(parameters[0]);
+                            parameter_of({20'003}), parameter_of({40'001}, kBFloat16)};
+      if (shared) parameters.push_back(parameters[0].detach().requires_grad_());
       Adam optimizer(parameters, 0.1);
       take_steps(optimizer, 1, 2);
       results.push_back(parameters);
     }
     for (size_t i = 0; i < results[0].size(); ++i) CHECK(same_bits(results[0][i], results[1][i]));
   }
-  CHECK(mentions(log.text(), {"listed twice"}));
+}
+
+TEST_CASE("a parameter with gaps in any number of dimensions is stepped, and its gaps are not") {
+  for (const Dims& sizes : {Dims{6}, Dims{2, 3, 4, 6}}) {
+    const Tensor whole = sample(sizes), expected = whole.clone();
+    const Tensor w = whole.slice(-1, 0, 6, 2).transpose(0, -1).detach().requires_grad_();
+    SGD optimizer({w}, 0.5);
+    take_steps(optimizer, 1, 1);
+    expected.slice(-1, 0, 6, 2).transpose(0, -1).sub_(w.grad(), 0.5);
+    CHECK(same_bits(whole, expected));
+  }
+}
+
+TEST_CASE("a tensor that is listed twice is stepped once") {
+  for (const Variant& variant : variants()) {
+    const Tensor once = parameter_of({3}), twice = parameter_of({3}), pushed = parameter_of({3});
+    take_steps(*variant.make({once}), 1, 2);
+    const auto optimizer = variant.make({twice, pushed, twice});
+    CHECK(optimizer->size() == 2);
+    optimizer->parameters().push_back(pushed);
+    take_steps(*optimizer, 1, 2);
+    CHECK((same_bits(twice, once) && same_bits(pushed, once)));
+  }
+}
+
+TEST_CASE("a 16-bit weight is the rounding of the float32 one that has the same gradients") {
+  const ScalarType dtype = GENERATE(kBFloat16, kHalf);
+  const Device device = GENERATE(Device(kCPU), Device(kSim, 0));
+  for (const Variant& variant : variants()) {
+    INFO(variant.name);
+    const Tensor start = sample({2'500}, 99, 1, 2).to(device, dtype);
+    const Tensor narrow = start.clone().requires_grad_(), wide = start.to(kFloat).requires_grad_();
+    std::unique_ptr<Optimizer> optimizer;
+    const auto restart = [&] { optimizer = variant.make({narrow, wide}); };
+    restart();
+    optimizer->param_groups()[0].options().set_lr(3e-3);
+    const auto step = [&] {
+      narrow.mutable_grad() = start, wide.mutable_grad() = start.to(kFloat);
+      optimizer->step();
+    };
+    for (int i = 0; i < 30; ++i) step();
+    CHECK((same_bits(narrow, wide.to(dtype)) && !narrow.equal(start)));
+
+    // What the user writes counts, even through data(), and the other elements lose nothing. Nor does a load.
+    narrow.data().slice(0, 1000, 1100).fill_(0.25), wide.data().slice(0, 1000, 1100).fill_(0.25);
+    std::stringstream file;
+    save(*optimizer, file);
+    restart();
+    load(*optimizer, file);
+    for (int i = 0; i < 30; ++i) step();
+    CHECK(same_bits(narrow, wide.to(dtype)));
+  }
+}
+
+TEST_CASE("LBFGS's small steps move a 16-bit weight, from wherever the user puts it") {
+  const Tensor w = constant({1, 1}).to(kBFloat16).requires_grad_();
+  LBFGS optimizer({w}, LBFGSOptions(1e-3).max_iter(1));
+  const auto descend_by_a_tenth = [&] {
+    for (int step = 0; step < 100; ++step) descend(optimizer, [&] { return w.sum(); });
+  };
+  descend_by_a_tenth();
+  CHECK(holds(w, {0.9, 0.9}, 0.003));
+  w.data()[1] = 0.5;
+  descend_by_a_tenth();
+  CHECK(holds(w, {0.8, 0.4}, 0.003));
+}
+
+TEST_CASE("a step that a device has no room for changes nothing on any device") {
+  const Device full(kSim, 2);
+  const Tensors weights = {parameter_of({3}), parameter_of({3}, kBFloat16),
+                           sample({1 << 21}).to(full, kBFloat16).requires_grad_()};
+  Tensors before;
+  for (const Tensor& w : weights) before.push_back(w.detach().cpu().clone()), w.mutable_grad() = w.detach().clone();
+  Adam optimizer(weights, 0.5);
+  empty_cache(full);
+  sim::set_memory_budget(0, full);
+  CHECK_THROWS_AS(optimizer.step(), OutOfMemoryError);
+  sim::set_memory_budget(size_t{4} << 30, full);
+  CHECK(optimizer.state().empty());
+  for (size_t i = 0; i < weights.size(); ++i) CHECK(weights[i].cpu().equal(before[i]));
+}
+
+TEST_CASE("LBFGS takes its whole step back if the closure throws") {
+  for (const auto& options : {LBFGSOptions(0.1), LBFGSOptions().line_search_fn("strong_wolfe")}) {
+    const Tensor x = leaf({-1.2}), y = leaf({1});
+    LBFGS optimizer({x, y}, options);
+    descend(optimizer, [&] { return rosenbrock(x, y); });
+    const Values before = {values_of(x)[0], values_of(y)[0]};
+    const auto state = optimizer.state().begin()->second->clone();
+    int calls = 0;
+    CHECK_THROWS_AS(descend(optimizer, [&] { return ++calls < 5 ? rosenbrock(x, y) : x.view({2}); }), ShapeError);
+    CHECK((holds(x, {before[0]}, 0) && holds(y, {before[1]}, 0) && *state == *optimizer.state().begin()->second));
+  }
+}
+
+TEST_CASE("zero_grad(false) keeps the gradient's handle, and drops its history") {
+  const Tensor w = leaf({1, 2});
+  SGD optimizer({w}, 0.1);
+  w.square().sum().backward({}, true, /*create_graph=*/true);
+  const Tensor gradient = w.grad();
+  optimizer.zero_grad(false);
+  CHECK((gradient.is_same(w.grad()) && holds(gradient, {0, 0}) && !gradient.requires_grad()));
+}
+
+// On a simulated device the kernels run on one stream, so only the library's own bookkeeping could race.
+TEST_CASE("threads train shared weights without locks") {
+  const bool set_to_none = GENERATE(false, true), is_deep = GENERATE(false, true);
+  const StandardError log;
+  const Tensor shared = constant({1, 2}).to(Device(kSim, 0)).requires_grad_();
+  std::atomic<int> errors = 0;
+  const auto train = [&] {
+    // Where backward needs the weight itself, each thread has its own handle to the memory.
+    const Tensor w = is_deep ? shared.data().requires_grad_() : shared;
+    SGD optimizer({w}, 1e-4);
+    for (int step = 0; step < 300; ++step)
+      errors += !error_of([&] {
+                   optimizer.zero_grad(set_to_none);
+                   (is_deep ? w.mul(w) : w).sum().backward();
+                   optimizer.step();
+                 }).empty();
+  };
+  { const std::jthread threads[] = {std::jthread(train), std::jthread(train), std::jthread(train)}; }
+  CHECK(errors == 0);
+  CHECK(values_of(shared)[0] < 1);
 }
 
 TEST_CASE("large and small parameters that threads share are each updated once") {
@@ -214,8 +343,120 @@ TEST_CASE("the state of another optimizer or model is refused, and changes nothi
   save(saved, file);
   CHECK_REFUSED(load(other_shape, file), FileError, "float64 [4]", "exp_avg is float64 [3]");
   CHECK_REFUSED(load(longer, file), FileError, "1 parameters in group 0");
-  CHECK_REFUSED(load(other_kind, file), FileError, "param_groups.0.momentum");
+  CHECK_REFUSED(load(other_kind, file), FileError, "another kind of optimizer", "param_groups.0.momentum");
   CHECK((other_shape.state().empty() && other_shape.param_groups()[0].options().get_lr() == 0.1));
+}
+
+TEST_CASE("an option or a state that is not known is refused by name, unless no step depends on it") {
+  for (const Variant& variant : variants()) {
+    const auto optimizer = variant.make({parameter_of({3})});
+    take_steps(*optimizer, 1, 1);
+    const auto load_with = [&](const std::string& key, const IValue& value) {
+      serialize::OutputArchive archive;
+      optimizer->save(archive);
+      archive.write(key, value);
+      std::stringstream file;
+      archive.save_to(file);
+      load(*optimizer, file);
+    };
+    for (const std::string name : {"maximize", "cautious"}) {
+      load_with("param_groups.0." + name, false);
+      CHECK_REFUSED(load_with("param_groups.0." + name, true), FileError, name.c_str());
+    }
+    load_with("param_groups.0.fused", true), load_with("param_groups.0.initial_lr", 0.5);
+    load_with("param_groups.0.name", std::string("head")), load_with("param_groups.0.correct_bias", true);
+    CHECK_REFUSED(load_with("param_groups.0.correct_bias", false), FileError, "correct_bias");
+    CHECK_REFUSED(load_with("param_groups.0.momentum_decay", 0.004), FileError, "momentum_decay", "0.004");
+    CHECK_REFUSED(load_with("state.0.slow_buffer", sample({3})), FileError, "state.0.slow_buffer");
+  }
+}
+
+TEST_CASE("Adam goes on from AdamW's file, and AdamW refuses a decay that is not decoupled") {
+  const Tensor w = parameter_of({3});
+  AdamW decoupled({w}, AdamWOptions(0.1).weight_decay(0.5));
+  take_steps(decoupled, 1, 2);
+  std::stringstream file, coupled;
+  save(decoupled, file);
+  const Tensor resumed = leaf(values_of(w));
+  Adam adam({resumed});
+  load(adam, file);
+  take_steps(decoupled, 3, 4), take_steps(adam, 3, 4);
+  CHECK(same_bits(resumed, w));
+  save(Adam({w}, AdamOptions().weight_decay(0.5)), coupled);
+  CHECK_REFUSED(load(decoupled, coupled), FileError, "decoupled_weight_decay");
+}
+
+namespace {
+
+// A word spells a list of parameters, a letter for each: `v` to `z` are vectors and the rest matrices. A capital is
+// frozen, and `-` is the stale tensor of a matrix that was replaced.
+struct Spelled {
+  Tensor& operator[](char letter) {
+    Tensor& tensor = tensors[letter];
+    if (!tensor.defined())
+      tensor = sample(std::tolower(letter) >= 'v' ? Dims{2} : Dims{3, 2}, letter).requires_grad_(!std::isupper(letter));
+    return tensor;
+  }
+  Tensors list(std::string_view word) {
+    Tensors all;
+    for (const char letter : word) all.push_back(letter == '-' ? parameter_of({3, 2}) : (*this)[letter]);
+    return all;
+  }
+  // `y` and `z` have the same gradients, as a recurrent layer's two biases do.
+  void train(Optimizer& optimizer) {
+    descend(optimizer, [&] {
+      Tensor loss = constant({0}).sum();
+      for (const auto& [letter, tensor] : tensors)
+        if (letter != 'z')
+          loss = loss.add((letter == 'y' ? tensor.add((*this)['z']) : tensor).mul(letter / 50.0).cos().sum());
+      return loss;
+    });
+  }
+
+  std::map<char, Tensor> tensors;
+};
+
+// Saves a run that lists `then`, repeats included, and goes on with one that lists `now`.
+bool resumes(const Make& make, std::string_view then, std::string_view now) {
+  Spelled unbroken, resumed;
+  const auto first = make({unbroken[then[0] == '-' ? now[0] : then[0]]});
+  first->parameters() = unbroken.list(then);
+  unbroken.train(*first), unbroken.train(*first);
+  std::stringstream file;
+  save(*first, file);
+  for (const auto& [letter, tensor] : unbroken.tensors) resumed[letter].data().copy_(tensor.detach());
+  const auto second = make(resumed.list(now));
+  load(*second, file);
+  unbroken.train(*first), resumed.train(*second);
+  return std::ranges::all_of(now, [&](char letter) { return resumed[letter].allclose(unbroken[letter], 1e-9); });
+}
+
+}  // namespace
+
+TEST_CASE("a file that counts stale or repeated tensors gives each parameter its own state") {
+  for (const Variant& variant : variants()) {
+    for (const auto& [then, now] : {std::pair("va-w", "vaw"),
+                                    {"avb-", "avb"},
+                                    {"-vaw", "avw"},
+                                    {"-vaw", "avaw"},
+                                    {"--va", "av"},
+                                    {"avavbw", "avbw"},
+                                    {"avavbw", "avavbw"},
+                                    {"av-wbx", "avwbx"},
+                                    {"aB-Vw", "aBVw"},
+                                    {"AbV-w", "AbVw"},
+                                    {"-Bva", "aBv"},
+                                    {"ayz-w", "ayzw"},
+                                    {"-ba", "aba"}}) {
+      INFO(variant.name << ": " << then << " as " << now);
+      CHECK(resumes(variant.make, then, now));
+    }
+  }
+  const Make adam = maker<Adam>(AdamOptions(0.1)), lbfgs = maker<LBFGS>(LBFGSOptions(0.1).max_iter(3));
+  CHECK_REFUSED(resumes(adam, "-ba", "ab"), FileError, "not clear", "parameter 0", "in every place");
+  CHECK_REFUSED(resumes(adam, "avb", "av"), FileError, "3 parameters in group 0", "do not account");
+  CHECK((resumes(lbfgs, "va-w", "vaw") && resumes(lbfgs, "aB-w", "aBw") && resumes(lbfgs, "-vaw", "avaw")));
+  CHECK_REFUSED(resumes(lbfgs, "-vaw", "avw"), FileError, "not clear");
 }
 
 TEST_CASE("a group inherits the options that it does not set") {
@@ -230,6 +471,10 @@ TEST_CASE("a group inherits the options that it does not set") {
   CHECK_REFUSED(optimizer.add_param_group(group_of(leaf({1}), SGDOptions(1))), TypeError, "AdamOptions", "SGDOptions");
   CHECK_REFUSED(optimizer.add_param_group(group_of(leaf({1}), AdamOptions(-1))), ValueError, "lr", "-1");
   CHECK_REFUSED(optimizer.add_param_group(optimizer.param_groups()[1]), ValueError, "already");
+  CHECK(optimizer.size() == 3);
+  const Tensors removed = optimizer.param_groups()[2].params();
+  optimizer.param_groups().pop_back();
+  optimizer.add_parameters(removed);
   CHECK(optimizer.size() == 3);
 }
 
@@ -337,9 +582,166 @@ TEST_CASE("schedules give their rates, and go on after a load") {
   CHECK_REFUSED(CosineAnnealingLR(optimizer, 3, 0, 3), ValueError, "warmup_steps");
 }
 
+namespace {
+
+using Plateau = ReduceLROnPlateauScheduler;
+
+// A schedule of any class, and what it multiplies the rate by after a number of steps.
+struct Scheduled {
+  std::shared_ptr<serialize::Stateful> state;
+  std::function<void()> step;
+};
+struct Plan {
+  std::function<Scheduled(Optimizer&)> make;
+  double (*factor)(int steps);
+};
+
+template <class Schedule, class... Arguments>
+auto planned(Arguments... arguments) {
+  return [=](Optimizer& optimizer) -> Scheduled {
+    const auto schedule = std::make_shared<Schedule>(optimizer, arguments...);
+    if constexpr (std::is_same_v<Schedule, Plateau>)
+      return {schedule, [=] { schedule->step(-3); }};
+    else
+      return {schedule, [=] { schedule->step(); }};
+  };
+}
+
+std::vector<Plan> plans() {
+  return {
+      {planned<StepLR>(2U, 0.5), [](int n) { return std::pow(0.5, std::max(n - 1, 0) / 2); }},
+      {planned<Plateau>(Plateau::min, 0.25F, 2), [](int n) { return std::pow(0.25, std::max(n - 1, 0) / 3); }},
+      {planned<WarmupLR>(3U), [](int n) { return std::min(n + 1, 3) / 3.0; }},
+      {planned<CosineAnnealingLR>(6U, 0.03), [](int n) { return 0.55 + 0.45 * std::cos(M_PI * std::min(n, 6) / 6); }},
+      {planned<LambdaLR>([](unsigned n) { return n % 5 / 4.0; }), [](int n) { return n % 5 / 4.0; }},
+  };
+}
+
+double rate_of(const Optimizer& optimizer) { return optimizer.param_groups()[0].options().get_lr(); }
+
+template <class Part>
+std::string saved(const Part& part) {
+  std::stringstream file;
+  save(part, file);
+  return file.str();
+}
+
+template <class Part>
+void restore(Part& part, const std::string& bytes) {
+  load(part, bytes.data(), bytes.size());
+}
+
+}  // namespace
+
+TEST_CASE("every two schedules, and a rate set by hand, multiply") {
+  for (const Plan& a : plans()) {
+    for (const Plan& b : plans()) {
+      SGD optimizer({leaf({1})}, 0.3);
+      const Scheduled first = a.make(optimizer), second = b.make(optimizer);
+      Values rates, expected;
+      for (int n = 0; n < 9; ++n, first.step(), second.step()) {
+        if (n == 2) optimizer.param_groups()[0].options().set_lr(7 * rate_of(optimizer));
+        rates.push_back(rate_of(optimizer));
+        expected.push_back(0.3 * a.factor(n) * b.factor(n) * (n < 2 ? 1 : 7));
+      }
+      CHECK(close(rates, expected));
+    }
+  }
+}
+
+TEST_CASE("a run resumes with the same rates in whichever order its parts are made and loaded") {
+  // A capital makes a schedule, a small letter loads it, and `o` loads the optimizer.
+  const std::string_view order = GENERATE("ABoab", "ABbao", "AaoBb", "oAaBb", "oABba", "AoBab", "ABab");
+  for (const Plan& a : plans()) {
+    for (const Plan& b : plans()) {
+      for (const int stop : {0, 2, 5}) {
+        SGD unbroken({leaf({1})}, 0.3), resumed({leaf({1})}, 9);
+        const Scheduled before[] = {a.make(unbroken), b.make(unbroken)};
+        for (int n = 0; n < stop; ++n) before[0].step(), before[1].step();
+        if (stop == 2) unbroken.param_groups()[0].options().set_lr(0.011);
+        Scheduled after[2];
+        for (const char letter : order) {
+          if (letter == 'o')
+            restore(resumed, saved(unbroken));
+          else if (letter < 'a')
+            after[letter - 'A'] = (letter == 'A' ? a : b).make(resumed);
+          else
+            restore(*after[letter - 'a'].state, saved(*before[letter - 'a'].state));
+        }
+        Values rates, expected;
+        for (int n = 0; n < 4; ++n, before[0].step(), before[1].step(), after[0].step(), after[1].step())
+          rates.push_back(rate_of(resumed)), expected.push_back(rate_of(unbroken));
+        INFO(order << " after " << stop);
+        CHECK(rates == expected);
+      }
+    }
+  }
+}
+
+TEST_CASE("a schedule's file without rates takes them from the optimizer's, or else from its own course") {
+  // As format version 1 wrote a warm-up of four steps from 8, after one of them.
+  serialize::OutputArchive archive;
+  archive.write("step_count", int64_t{1}), archive.write("base_lrs", Values{8});
+  std::stringstream file;
+  archive.save_to(file);
+  for (const std::string_view order : {"Aoa", "Aao", "oAa", "Aa"}) {
+    SGD optimizer({leaf({1})}, 9);
+    std::optional<WarmupLR> warmup;
+    for (const char letter : order) {
+      if (letter == 'A') warmup.emplace(optimizer, 4);
+      if (letter == 'a') restore(*warmup, file.str());
+      if (letter == 'o') restore(optimizer, saved(SGD({leaf({1})}, 2)));  // A plateau has halved it.
+    }
+    const double cut = order == "Aa" ? 1 : 0.5;
+    CHECK(rate_of(optimizer) == 4 * cut);
+    warmup->step();
+    CHECK(rate_of(optimizer) == 6 * cut);
+  }
+}
+
+TEST_CASE("a schedule that is left out of a load never takes the rate above its peak") {
+  SGD optimizer({leaf({1})}, 8);
+  CosineAnnealingLR replayed(optimizer, 4, 0, 2);
+  restore(optimizer, saved(SGD({leaf({1})}, 4)));
+  for (int step = 0; step < 3; ++step) replayed.step();
+  CHECK(close({rate_of(optimizer)}, Values{4}));
+
+  SGD other({leaf({1})}, 8), earlier({leaf({1})}, 2);
+  WarmupLR warmup(other, 100);
+  Plateau plateau(other);
+  restore(other, saved(earlier)), restore(plateau, saved(Plateau(earlier)));
+  for (int step = 0; step < 100; ++step) warmup.step();
+  CHECK(rate_of(other) == 2);
+}
+
+TEST_CASE("schedules follow one another, and take in later groups") {
+  SGD optimizer({leaf({1})}, 8);
+  CosineAnnealingLR first(optimizer, 2);
+  first.step(), first.step();
+  optimizer.param_groups()[0].options().set_lr(3);
+  first.step();
+  CHECK(rate_of(optimizer) == 3);
+  CosineAnnealingLR second(optimizer, 2, 1);
+  optimizer.add_param_group(group_of(leaf({1}), SGDOptions(5)));
+  second.step();
+  CHECK(close(second.get_current_lrs(), {2, 3}));
+  second.step();
+  CHECK(second.get_current_lrs() == Values{1, 1});
+}
+
+TEST_CASE("a negative metric that stands still is a plateau, and one that improves is not") {
+  for (const auto mode : {Plateau::min, Plateau::max}) {
+    SGD optimizer({leaf({1})}, 8);
+    Plateau schedule(optimizer, mode, 0.5, 0);
+    schedule.step(-3), schedule.step(-3);
+    CHECK(rate_of(optimizer) == 4);
+    schedule.step(mode == Plateau::min ? -4 : -2);
+    CHECK(rate_of(optimizer) == 4);
+  }
+}
+
 TEST_CASE("a plateau lowers the rate after its patience, its cooldown, and no further than its floor") {
   SGD optimizer({leaf({1})}, 8);
-  using Plateau = ReduceLROnPlateauScheduler;
   Plateau schedule(optimizer, Plateau::min, 0.5, 1, 0.1, Plateau::rel, 1, {3});
   Values rates;
   for (const float loss : {10.F, 5.F, 4.9F, NAN, 5.F, 5.F, 5.F, 5.F, 5.F, 5.F}) {
@@ -372,4 +774,32 @@ TEST_CASE("the scaler rescues float16 gradients, skips overflows, and adapts") {
   GradScaler loaded;
   load(loaded, file);
   CHECK(loaded.get_scale() == 0x1p20);
+}
+
+TEST_CASE("the scaler unscales a gradient that optimizers share once for each backward") {
+  const Tensor w = leaf({0});
+  SGD first({w}, 1), second({w}, 1);
+  GradScaler scaler;
+  scaler.scale(w.mul(4).sum()).backward();
+  scaler.unscale_(first);
+  w.grad().mul_(0.5);
+  CHECK((scaler.step(first) && scaler.step(second) && holds(w, {-4}, 0)));
+  scaler.update();
+
+  const Tensor losses[] = {scaler.scale(w.sum()), scaler.scale(w.mul(2).sum())};
+  first.zero_grad(false), losses[0].backward(), scaler.step(first);
+  second.zero_grad(false), losses[1].backward(), scaler.step(second);
+  CHECK(holds(w, {-7}, 0));
+}
+
+TEST_CASE("the scaler's step that fails leaves the gradients scaled, and can be repeated") {
+  const Tensor w = leaf({0});
+  SGD optimizer({w}, 1);
+  GradScaler scaler;
+  scaler.scale(w.sum()).backward();
+  optimizer.param_groups()[0].set_options(std::make_unique<AdamOptions>());
+  CHECK_THROWS_AS(scaler.step(optimizer), TypeError);
+  CHECK(holds(w.grad(), {65536}, 0));
+  optimizer.param_groups()[0].set_options(std::make_unique<SGDOptions>(1));
+  CHECK((scaler.step(optimizer) && holds(w, {-1}, 0)));
 }

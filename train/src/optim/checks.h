@@ -1,6 +1,7 @@
 #pragma once
 
 #include <typeinfo>
+#include <vector>
 
 #include "pullback/engine/internal/op.h"
 #include "pullback/train/optim/optimizer.h"
@@ -24,8 +25,18 @@ Wanted& downcast(OptimizerRecord& record) {
   return *typed;
 }
 
+/// A parameter that has a gradient. The handle keeps the gradient alive if another thread clears it.
+struct Trained {
+  const Tensor& parameter;
+  Tensor gradient;
+  OptimizerParamGroup& group;
+};
+
+/// Lists each such parameter once, in order.
+std::vector<Trained> trained_by(Optimizer& optimizer);
+
 /// Checks every gradient against its parameter, and warns if there is none.
-void check_gradients(const Optimizer& optimizer);
+void check_gradients(const Optimizer& optimizer, const std::vector<Trained>& trained);
 
 /// Runs the user's closure with recording on. An empty one gives an undefined tensor.
 Tensor evaluate(const Optimizer::LossClosure& closure);

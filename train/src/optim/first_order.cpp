@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "io/entries.h"
 #include "optim/checks.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/writes.h"
@@ -17,13 +18,13 @@ using serialize::Field;
 using serialize::Fields;
 using Rule = kernels::StepCoefficients::Rule;
 
-// Takes back the changes to the state that no update has followed, so that a step which fails can be repeated.
+// Takes back the changes to the state unless the step is taken, so that one which fails can be repeated.
 class StateChanges {
  public:
   explicit StateChanges(Optimizer::StateMap& states) : states_(states) {}
   StateChanges(const StateChanges&) = delete;
   ~StateChanges() {
-    for (Tensor* tensor : made_) *tensor = Tensor();
+    for (auto& [tensor, earlier] : replaced_) *tensor = std::move(earlier);
     for (int64_t* count : counted_) --*count;
     for (const auto key : added_) states_.erase(key);
   }
@@ -36,48 +37,61 @@ class StateChanges {
     if (!state) state.reset(new State);
     return downcast<State>(*state);
   }
-  void will_make(Tensor& tensor) { made_.push_back(&tensor); }
+  void replace(Tensor& tensor, Tensor next) {
+    replaced_.emplace_back(&tensor, tensor);
+    tensor = std::move(next);
+  }
   int64_t count(int64_t& steps) {
     counted_.push_back(&steps);
     return ++steps;
   }
-  void keep() { made_.clear(), counted_.clear(), added_.clear(); }
+  void keep() { replaced_.clear(), counted_.clear(), added_.clear(); }
 
  private:
   Optimizer::StateMap& states_;
   std::vector<Optimizer::StateMap::key_type> added_;
-  std::vector<Tensor*> made_;
+  std::vector<std::pair<Tensor*, Tensor>> replaced_;
   std::vector<int64_t*> counted_;
 };
 
-// Describes one parameter's step to the kernel, which wants dense float32 or float64 operands with equal strides.
+// Describes one parameter's step to the kernel, which wants dense operands with equal strides.
 class Step {
  public:
-  Step(const Tensor& parameter, StateChanges& changes) : parameter_(parameter), changes_(changes) {
-    const Geometry& geometry = parameter.geometry();
-    if (!geometry.is_dense() || isReducedFloatingType(geometry.dtype()))
-      stand_in_ = copy_as(geometry.densified(compute_dtype(geometry.dtype()), geometry.device()), parameter);
-    update.parameter = raw(stand_in_.defined() ? stand_in_ : parameter);
-    if (!conforms(parameter.grad())) gradient_copy_ = copy_as(update.parameter.geometry, parameter.grad());
-    update.gradient = raw(gradient_copy_.defined() ? gradient_copy_ : parameter.grad());
+  // `scratch` keeps the copies until the kernel has been launched.
+  Step(const Trained& trained, StateChanges& changes, std::vector<Tensor>& scratch)
+      : parameter_(trained.parameter), changes_(changes), dtype_(compute_dtype(parameter_.scalar_type())) {
+    update.parameter = raw(parameter_);
+    if (const Geometry& geometry = parameter_.geometry(); !geometry.is_dense()) {
+      update.strided = raw(parameter_);
+      update.parameter = raw(scratch.emplace_back(allocate(geometry.densified(geometry.dtype(), geometry.device()))));
+    }
+    update.gradient = raw(conforms(trained.gradient, parameter_.scalar_type())
+                              ? trained.gradient
+                              : scratch.emplace_back(allocate(update.parameter.geometry).copy_(trained.gradient)));
   }
+
+  bool needs_master() const { return dtype_ != parameter_.scalar_type(); }
 
   template <class State>
   State& state() {
-    return changes_.state_of<State>(parameter_);
+    auto& state = changes_.state_of<State>(parameter_);
+    if (needs_master())
+      update.master = buffer(state.master());
+    else if (state.master().defined())
+      changes_.replace(state.master(), {});
+    return state;
   }
 
   // A tensor of the state. It is made on first use, and follows its parameter to another dtype, device or layout.
   const kernels::View& buffer(Tensor& tensor, double first_value = 0) const {
     if (!tensor.defined()) {
-      changes_.will_make(tensor);
-      tensor = allocate(update.parameter.geometry);
+      changes_.replace(tensor, allocate_buffer());
       kernels::fill(raw(tensor), first_value);
-    } else if (!conforms(tensor)) {
+    } else if (!conforms(tensor, dtype_)) {
       PULLBACK_CHECK(tensor.sizes() == parameter_.sizes(), ShapeError,
                      "a parameter is now {}, but its state is {}. Make a new optimizer after changing shapes.",
                      parameter_, tensor);
-      tensor = copy_as(update.parameter.geometry, tensor);
+      changes_.replace(tensor, allocate_buffer().copy_(tensor));
     }
     return raw(begin_write(tensor));
   }
@@ -85,70 +99,67 @@ class Step {
   // Returns the number of this step, from 1.
   double count(int64_t& steps) { return static_cast<double>(changes_.count(steps)); }
 
-  bool uses_copies() const { return stand_in_.defined() || gradient_copy_.defined(); }
-  void write_back() const {
-    if (stand_in_.defined()) kernels::copy(raw(parameter_), raw(stand_in_));
-  }
-
   ParameterUpdate update;
 
  private:
-  static Tensor copy_as(Ref<const Geometry> geometry, const Tensor& tensor) {
-    return allocate(std::move(geometry)).copy_(tensor);
-  }
-  bool conforms(const Tensor& tensor) const {
+  Tensor allocate_buffer() const { return allocate(update.parameter.geometry->densified(dtype_, parameter_.device())); }
+  bool conforms(const Tensor& tensor, ScalarType dtype) const {
     const Geometry &wanted = *update.parameter.geometry, &found = tensor.geometry();
-    return found.dtype() == wanted.dtype() && found.device() == wanted.device() && found.same_strides(wanted);
+    return found.dtype() == dtype && found.device() == wanted.device() && found.same_strides(wanted);
   }
 
   const Tensor& parameter_;
   StateChanges& changes_;
-  Tensor stand_in_, gradient_copy_;
+  ScalarType dtype_;
 };
 
 using Describe = void (*)(OptimizerOptions& options, Step& step);
+using Updates = std::vector<ParameterUpdate>;
 
+Updates& updates_on(Device device, std::vector<Updates>& by_device, size_t capacity) {
+  for (Updates& updates : by_device)
+    if (updates[0].parameter.device() == device) return updates;
+  // Only a GPU's launch can fail, so it goes first.
+  Updates& added = *by_device.emplace(device.is_cuda() ? by_device.begin() : by_device.end());
+  added.reserve(capacity);
+  return added;
+}
+
+// Whatever can fail comes before the first write to a parameter.
 void fused_step(Optimizer& optimizer, Describe describe_step) {
   const NoGradGuard no_grad;
-  check_gradients(optimizer);
-  for (const OptimizerParamGroup& group : optimizer.param_groups())
-    for (const Tensor& parameter : group.params())
-      if (parameter.grad().defined()) begin_write(parameter);
+  const std::vector<Trained> trained = trained_by(optimizer);
+  check_gradients(optimizer, trained);
 
-  std::vector<ParameterUpdate> pending;
-  pending.reserve(optimizer.size());
   StateChanges changes(optimizer.state());
-  const auto flush = [&] {
-    kernels::update_parameters(pending);
-    changes.keep();
-    pending.clear();
-  };
-  for (OptimizerParamGroup& group : optimizer.param_groups()) {
-    for (const Tensor& parameter : group.params()) {
-      if (!parameter.grad().defined() || parameter.numel() == 0) continue;
-      if (!pending.empty() && pending.back().parameter.device() != parameter.device()) flush();
-      Step step(parameter, changes);
-      describe_step(group.options(), step);
-      pending.push_back(std::move(step.update));
-      // Copies go at once, so that only one parameter's are alive at a time.
-      if (step.uses_copies()) flush();
-      step.write_back();
-    }
+  std::vector<Tensor> scratch;
+  std::vector<Updates> by_device;
+  for (const Trained& each : trained) {
+    if (each.parameter.numel() == 0) continue;
+    Step step(each, changes, scratch);
+    describe_step(each.group.options(), step);
+    updates_on(each.parameter.device(), by_device, trained.size()).push_back(std::move(step.update));
   }
-  flush();
+  for (const Trained& each : trained) begin_write(each.parameter);
+  for (const Updates& updates : by_device) kernels::update_parameters(updates);
+  changes.keep();
 }
 
 void describe_sgd(OptimizerOptions& group_options, Step& step) {
   const auto& options = downcast<SGDOptions>(group_options);
   auto& c = step.update.coefficients;
   c = {.rule = Rule::Sgd, .rate = options.lr(), .weight_decay = options.weight_decay(), .momentum = options.momentum()};
-  if (options.momentum() == 0) return;
+  if (options.momentum() == 0 && !step.needs_master()) return;
   Tensor& velocity = step.state<SGDParamState>().momentum_buffer();
+  if (options.momentum() == 0) return;
   // The first gradient is not dampened.
   if (velocity.defined()) c.gradient_share = 1 - options.dampening();
   c.nesterov = options.nesterov();
   step.update.velocity = step.buffer(velocity);
 }
+
+bool decouples(const AdamOptions& options) { return options.decoupled_weight_decay(); }
+bool decouples(const AdamWOptions&) { return true; }
 
 template <class Options>
 void describe_adam(OptimizerOptions& group_options, Step& step) {
@@ -159,11 +170,11 @@ void describe_adam(OptimizerOptions& group_options, Step& step) {
   if (options.amsgrad()) step.update.extra = step.buffer(state.max_exp_avg_sq());
   const double count = step.count(state.step());
   const auto [beta1, beta2] = options.betas();
-  constexpr bool kDecoupled = std::is_same_v<Options, AdamWOptions>;
+  const bool decoupled = decouples(options);
   step.update.coefficients = {.rule = Rule::Adam,
                               .rate = options.lr() / (1 - std::pow(beta1, count)),
-                              .weight_decay = kDecoupled ? 0 : options.weight_decay(),
-                              .shrink = kDecoupled ? 1 - options.lr() * options.weight_decay() : 1,
+                              .weight_decay = decoupled ? 0 : options.weight_decay(),
+                              .shrink = decoupled ? 1 - options.lr() * options.weight_decay() : 1,
                               .momentum = beta1,
                               .gradient_share = 1 - beta1,
                               .square_decay = beta2,
@@ -266,19 +277,47 @@ void SGDOptions::validate() const {
   PULLBACK_CHECK(!nesterov_ || (momentum_ > 0 && dampening_ == 0), ValueError,
                  "nesterov needs a momentum above 0 and no dampening, but they are {} and {}.", momentum_, dampening_);
 }
-Fields SGDParamState::fields() { return {{"momentum_buffer", momentum_buffer_}}; }
+Fields SGDParamState::fields() {
+  return {Field::optional("momentum_buffer", momentum_buffer_), Field::optional("master", master_)};
+}
 
 AdamOptions::AdamOptions() = default;
-Fields AdamOptions::fields() { return adam_fields(*this); }
+Fields AdamOptions::fields() {
+  Fields all = adam_fields(*this);
+  all.push_back(Field::optional("decoupled_weight_decay", decoupled_weight_decay_));
+  return all;
+}
 void AdamOptions::validate() const { check_numbers(*this), check_betas(betas_); }
 AdamWOptions::AdamWOptions() = default;
 Fields AdamWOptions::fields() { return adam_fields(*this); }
 void AdamWOptions::validate() const { check_numbers(*this), check_betas(betas_); }
+
+// As in PyTorch, the entry tells AdamW's files from Adam's.
+void AdamWOptions::serialize(serialize::OutputArchive& archive) const {
+  OptimizerOptions::serialize(archive);
+  bool decoupled = true;
+  archive.write({{"decoupled_weight_decay", decoupled}});
+}
+
+void AdamWOptions::serialize(serialize::InputArchive& archive) {
+  AdamWOptions loaded = *this;
+  bool decoupled = true;
+  Fields all = loaded.fields();
+  all.push_back(Field::optional("decoupled_weight_decay", decoupled));
+  archive.read(all);
+  if (!decoupled && loaded.weight_decay() != 0)
+    archive.file().source->refuse(
+        "has a weight_decay of {} with decoupled_weight_decay false, which AdamW cannot go on with. Load it into Adam.",
+        loaded.weight_decay());
+  *this = loaded;
+}
+
 Fields AdamParamState::fields() {
   return {{"step", step_},
           {"exp_avg", exp_avg_},
           {"exp_avg_sq", exp_avg_sq_},
-          Field::optional("max_exp_avg_sq", max_exp_avg_sq_)};
+          Field::optional("max_exp_avg_sq", max_exp_avg_sq_),
+          Field::optional("master", master_)};
 }
 
 RMSpropOptions::RMSpropOptions() = default;
@@ -295,7 +334,8 @@ Fields RMSpropParamState::fields() {
   return {{"step", step_},
           {"square_avg", square_avg_},
           Field::optional("momentum_buffer", momentum_buffer_),
-          Field::optional("grad_avg", grad_avg_)};
+          Field::optional("grad_avg", grad_avg_),
+          Field::optional("master", master_)};
 }
 
 AdagradOptions::AdagradOptions() = default;
@@ -307,6 +347,6 @@ Fields AdagradOptions::fields() {
           {"eps", eps_}};
 }
 void AdagradOptions::validate() const { check_numbers(*this); }
-Fields AdagradParamState::fields() { return {{"step", step_}, {"sum", sum_}}; }
+Fields AdagradParamState::fields() { return {{"step", step_}, {"sum", sum_}, Field::optional("master", master_)}; }
 
 }  // namespace pullback::optim

@@ -1,14 +1,29 @@
 #include "pullback/train/optim/grad_scaler.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cfloat>
-#include <unordered_set>
+#include <unordered_map>
 
+#include "optim/checks.h"
 #include "pullback/engine/internal/op.h"
 
 namespace pullback::optim {
 
-GradScaler::GradScaler(const GradScalerOptions& options) : options_(options), scale_(options.init_scale()) {
+// The gradients that have been unscaled since the last update. One is scaled again only if a scaled loss has since gone
+// backward and the gradient has been written.
+struct GradScaler::Gradients {
+  struct Record {
+    Tensor gradient;
+    int64_t version = -1, backwards = -1;
+  };
+
+  std::unordered_map<const void*, Record> unscaled;
+  std::atomic<int64_t> backwards = 0;
+};
+
+GradScaler::GradScaler(const GradScalerOptions& options)
+    : options_(options), scale_(options.init_scale()), gradients_(std::make_shared<Gradients>()) {
   PULLBACK_OP("GradScaler");
   PULLBACK_CHECK(scale_ >= FLT_MIN && scale_ <= FLT_MAX, ValueError, "init_scale must be a positive float32, not {}.",
                  scale_);
@@ -23,7 +38,12 @@ GradScaler::GradScaler(const GradScalerOptions& options) : options_(options), sc
 Tensor GradScaler::scale(const Tensor& loss) const {
   PULLBACK_OP("GradScaler::scale", loss);
   if (!options_.enabled()) return loss;
-  return (isReducedFloatingType(loss.scalar_type()) ? loss.to(kFloat) : loss).mul(scale_);
+  Tensor scaled = (isReducedFloatingType(loss.scalar_type()) ? loss.to(kFloat) : loss).mul(scale_);
+  if (scaled.requires_grad())
+    scaled.register_hook([weak = std::weak_ptr(gradients_)](const Tensor&) {
+      if (const auto gradients = weak.lock()) ++gradients->backwards;
+    });
+  return scaled;
 }
 
 GradScaler::Unscaled* GradScaler::find(const Optimizer& optimizer) {
@@ -32,42 +52,67 @@ GradScaler::Unscaled* GradScaler::find(const Optimizer& optimizer) {
   return nullptr;
 }
 
+std::vector<Tensor> GradScaler::unscale(Optimizer& optimizer) {
+  const std::vector<Trained> trained = trained_by(optimizer);
+  for (const Trained& each : trained)
+    PULLBACK_CHECK(
+        each.parameter.scalar_type() != kHalf, TypeError,
+        "the gradient of {} would vanish once unscaled. Keep the parameters in float32, and compute under an "
+        "AutocastGuard.",
+        each.parameter);
+  const NoGradGuard no_grad;
+  const int64_t backwards = gradients_->backwards;
+  std::vector<Tensor> changed, verdicts;
+  changed.reserve(trained.size());
+  try {
+    // All the work is queued before the host waits for any of it.
+    for (const Trained& each : trained) {
+      Gradients::Record& record = gradients_->unscaled[each.gradient.unsafeGetTensorImpl()];
+      if (record.version != each.gradient._version() && record.backwards != backwards) {
+        changed.push_back(each.gradient.mul_(1 / scale_));
+        record = {each.gradient, each.gradient._version(), backwards};
+      }
+      verdicts.push_back(each.gradient.isfinite().all());
+    }
+    const bool finite = std::all_of(verdicts.begin(), verdicts.end(), [](const Tensor& is) { return is.item<bool>(); });
+    unscaled_.push_back({&optimizer, finite, false});
+  } catch (...) {
+    scale_back(changed);
+    throw;
+  }
+  return changed;
+}
+
+void GradScaler::scale_back(const std::vector<Tensor>& gradients) {
+  const NoGradGuard no_grad;
+  for (const Tensor& gradient : gradients) gradients_->unscaled.erase(gradient.mul_(scale_).unsafeGetTensorImpl());
+}
+
 void GradScaler::unscale_(Optimizer& optimizer) {
   PULLBACK_OP("GradScaler::unscale_");
   if (!options_.enabled()) return;
   PULLBACK_CHECK(!find(optimizer), ValueError,
                  "this optimizer's gradients are already unscaled. Call update() at the end of each iteration.");
-  std::vector<Tensor> gradients;
-  std::unordered_set<const void*> seen;
-  for (const OptimizerParamGroup& group : optimizer.param_groups()) {
-    for (const Tensor& parameter : group.params()) {
-      if (!parameter.grad().defined() || !seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
-      PULLBACK_CHECK(
-          parameter.scalar_type() != kHalf, TypeError,
-          "the gradient of {} would vanish once unscaled. Keep the parameters in float32, and compute under an "
-          "AutocastGuard.",
-          parameter);
-      gradients.push_back(parameter.grad());
-    }
-  }
-  // All the work is queued before the host waits for any of it.
-  const NoGradGuard no_grad;
-  for (Tensor& gradient : gradients) gradient = gradient.mul_(1 / scale_).isfinite().all();
-  const bool finite = std::all_of(gradients.begin(), gradients.end(), [](const Tensor& is) { return is.item<bool>(); });
-  unscaled_.push_back({&optimizer, finite, false});
+  unscale(optimizer);
 }
 
 bool GradScaler::step(Optimizer& optimizer) {
   PULLBACK_OP("GradScaler::step");
-  if (options_.enabled()) {
-    if (!find(optimizer)) unscale_(optimizer);
-    Unscaled& unscaled = *find(optimizer);
-    PULLBACK_CHECK(!std::exchange(unscaled.stepped, true), ValueError,
-                   "this optimizer has already stepped. Call update() at the end of each iteration.");
-    if (!unscaled.finite) return false;
+  if (!options_.enabled()) return optimizer.step(), true;
+  const bool unscales = !find(optimizer);
+  const std::vector<Tensor> changed = unscales ? unscale(optimizer) : std::vector<Tensor>();
+  Unscaled& unscaled = *find(optimizer);
+  PULLBACK_CHECK(!unscaled.stepped, ValueError,
+                 "this optimizer has already stepped. Call update() at the end of each iteration.");
+  try {
+    if (unscaled.finite) optimizer.step();
+  } catch (...) {
+    if (unscales) unscaled_.pop_back();
+    scale_back(changed);
+    throw;
   }
-  optimizer.step();
-  return true;
+  unscaled.stepped = true;
+  return unscaled.finite;
 }
 
 void GradScaler::update() {
@@ -83,6 +128,7 @@ void GradScaler::update() {
     good_steps_ = 0;
   }
   unscaled_.clear();
+  gradients_->unscaled.clear();
 }
 
 serialize::Fields GradScaler::fields() { return {{"scale", scale_}, {"good_steps", good_steps_}}; }

@@ -23,6 +23,13 @@ int64_t count_elements(const std::vector<Tensor>& parameters) {
   return count;
 }
 
+// The group can be edited through its accessors.
+std::vector<Tensor> distinct(std::vector<Tensor> parameters) {
+  std::unordered_set<const void*> seen;
+  std::erase_if(parameters, [&](const Tensor& each) { return !seen.insert(each.unsafeGetTensorImpl()).second; });
+  return parameters;
+}
+
 void check_one_group(const Optimizer& optimizer) {
   PULLBACK_CHECK(optimizer.param_groups().size() == 1, ValueError,
                  "LBFGS treats all its parameters as one vector, so it takes one group, not {}.",
@@ -39,11 +46,13 @@ std::unique_ptr<OptimizerOptions> with_max_eval(LBFGSOptions options) {
   return options.max_eval(most_evaluations(options)).clone();
 }
 
+bool has_16_bits(const Tensor& parameter) { return isReducedFloatingType(parameter.scalar_type()); }
+
 // The loss as a function of one flat vector.
 class Objective {
  public:
-  Objective(const std::vector<Tensor>& parameters, const Optimizer::LossClosure& closure)
-      : parameters_(parameters), closure_(closure) {}
+  Objective(const std::vector<Tensor>& parameters, const Optimizer::LossClosure& closure, Tensor& master)
+      : parameters_(parameters), closure_(closure), master_(master) {}
 
   Tensor evaluate_loss() {
     ++evaluations;
@@ -53,54 +62,60 @@ class Objective {
   }
 
   Tensor gradient() const {
-    return flatten([](const Tensor& p) { return p.grad().defined() ? p.grad() : p.new_zeros(p.sizes()); });
+    return flatten([](const Tensor& p, int64_t) { return p.grad().defined() ? p.grad() : p.new_zeros(p.sizes()); });
   }
 
-  void move(const Tensor& direction, double distance) const {
-    for_each_part(direction, [&](const Tensor& parameter, const Tensor& part) { parameter.add_(part, distance); });
+  // The closure or the user may have written the parameters, so the master counts only where it rounds to them.
+  Tensor position() const {
+    return flatten([&](const Tensor& parameter, int64_t offset) {
+      if (!master_.defined() || !has_16_bits(parameter)) return parameter;
+      const Tensor unrounded = part_of(master_, parameter, offset).to(parameter.device());
+      return unrounded.where(unrounded.to(parameter.scalar_type()).eq(parameter), parameter.to(unrounded));
+    });
+  }
+
+  void move_to(const Tensor& point) {
+    int64_t offset = 0;
+    for (const Tensor& parameter : parameters_) {
+      parameter.copy_(part_of(point, parameter, offset));
+      offset += parameter.numel();
+    }
+    master_ = std::any_of(parameters_.begin(), parameters_.end(), has_16_bits) ? point : Tensor();
   }
 
   // Moves to the point that the search finds, and returns it.
   Probe search(const Probe& origin, const Tensor& direction, double first_distance, double resolution) {
-    const Tensor start = flatten([](const Tensor& parameter) { return parameter; });
-    const auto move_to = [&](const Tensor& point) {
-      for_each_part(point, [](const Tensor& parameter, const Tensor& part) { parameter.copy_(part); });
-    };
-    try {
-      Probe found = search_strong_wolfe(origin, first_distance, resolution, [&](double distance) {
-        move_to(start.add(direction, distance));
-        const auto loss = evaluate_loss().item<double>();
-        const Tensor gradient_there = gradient();
-        return Probe{distance, loss, dot(gradient_there, direction), gradient_there};
-      });
-      move_to(found.distance == 0 ? start : start.add(direction, found.distance));
-      return found;
-    } catch (...) {
-      move_to(start);
-      throw;
-    }
+    const Tensor start = position();
+    Probe found = search_strong_wolfe(origin, first_distance, resolution, [&](double distance) {
+      move_to(start.add(direction, distance));
+      const auto loss = evaluate_loss().item<double>();
+      const Tensor gradient_there = gradient();
+      return Probe{distance, loss, dot(gradient_there, direction), gradient_there};
+    });
+    move_to(found.distance == 0 ? start : start.add(direction, found.distance));
+    return found;
   }
 
   int64_t evaluations = 0;
 
  private:
-  Tensor flatten(Tensor (*pick)(const Tensor& parameter)) const {
-    std::vector<Tensor> parts;
-    for (const Tensor& parameter : parameters_)
-      parts.push_back(pick(parameter).reshape(parameter.numel()).to(compute_dtype(parameter.scalar_type())));
-    return cat(parts);
+  static Tensor part_of(const Tensor& vector, const Tensor& parameter, int64_t offset) {
+    return vector.narrow(0, offset, parameter.numel()).reshape(parameter.sizes());
   }
 
-  void for_each_part(const Tensor& vector, FunctionRef<void(const Tensor&, const Tensor&)> visit) const {
+  Tensor flatten(FunctionRef<Tensor(const Tensor& parameter, int64_t offset)> pick) const {
+    std::vector<Tensor> parts;
     int64_t offset = 0;
     for (const Tensor& parameter : parameters_) {
-      visit(parameter, vector.narrow(0, offset, parameter.numel()).reshape(parameter.sizes()));
+      parts.push_back(pick(parameter, offset).reshape(parameter.numel()).to(compute_dtype(parameter.scalar_type())));
       offset += parameter.numel();
     }
+    return cat(parts);
   }
 
   const std::vector<Tensor>& parameters_;
   const Optimizer::LossClosure& closure_;
+  Tensor& master_;
 };
 
 // Adds the last step to the history, unless it shows no positive curvature.
@@ -124,7 +139,7 @@ Tensor descent_direction(const LBFGSParamState& state, const Tensor& gradient) {
     weights[i] = dot(state.old_stps()[i], direction) * state.ro()[i].item<double>();
     direction.add_(state.old_dirs()[i], -weights[i]);
   }
-  if (state.H_diag().defined()) direction.mul_(state.H_diag().item());
+  direction.mul_(state.H_diag().item());
   for (size_t i = 0; i < weights.size(); ++i)
     direction.add_(state.old_stps()[i],
                    weights[i] - dot(state.old_dirs()[i], direction) * state.ro()[i].item<double>());
@@ -142,6 +157,7 @@ void match(LBFGSParamState& state, const Tensor& gradient) {
 void iterate(Objective& objective, LBFGSParamState& state, const LBFGSOptions& options, double loss) {
   Tensor gradient = objective.gradient();
   match(state, gradient);
+  if (!state.H_diag().defined()) state.H_diag(gradient.new_ones({}));
   for (int64_t iteration = 1; iteration <= options.max_iter(); ++iteration) {
     if (largest_magnitude(gradient) <= options.tolerance_grad()) return;
     const bool is_first = state.n_iter()++ == 0;
@@ -159,7 +175,7 @@ void iterate(Objective& objective, LBFGSParamState& state, const LBFGSOptions& o
       loss = found.loss;
       gradient = found.gradient;
     } else {
-      objective.move(direction, state.t());
+      objective.move_to(objective.position().add(direction, state.t()));
       if (iteration == options.max_iter()) return;
       loss = objective.evaluate_loss().item<double>();
       gradient = objective.gradient();
@@ -214,7 +230,8 @@ serialize::Fields LBFGSParamState::fields() {
           Field::optional("prev_flat_grad", prev_flat_grad_),
           Field::optional("old_dirs", old_dirs_),
           Field::optional("old_stps", old_stps_),
-          Field::optional("ro", ro_)};
+          Field::optional("ro", ro_),
+          Field::optional("master", master_)};
 }
 
 LBFGS::LBFGS(const std::vector<OptimizerParamGroup>& param_groups, const LBFGSOptions& defaults)
@@ -235,7 +252,8 @@ std::string LBFGS::misfit(OptimizerParamState& any_state, const Tensor& /*parame
   std::vector<Tensor> vectors(state.old_dirs().begin(), state.old_dirs().end());
   vectors.insert(vectors.end(), state.old_stps().begin(), state.old_stps().end());
   if (state.n_iter() != 0) vectors.insert(vectors.end(), {state.d(), state.prev_flat_grad()});
-  const int64_t count = count_elements(parameters());
+  if (state.master().defined()) vectors.push_back(state.master());
+  const int64_t count = count_elements(distinct(parameters()));
   for (const Tensor& vector : vectors)
     if (vector.sizes() != IntArrayRef(count))
       return message("the group has {} elements and its history is {}", count, vector);
@@ -250,16 +268,29 @@ Tensor LBFGS::step(LossClosure closure) {
   // A copy, since the closure may change the optimizer's.
   const LBFGSOptions options = downcast<LBFGSOptions>(param_groups_[0].options());
   options.validate();
-  Objective objective(parameters(), closure);
-  Tensor loss = objective.evaluate_loss();
-  check_gradients(*this);
-  if (count_elements(parameters()) == 0) return loss;
+  const std::vector<Tensor> parameters = distinct(this->parameters());
+  if (count_elements(parameters) == 0) return evaluate(closure);
 
-  std::unique_ptr<OptimizerParamState>& slot = state_[parameters()[0].unsafeGetTensorImpl()];
-  if (!slot) slot = make_state();
-  auto& state = downcast<LBFGSParamState>(*slot);
-  iterate(objective, state, options, loss.item<double>());
-  state.func_evals() += objective.evaluations;
+  // The step works on a copy of the state, whose tensors it replaces and never writes.
+  const auto key = parameters[0].unsafeGetTensorImpl();
+  const auto found = state_.find(key);
+  auto state = std::make_unique<LBFGSParamState>();
+  if (found != state_.end() && found->second) *state = downcast<LBFGSParamState>(*found->second);
+  Objective objective(parameters, closure, state->master());
+  Tensor loss = objective.evaluate_loss();
+  check_gradients(*this, trained_by(*this));
+
+  std::vector<Tensor> start;
+  start.reserve(parameters.size());
+  for (const Tensor& parameter : parameters) start.push_back(parameter.clone());
+  try {
+    iterate(objective, *state, options, loss.item<double>());
+    state->func_evals() += objective.evaluations;
+    state_[key] = std::move(state);
+  } catch (...) {
+    for (size_t i = 0; i < start.size(); ++i) parameters[i].copy_(start[i]);
+    throw;
+  }
   return loss;
 }
 

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
-#include <unordered_set>
 
 #include "io/field_type.h"
 #include "optim/checks.h"
+#include "optim/scheduled_rates.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/core/internal/type_name.h"
+#include "pullback/engine/internal/leaf_grads.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/node.h"
 
@@ -32,26 +33,29 @@ double& rate_of(const OptimizerOptions& options) {
   fail<NotImplementedError>("{0} cannot be copied. Derive it from {1}<{0}>.", class_of(record), base);
 }
 
-void check_new_parameters(const std::vector<OptimizerParamGroup>& groups, const std::vector<Tensor>& parameters) {
-  std::unordered_set<const void*> earlier, added;
+void check_leaf(const Tensor& parameter, size_t position) {
+  PULLBACK_CHECK(parameter.defined(), TypeError, "parameter {} is undefined. Leave it out.", position);
+  if (parameter.is_leaf()) return;
+  const CallSite made = parameter.grad_fn()->site();
+  fail<AutogradError>(
+      "parameter {}, {}, is not a leaf: {} made it at {}, so backward gives it no gradient. Optimize the tensor "
+      "that it came from, or make it a leaf there with `.detach().requires_grad_()`.",
+      position, parameter, made.op ? made.op : parameter.grad_fn()->name(), made);
+}
+
+std::unordered_set<const void*> members_of(const std::vector<OptimizerParamGroup>& groups) {
+  std::unordered_set<const void*> members;
   for (const OptimizerParamGroup& group : groups)
-    for (const Tensor& parameter : group.params()) earlier.insert(parameter.unsafeGetTensorImpl());
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const Tensor& parameter = parameters[i];
-    PULLBACK_CHECK(parameter.defined(), TypeError, "parameter {} is undefined. Leave it out.", i);
-    if (!parameter.is_leaf()) {
-      const CallSite made = parameter.grad_fn()->site();
-      fail<AutogradError>(
-          "parameter {}, {}, is not a leaf: {} made it at {}, so backward gives it no gradient. Optimize the tensor "
-          "that it came from, or make it a leaf there with `.detach().requires_grad_()`.",
-          i, parameter, made.op ? made.op : parameter.grad_fn()->name(), made);
-    }
-    PULLBACK_CHECK(!earlier.contains(parameter.unsafeGetTensorImpl()), ValueError,
-                   "parameter {}, {}, is already in one of the optimizer's groups. Give it to one group only.", i,
-                   parameter);
-    if (!added.insert(parameter.unsafeGetTensorImpl()).second)
-      logging::warn_once("parameter {}, {}, is listed twice, so each step will update it twice.", i, parameter);
-  }
+    for (const Tensor& parameter : group.params()) members.insert(parameter.unsafeGetTensorImpl());
+  return members;
+}
+
+// Costs a step less than a hash set would.
+bool has_repeats(const std::vector<Trained>& trained) {
+  std::vector<const void*> keys(trained.size());
+  for (size_t i = 0; i < keys.size(); ++i) keys[i] = trained[i].parameter.unsafeGetTensorImpl();
+  std::sort(keys.begin(), keys.end(), std::less<>());
+  return std::adjacent_find(keys.begin(), keys.end()) != keys.end();
 }
 
 }  // namespace
@@ -60,21 +64,31 @@ void throw_foreign(const OptimizerRecord& found, const std::type_info& wanted) {
   fail<TypeError>("this optimizer needs {}, not {}.", type_name(wanted), class_of(found));
 }
 
-void check_gradients(const Optimizer& optimizer) {
-  bool any = false;
-  for (const OptimizerParamGroup& group : optimizer.param_groups()) {
-    for (const Tensor& parameter : group.params()) {
-      const Tensor& gradient = parameter.grad();
-      if (!gradient.defined()) continue;
-      PULLBACK_CHECK(gradient.sizes() == parameter.sizes(), ShapeError,
-                     "a parameter is {}, but its gradient is {}. Call zero_grad after changing a shape.", parameter,
-                     gradient);
-      PULLBACK_CHECK(parameter.is_floating_point(), TypeError, "a parameter must be floating, but one is {}.",
-                     parameter);
-      any = true;
-    }
+std::vector<Trained> trained_by(Optimizer& optimizer) {
+  std::vector<Trained> all;
+  all.reserve(optimizer.size());
+  for (OptimizerParamGroup& group : optimizer.param_groups())
+    for (const Tensor& parameter : group.params())
+      if (Tensor gradient = grad_of(parameter); gradient.defined())
+        all.push_back({parameter, std::move(gradient), group});
+  // The groups can be edited through their accessors.
+  if (!has_repeats(all)) return all;
+  std::vector<Trained> distinct;
+  std::unordered_set<const void*> seen;
+  for (const Trained& each : all)
+    if (seen.insert(each.parameter.unsafeGetTensorImpl()).second) distinct.push_back(each);
+  return distinct;
+}
+
+void check_gradients(const Optimizer& optimizer, const std::vector<Trained>& trained) {
+  for (const Trained& each : trained) {
+    PULLBACK_CHECK(each.gradient.sizes() == each.parameter.sizes(), ShapeError,
+                   "a parameter is {}, but its gradient is {}. Call zero_grad after changing a shape.", each.parameter,
+                   each.gradient);
+    PULLBACK_CHECK(each.parameter.is_floating_point(), TypeError, "a parameter must be floating, but one is {}.",
+                   each.parameter);
   }
-  if (!any)
+  if (trained.empty())
     logging::warn_once(
         "none of the {} parameters has a gradient, so this step changes nothing. Call backward() after zero_grad() and "
         "before step(); if you do, explain_grad(loss, parameter) says where the gradient is lost.",
@@ -178,27 +192,46 @@ Optimizer::Optimizer(Optimizer&&) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
 Optimizer::~Optimizer() = default;
 
+void Optimizer::append(OptimizerParamGroup& group, const std::vector<Tensor>& parameters) {
+  // The groups can be edited through their accessors, so `ever_added_` only says when they are worth searching.
+  std::unordered_set<const void*> members;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    check_leaf(parameters[i], i);
+    const void* key = parameters[i].unsafeGetTensorImpl();
+    if (members.empty() && ever_added_.contains(key)) members = members_of(param_groups_);
+    PULLBACK_CHECK(!members.contains(key), ValueError,
+                   "parameter {}, {}, is already in one of the optimizer's groups. Give it, or a weight that is tied "
+                   "to it, to one group only.",
+                   i, parameters[i]);
+  }
+  std::unordered_map<const void*, size_t> positions;
+  for (const Tensor& parameter : parameters) {
+    const auto [found, is_new] = positions.emplace(parameter.unsafeGetTensorImpl(), group.params_.size());
+    ever_added_.insert(found->first);
+    if (is_new) group.params_.push_back(parameter);
+    group.listing_.push_back(found->second);
+  }
+}
+
 void Optimizer::add_param_group(const OptimizerParamGroup& param_group) {
   PULLBACK_OP("add_param_group");
-  check_new_parameters(param_groups_, param_group.params());
-  std::unique_ptr<OptimizerOptions> options = (param_group.has_options() ? param_group.options() : *defaults_).clone();
-  options->inherit(*defaults_);
-  options->validate();
-  param_groups_.emplace_back(param_group.params(), std::move(options));
+  OptimizerParamGroup group({}, (param_group.has_options() ? param_group.options() : *defaults_).clone());
+  group.options().inherit(*defaults_);
+  group.options().validate();
+  append(group, param_group.params());
+  param_groups_.push_back(std::move(group));
 }
 
 void Optimizer::add_parameters(const std::vector<Tensor>& parameters) {
   PULLBACK_OP("add_parameters");
-  check_new_parameters(param_groups_, parameters);
-  this->parameters().insert(this->parameters().end(), parameters.begin(), parameters.end());
+  PULLBACK_CHECK(!param_groups_.empty(), ValueError, "the optimizer has no group of parameters.");
+  append(param_groups_[0], parameters);
 }
 
 void Optimizer::zero_grad(bool set_to_none) {
   PULLBACK_OP("zero_grad");
   for (const OptimizerParamGroup& group : param_groups_)
-    for (const Tensor& parameter : group.params())
-      if (const Tensor& gradient = parameter.grad(); gradient.defined())
-        parameter.mutable_grad() = set_to_none ? Tensor() : gradient.detach().zero_();
+    for (const Tensor& parameter : group.params()) clear_grad(parameter, set_to_none);
 }
 
 OptimizerOptions& Optimizer::defaults() noexcept { return *defaults_; }

@@ -7,7 +7,9 @@
 #include <numbers>
 
 #include "optim/checks.h"
+#include "optim/scheduled_rates.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/train/io/archive.h"
 
 namespace pullback::optim {
 namespace {
@@ -47,6 +49,16 @@ Rate cosine_rate(unsigned total_steps, double eta_min, unsigned warmup_steps) {
   };
 }
 
+double checked(double rate, unsigned steps) {
+  PULLBACK_CHECK(std::isfinite(rate), ValueError, "the schedule gave a rate of {} after {} steps.", rate, steps);
+  return rate;
+}
+
+// The user's function, with its results checked.
+auto checked(const Rate& rate) {
+  return [&rate](unsigned steps, double first) { return checked(rate(steps, first), steps); };
+}
+
 }  // namespace
 
 void LRScheduler::step() {
@@ -55,22 +67,29 @@ void LRScheduler::step() {
   ++step_count_;
 }
 
-std::vector<double> LRScheduler::get_current_lrs() const {
-  std::vector<double> rates;
-  for (const OptimizerParamGroup& group : optimizer_.param_groups()) rates.push_back(group.options().get_lr());
-  return rates;
-}
+std::vector<double> LRScheduler::get_current_lrs() const { return current_rates(optimizer_); }
 
 void LRScheduler::set_lrs(const std::vector<double>& rates) {
   std::vector<OptimizerParamGroup>& groups = optimizer_.param_groups();
   PULLBACK_CHECK(rates.size() == groups.size(), ValueError, "the schedule gave {} rates for {} groups of parameters.",
                  rates.size(), groups.size());
-  for (const double rate : rates)
-    PULLBACK_CHECK(!std::isnan(rate), ValueError, "the schedule gave a rate of NaN after {} steps.", step_count_);
+  for (const double rate : rates) checked(rate, step_count_);
   for (size_t i = 0; i < rates.size(); ++i) groups[i].options().set_lr(rates[i]);
 }
 
 serialize::Fields LRScheduler::fields() { return {{"step_count", step_count_}}; }
+
+void LRScheduler::save(serialize::OutputArchive& archive) const {
+  Stateful::save(archive);
+  ScheduledRates::of(optimizer_).save(optimizer_, archive);
+}
+
+void LRScheduler::load(serialize::InputArchive& archive) {
+  PULLBACK_OP("load");
+  const SavedRates saved(archive);
+  Stateful::load(archive);
+  ScheduledRates::of(optimizer_).resume(optimizer_, saved);
+}
 
 StepLR::StepLR(Optimizer& optimizer, unsigned step_size, double gamma)
     : LRScheduler(optimizer), step_size_(step_size), gamma_(gamma) {
@@ -81,32 +100,43 @@ StepLR::StepLR(Optimizer& optimizer, unsigned step_size, double gamma)
 
 std::vector<double> StepLR::get_lrs() {
   std::vector<double> rates = get_current_lrs();
-  if (step_count_ > 0 && step_count_ % step_size_ == 0)
-    for (double& rate : rates) rate *= gamma_;
+  if (step_count_ == 0 || step_count_ % step_size_ != 0) return rates;
+  ScheduledRates::of(optimizer_).scale_those_at_zero(rates, gamma_);
+  for (double& rate : rates) rate *= gamma_;
   return rates;
 }
 
 ClosedFormLR::ClosedFormLR(Optimizer& optimizer, Rate rate) : LRScheduler(optimizer), rate_(std::move(rate)) {
   PULLBACK_OP("ClosedFormLR");
   PULLBACK_CHECK(rate_, ValueError, "the function that gives the rate is empty.");
-  set_lrs(rates_after(0));
+  std::vector<double> rates = get_current_lrs();
+  curve_ = ScheduledRates::of(optimizer).add_curve(rates, checked(rate_));
+  set_lrs(rates);
 }
 
 ClosedFormLR::ClosedFormLR(const ClosedFormLR&) = default;
 ClosedFormLR::~ClosedFormLR() = default;
 
-std::vector<double> ClosedFormLR::rates_after(unsigned steps) {
+std::vector<double> ClosedFormLR::get_lrs() {
   std::vector<double> rates = get_current_lrs();
-  for (size_t i = 0; i < rates.size(); ++i) {
-    // A group that is added later joins the schedule where it is.
-    if (i == base_lrs_.size()) base_lrs_.push_back(rates[i]);
-    rates[i] = rate_(steps, base_lrs_[i]);
-  }
+  ScheduledRates::of(optimizer_).advance(rates, *curve_, checked(rate_), step_count_ + 1);
   return rates;
 }
 
-std::vector<double> ClosedFormLR::get_lrs() { return rates_after(step_count_ + 1); }
-serialize::Fields ClosedFormLR::fields() { return {{"step_count", step_count_}, {"base_lrs", base_lrs_}}; }
+serialize::Fields ClosedFormLR::fields() { return {{"step_count", step_count_}, {"base_lrs", curve_->first}}; }
+
+void ClosedFormLR::load(serialize::InputArchive& archive) {
+  PULLBACK_OP("load");
+  const SavedRates saved(archive);
+  unsigned steps = 0;
+  Curve loaded;
+  archive.read({{"step_count", steps}, {"base_lrs", loaded.first}});
+  for (const double first : loaded.first) loaded.now.push_back(checked(rate_)(steps, first));
+  Stateful::load(archive);
+  curve_->now = std::move(loaded.now);
+  curve_->is_fresh = false;
+  ScheduledRates::of(optimizer_).resume(optimizer_, saved, curve_.get());
+}
 
 LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(unsigned)> factor)
     : ClosedFormLR(optimizer, (PULLBACK_CONSTRUCTING("LambdaLR"), scaled_rate(std::move(factor)))) {}
@@ -141,7 +171,7 @@ ReduceLROnPlateauScheduler::ReduceLROnPlateauScheduler(Optimizer& optimizer, Sch
 }
 
 bool ReduceLROnPlateauScheduler::improves(float metric) const {
-  const double margin = threshold_mode_ == rel ? threshold_ * best_ : threshold_;
+  const double margin = threshold_mode_ == rel ? threshold_ * std::abs(best_) : threshold_;
   return mode_ == min ? metric < best_ - margin : metric > best_ + margin;
 }
 
@@ -168,6 +198,18 @@ void ReduceLROnPlateauScheduler::reduce() {
     options.set_lr(reduced);
     if (verbose_) std::printf("After step %d, group %zu has the learning rate %.4g.\n", steps_, i, reduced);
   }
+}
+
+void ReduceLROnPlateauScheduler::save(serialize::OutputArchive& archive) const {
+  Stateful::save(archive);
+  ScheduledRates::of(optimizer_).save(optimizer_, archive);
+}
+
+void ReduceLROnPlateauScheduler::load(serialize::InputArchive& archive) {
+  PULLBACK_OP("load");
+  const SavedRates saved(archive);
+  Stateful::load(archive);
+  ScheduledRates::of(optimizer_).resume(optimizer_, saved);
 }
 
 serialize::Fields ReduceLROnPlateauScheduler::fields() {

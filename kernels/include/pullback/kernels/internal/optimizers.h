@@ -22,17 +22,23 @@ struct StepCoefficients {
   bool nesterov = false;
 };
 
-/// The views are dense, in float32 or float64, and share one dtype and one set of strides. Absent state turns off the
-/// part of the rule that needs it.
+/// The views are dense and share one set of strides. The gradient has the parameter's dtype, and so has the state,
+/// unless that is of 16 bits: then the state is float32. Absent state turns off the part of the rule that needs it.
 struct ParameterUpdate {
   View parameter, gradient;
   View velocity;  ///< The momentum buffer, or Adam's mean gradient.
   View squares;   ///< The mean or the sum of the squared gradients.
   View extra;     ///< AMSGrad's greatest `squares`, or centred RMSprop's mean gradient.
+  /// A 16-bit parameter's unrounded values, to which the step is applied. An element that does not round to the
+  /// parameter's is out of date, and starts again from the parameter's.
+  View master;
+  /// A parameter that is not dense. `parameter` is then scratch memory, into which it is copied and back.
+  View strided;
   StepCoefficients coefficients;
 };
 
-/// Updates parameters of one device in a single pass over their memory, as if one after another.
+/// Updates parameters of one device in a single pass over their memory, as if one after another. It allocates
+/// nothing that it cannot do without, so that a step which has begun also ends.
 void update_parameters(const std::vector<ParameterUpdate>& updates);
 
 }  // namespace pullback::kernels

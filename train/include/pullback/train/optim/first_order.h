@@ -1,8 +1,8 @@
 #pragma once
 
 /// \file
-/// The optimizers that update all their parameters in one fused pass. State is made at a parameter's first step, and is
-/// float32 for 16-bit parameters.
+/// The optimizers that update all their parameters in one fused pass. State is made at a parameter's first step. For a
+/// 16-bit parameter it is float32, and includes `master`: the parameter's values before they were rounded.
 
 #include <cstdint>
 #include <memory>
@@ -35,6 +35,7 @@ struct SGDOptions : OptimizerCloneableOptions<SGDOptions> {
 struct SGDParamState : OptimizerCloneableParamState<SGDParamState> {
   serialize::Fields fields() override;
   TORCH_ARG(Tensor, momentum_buffer);
+  TORCH_ARG(Tensor, master);
 };
 
 /// Gradient descent, with optional momentum.
@@ -57,6 +58,8 @@ struct AdamOptions : OptimizerCloneableOptions<AdamOptions> {
   PULLBACK_OPTIMIZER_OPTION(double, eps) = 1e-8;
   PULLBACK_OPTIMIZER_OPTION(double, weight_decay) = 0;
   PULLBACK_OPTIMIZER_OPTION(bool, amsgrad) = false;
+  /// Decays the weights as AdamW does.
+  PULLBACK_OPTIMIZER_OPTION(bool, decoupled_weight_decay) = false;
   PULLBACK_OPTIONS_OVERRIDES;
 };
 
@@ -66,9 +69,10 @@ struct AdamParamState : OptimizerCloneableParamState<AdamParamState> {
   TORCH_ARG(Tensor, exp_avg);
   TORCH_ARG(Tensor, exp_avg_sq);
   TORCH_ARG(Tensor, max_exp_avg_sq);
+  TORCH_ARG(Tensor, master);
 };
 
-/// Adam, whose weight decay is a term of the gradient.
+/// Adam, whose weight decay is by default a term of the gradient.
 class Adam : public Optimizer {
  public:
   explicit Adam(const std::vector<OptimizerParamGroup>& param_groups, const AdamOptions& defaults = {});
@@ -83,6 +87,8 @@ struct AdamWOptions : OptimizerCloneableOptions<AdamWOptions> {
   using betas_t = std::tuple<double, double>;
   AdamWOptions();
   AdamWOptions(double lr);
+  void serialize(serialize::InputArchive& archive) override;
+  void serialize(serialize::OutputArchive& archive) const override;
   PULLBACK_OPTIMIZER_OPTION(double, lr) = 1e-3;
   PULLBACK_OPTIMIZER_OPTION(betas_t, betas){0.9, 0.999};
   PULLBACK_OPTIMIZER_OPTION(double, eps) = 1e-8;
@@ -121,6 +127,7 @@ struct RMSpropParamState : OptimizerCloneableParamState<RMSpropParamState> {
   TORCH_ARG(Tensor, square_avg);
   TORCH_ARG(Tensor, momentum_buffer);
   TORCH_ARG(Tensor, grad_avg);
+  TORCH_ARG(Tensor, master);
 };
 
 /// Divides each gradient by the root of its recent mean square.
@@ -149,6 +156,7 @@ struct AdagradParamState : OptimizerCloneableParamState<AdagradParamState> {
   serialize::Fields fields() override;
   TORCH_ARG(int64_t, step) = 0;
   TORCH_ARG(Tensor, sum);
+  TORCH_ARG(Tensor, master);
 };
 
 /// Divides each gradient by the root of the sum of all its squares so far.

@@ -4,6 +4,7 @@
 /// Loss scaling, for training in float16.
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "pullback/train/optim/optimizer.h"
@@ -32,7 +33,8 @@ class GradScaler : public serialize::Stateful {
 
   /// The loss times the current scale. A 16-bit loss becomes float32.
   Tensor scale(const Tensor& loss) const;
-  /// Gives the gradients their true size, for clipping before `step`. At most once between updates.
+  /// Gives the gradients their true size, for clipping before `step`. At most once between updates. A gradient that
+  /// several optimizers share is unscaled by the first.
   void unscale_(Optimizer& optimizer);
   /// Unscales if need be, and steps unless a gradient has overflowed. Says whether it stepped.
   bool step(Optimizer& optimizer);
@@ -46,14 +48,19 @@ class GradScaler : public serialize::Stateful {
     bool finite;
     bool stepped;
   };
+  struct Gradients;
 
   serialize::Fields fields() override;
   Unscaled* find(const Optimizer& optimizer);
+  /// Returns the gradients that it changed.
+  std::vector<Tensor> unscale(Optimizer& optimizer);
+  void scale_back(const std::vector<Tensor>& gradients);
 
   GradScalerOptions options_;
   double scale_;
   int64_t good_steps_ = 0;
   std::vector<Unscaled> unscaled_;
+  std::shared_ptr<Gradients> gradients_;
 };
 
 }  // namespace pullback::optim

@@ -50,6 +50,7 @@ struct LBFGSParamState : OptimizerCloneableParamState<LBFGSParamState> {
   TORCH_ARG(std::deque<Tensor>, old_dirs);  ///< Changes of the gradient.
   TORCH_ARG(std::deque<Tensor>, old_stps);  ///< Changes of the parameters.
   TORCH_ARG(std::deque<Tensor>, ro);        ///< The reciprocals of their products.
+  TORCH_ARG(Tensor, master);                ///< If any parameter has 16 bits, the values before they were rounded.
 };
 
 /// Limited-memory BFGS, for one group of parameters on one device.
@@ -58,7 +59,7 @@ class LBFGS : public Optimizer {
   explicit LBFGS(const std::vector<OptimizerParamGroup>& param_groups, const LBFGSOptions& defaults = {});
   explicit LBFGS(std::vector<Tensor> params, const LBFGSOptions& defaults = {});
   /// Takes up to `max_iter` iterations, and returns the loss from before them. `closure` clears the gradients, computes
-  /// the loss, calls `backward` and returns the loss.
+  /// the loss, calls `backward` and returns the loss. If it throws, the whole step is taken back.
   Tensor step(LossClosure closure) override;
 
  private:

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -28,6 +29,8 @@
   Type name##_
 
 namespace pullback::optim {
+
+class ScheduledRates;
 
 /// What options and per-parameter state share. Overriding `fields` gives saving, loading and `==`.
 class OptimizerRecord {
@@ -110,6 +113,11 @@ class OptimizerParamGroup {
  protected:
   std::vector<Tensor> params_;
   std::unique_ptr<OptimizerOptions> options_;
+
+ private:
+  friend class Optimizer;
+  /// For each tensor that the optimizer was given, repeats included, its position in `params_`.
+  std::vector<size_t> listing_;
 };
 
 /// The base of optimizers. One of your own overrides `step`, and `make_state` if it keeps state that should load.
@@ -127,10 +135,10 @@ class Optimizer {
 
   /// Updates every parameter that has a gradient. A closure is run first, and its result returned.
   virtual Tensor step(LossClosure closure = nullptr) = 0;
-  /// Makes the gradients undefined, or else fills them with zeros.
+  /// Makes the gradients undefined, or else fills them with zeros in place.
   void zero_grad(bool set_to_none = true);
 
-  /// Refuses parameters that are not leaves, or that another group has.
+  /// Refuses parameters that are not leaves, or that another group has. One that is listed twice is kept once.
   void add_param_group(const OptimizerParamGroup& param_group);
   std::vector<OptimizerParamGroup>& param_groups() noexcept { return param_groups_; }
   const std::vector<OptimizerParamGroup>& param_groups() const noexcept { return param_groups_; }
@@ -160,6 +168,13 @@ class Optimizer {
   std::vector<OptimizerParamGroup> param_groups_;
   StateMap state_;
   std::unique_ptr<OptimizerOptions> defaults_;
+
+ private:
+  friend class ScheduledRates;
+  void append(OptimizerParamGroup& group, const std::vector<Tensor>& parameters);
+
+  std::unordered_set<const void*> ever_added_;
+  std::unique_ptr<ScheduledRates> rates_;
 };
 
 }  // namespace pullback::optim

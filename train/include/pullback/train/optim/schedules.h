@@ -1,14 +1,18 @@
 #pragma once
 
 /// \file
-/// Schedules of learning rates.
+/// Schedules of learning rates. They compose: each multiplies the rate that the others, and the user, have made. Each
+/// saves the rates too, so a run resumes in whichever order its optimizer and its schedules are made and loaded.
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "pullback/train/optim/optimizer.h"
 
 namespace pullback::optim {
+
+struct Curve;
 
 /// Changes an optimizer's learning rates over time. The optimizer must outlive it. One of your own overrides `get_lrs`,
 /// and `fields` if it has more to save than the count of steps.
@@ -19,6 +23,8 @@ class LRScheduler : public serialize::Stateful {
   void step();
   /// The rate that each group has now.
   std::vector<double> get_current_lrs() const;
+  void save(serialize::OutputArchive& archive) const override;
+  void load(serialize::InputArchive& archive) override;
 
  protected:
   /// Each group's next rate. `step_count_` is the number of earlier calls.
@@ -29,6 +35,8 @@ class LRScheduler : public serialize::Stateful {
   unsigned step_count_ = 0;
 
  private:
+  friend class ClosedFormLR;
+  friend class StepLR;
   Optimizer& optimizer_;
 };
 
@@ -44,20 +52,21 @@ class StepLR : public LRScheduler {
   double gamma_;
 };
 
-/// After `n` steps, each group has `rate(n, its first rate)`. The rate for 0 is set at once.
+/// After `n` steps, each group has `rate(n, its first rate)`, times whatever else has changed its rate. The rate for 0
+/// is set at once.
 class ClosedFormLR : public LRScheduler {
  public:
   ClosedFormLR(Optimizer& optimizer, std::function<double(unsigned, double)> rate);
   ClosedFormLR(const ClosedFormLR&);
   ~ClosedFormLR() override;
+  void load(serialize::InputArchive& archive) override;
 
  private:
   std::vector<double> get_lrs() override;
   serialize::Fields fields() override;
-  std::vector<double> rates_after(unsigned steps);
 
   std::function<double(unsigned, double)> rate_;
-  std::vector<double> base_lrs_;
+  std::shared_ptr<Curve> curve_;
 };
 
 /// After `n` steps, the first rates times `factor(n)`.
@@ -87,6 +96,8 @@ class ReduceLROnPlateauScheduler : public serialize::Stateful {
                              double threshold = 1e-4, ThresholdMode threshold_mode = rel, int cooldown = 0,
                              const std::vector<float>& min_lr = {}, double eps = 1e-8, bool verbose = false);
   void step(float metric);
+  void save(serialize::OutputArchive& archive) const override;
+  void load(serialize::InputArchive& archive) override;
 
  private:
   serialize::Fields fields() override;
