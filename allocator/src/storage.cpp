@@ -10,6 +10,7 @@
 #include "pullback/core/internal/entry.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/core/internal/pool.h"
+#include "pullback/core/internal/spin_lock.h"
 #include "small_buffers.h"
 
 namespace pullback {
@@ -78,11 +79,17 @@ Ref<Storage> Storage::borrow(void* data, size_t nbytes, Device device, Deleter d
 
 Ref<Storage> Storage::alias(Storage& original) {
   Ref<Storage> storage = allocate(0, original.device_);
-  storage->original_ = original.kind_ == Kind::Alias ? original.original_ : &original;
+  storage->original_ = &original.original();
   storage->original_->add_owner();
   storage->kind_ = Kind::Alias;
   storage->data_ = original.data_;
   storage->nbytes_ = original.nbytes_;
+  return storage;
+}
+
+Ref<Storage> Storage::successor(const Storage& old, size_t nbytes) {
+  Ref<Storage> storage = old.is_pinned() ? allocate_pinned(nbytes) : allocate(nbytes, old.device_);
+  storage->version_ = old.version();
   return storage;
 }
 
@@ -105,6 +112,38 @@ void Storage::destroy(Storage* storage) noexcept {
 
 bool Storage::is_pinned() const { return kind_ == Kind::Alias ? original_->is_pinned() : kind_ == Kind::Pinned; }
 bool Storage::is_borrowed() const { return kind_ == Kind::Alias ? original_->is_borrowed() : kind_ == Kind::Borrowed; }
+
+// Most storages have one owner, whom nobody can race, so making and dropping a tensor takes no locked instruction.
+class Storage::ListLock {
+ public:
+  explicit ListLock(Storage& storage) : locked_(storage.original().list_locked_) {
+    if (detail::single_threaded() || (storage.kind_ != Kind::Alias && storage.use_count() == 1)) return;
+    for (int attempt = 0; __atomic_exchange_n(&locked_, true, __ATOMIC_ACQUIRE);) relax(attempt += attempt < 64);
+  }
+  ListLock(const ListLock&) = delete;
+  ~ListLock() { __atomic_store_n(&locked_, false, __ATOMIC_RELEASE); }
+
+ private:
+  bool& locked_;
+};
+
+void Storage::add_user(User& user) {
+  const ListLock lock(*this);
+  user.link = &original().users_;
+  user.next = std::exchange(*user.link, &user);
+  if (user.next) user.next->link = &user.next;
+}
+
+void Storage::remove_user(User& user) {
+  const ListLock lock(*this);
+  *user.link = user.next;
+  if (user.next) user.next->link = user.link;
+}
+
+void Storage::for_each_user(FunctionRef<void(Counted&)> visit) {
+  const ListLock lock(*this);
+  for (const User* user = original().users_; user; user = user->next) visit(*user->owner);
+}
 
 // No stream touches the host's unpinned memory after the call that gave it the work has returned.
 void Storage::record_stream(Stream stream) {

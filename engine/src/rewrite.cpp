@@ -51,7 +51,28 @@ class PartialWrite final : public Node {
   int64_t offset_;
 };
 
-void set_owner_history(TensorImpl& owner, autograd::Edge edge) {
+TensorImpl& owner_of(const Tensor& self) {
+  TensorImpl& impl = impl_of(self);
+  return impl.live_base() ? *impl.base : impl;
+}
+
+// The history that the owner of `self` has after a write.
+autograd::Edge history_after(const Tensor& self, autograd::Edge source, bool continues) {
+  const Tensor whole = handle_of(owner_of(self));
+  if (continues && whole.is_same(self)) return source;
+  Ref<Node> node;
+  if (whole.is_same(self))
+    node = NodeBuilder::make<WholeWrite>(2, 0);
+  else
+    node = NodeBuilder::make<PartialWrite>(2, 0, raw(self).geometry, self.storage_offset() - whole.storage_offset());
+  NodeBuilder::connect(*node, kOld, edge_of(whole));
+  NodeBuilder::connect(*node, kNew, std::move(source));
+  NodeBuilder::finish(*node, whole.geometry());
+  return {std::move(node), 0};
+}
+
+void set_owner_history(const Tensor& self, autograd::Edge edge) {
+  TensorImpl& owner = owner_of(self);
   owner.forget_base();
   replace_history(owner, std::move(edge));
   ++owner.rewrites;
@@ -88,23 +109,18 @@ void count_write(const Tensor& self, bool recorded) {
 }
 
 void record_overwrite(const Tensor& self, autograd::Edge source) {
-  TensorImpl& impl = impl_of(self);
-  TensorImpl& owner = impl.live_base() ? *impl.base : impl;
-  const Tensor whole = handle_of(owner);
-  Ref<Node> node;
-  if (&owner == &impl)
-    node = NodeBuilder::make<WholeWrite>(2, 0);
-  else
-    node = NodeBuilder::make<PartialWrite>(2, 0, impl.view.geometry, self.storage_offset() - whole.storage_offset());
-  NodeBuilder::connect(*node, kOld, edge_of(whole));
-  NodeBuilder::connect(*node, kNew, std::move(source));
-  NodeBuilder::finish(*node, whole.geometry());
-  set_owner_history(owner, {std::move(node), 0});
+  set_owner_history(self, history_after(self, std::move(source), false));
 }
 
 void record_rewrite(const Tensor& self, autograd::Edge source) {
-  if (impl_of(self).live_base()) return record_overwrite(self, std::move(source));
-  set_owner_history(impl_of(self), std::move(source));
+  set_owner_history(self, history_after(self, std::move(source), true));
+}
+
+void write_recorded(const Tensor& self, autograd::Edge source, bool continues, FunctionRef<void()> write) {
+  autograd::Edge history = history_after(self, std::move(source), continues);
+  count_write(self, true);
+  write();
+  set_owner_history(self, std::move(history));
 }
 
 }  // namespace pullback

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pullback/core/function_ref.h"
 #include "pullback/engine/node.h"
 
 namespace pullback {
@@ -15,5 +16,9 @@ void record_overwrite(const Tensor& self, autograd::Edge source);
 
 /// Like `record_overwrite`, where `source` has the shape and dtype of `self` and already leads to its old value.
 void record_rewrite(const Tensor& self, autograd::Edge source);
+
+/// Counts, runs and records `write`: as a rewrite if `source` `continues` the history of `self`, or else as an
+/// overwrite. Whatever else can fail comes before `write`.
+void write_recorded(const Tensor& self, autograd::Edge source, bool continues, FunctionRef<void()> write);
 
 }  // namespace pullback

@@ -27,8 +27,27 @@ struct GradState {
   const void *filled_by = nullptr, *starved_by = nullptr, *changed_by = nullptr;
 };
 
+/// A tensor's reference to its storage. The storage lists it, so that `resize_` can move every tensor over that memory.
+class StorageHold : public Ref<Storage> {
+ public:
+  explicit StorageHold(Counted& tensor) : user_{&tensor} {}
+  StorageHold(const StorageHold&) = delete;
+  ~StorageHold() {
+    if (get()) get()->remove_user(user_);
+  }
+  StorageHold& operator=(Ref<Storage> storage) {
+    if (get()) get()->remove_user(user_);
+    storage->add_user(user_);
+    Ref::operator=(std::move(storage));
+    return *this;
+  }
+
+ private:
+  Storage::User user_;
+};
+
 struct TensorImpl : detail::TensorHead, pool::Pooled {
-  Ref<Storage> storage;
+  StorageHold storage{*this};
   /// Where this tensor's gradient goes: its grad_fn or, for a leaf, its accumulator. Read it through `node_of`.
   Ref<autograd::Node> node;
   /// For a view, the tensor that owns the history of the memory. A base has no live base itself.

@@ -69,8 +69,19 @@ autograd::Edge view_edge(const char* name, Node::Kind kind, const Tensor& source
   return {std::move(node), 0};
 }
 
+// The engine does not check what a part adds to, and `set_data` may have changed the source since it got its node.
+Node::Kind kind_for_part_of(const Tensor& source) {
+  const Geometry& expected = *node_of(source)->input_geometry(impl_of(source).input_nr);
+  return autograd::is_alike(source.geometry(), expected) ? Node::Kind::Part : Node::Kind::Formula;
+}
+
 autograd::Edge strided_edge(const Tensor& source, const Tensor& view) {
-  return view_edge("AsStridedBackward0", Node::Kind::Formula, source, view, region_of(view), region_of(source));
+  Region part = region_of(view), whole = region_of(source);
+  part.offset -= std::exchange(whole.offset, 0);
+  const bool is_part = source.is_contiguous() && view.scalar_type() == source.scalar_type() && part.offset >= 0 &&
+                       part.offset + part.geometry->span() <= source.numel() && surely_distinct(*part.geometry);
+  return view_edge("AsStridedBackward0", is_part ? kind_for_part_of(source) : Node::Kind::Formula, source, view,
+                   std::move(part), std::move(whole));
 }
 
 Tensor as_view_of(const Tensor& source, Tensor view, ViewKind kind) {
@@ -98,10 +109,8 @@ Tensor record_part(const char* name, const Tensor& source, Tensor view, const Pl
   Region whole{Geometry::packed(geometry.sizes(), geometry.dtype(), geometry.device()), 0};
   Region part{Geometry::strided(view.sizes(), placement.strides, geometry.dtype(), geometry.device()),
               placement.offset};
-  // The engine does not check what a part adds to, and `set_data` may have changed the source since it got its node.
-  const Geometry& expected = *node_of(source)->input_geometry(impl_of(source).input_nr);
-  const Node::Kind kind = autograd::is_alike(geometry, expected) ? Node::Kind::Part : Node::Kind::Formula;
-  impl_of(view).node = view_edge(name, kind, source, view, std::move(part), std::move(whole)).function;
+  impl_of(view).node =
+      view_edge(name, kind_for_part_of(source), source, view, std::move(part), std::move(whole)).function;
   return view;
 }
 

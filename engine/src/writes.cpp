@@ -1,6 +1,11 @@
 #include "pullback/engine/internal/writes.h"
 
+#include <map>
+#include <vector>
+
 #include "convert.h"
+#include "gradients.h"
+#include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
 #include "rewrite.h"
@@ -26,9 +31,36 @@ void adopt_memory(const Tensor& self, const Tensor& source) {
   TensorImpl& impl = impl_of(self);
   node_of(self);  // A view's history must be current before it parts from its base.
   if (impl.storage != impl_of(source).storage) impl.forget_base();
-  impl.storage = impl_of(source).storage;
+  impl.storage = Ref(&source.storage());
   impl.view = raw(source);
   refit_accumulator(impl);
+}
+
+// Moves every tensor over the memory of `self` to a larger copy of it. Values that a graph has saved stay behind,
+// intact.
+void grow_storage(const Tensor& self, size_t nbytes) {
+  const Ref<Storage> old(&self.storage());
+  std::vector<Tensor> tensors;
+  old->for_each_user([&](Counted& user) {
+    Tensor& tensor = tensors.emplace_back();
+    if (user.try_add_owner()) tensor = Tensor(Ref<detail::TensorHead>::adopt(static_cast<TensorImpl*>(&user)));
+  });
+  std::erase_if(tensors, [](const Tensor& tensor) { return !tensor.defined(); });
+
+  const Ref<Storage> larger = Storage::successor(*old, nbytes);
+  const auto bytes = Geometry::packed(static_cast<int64_t>(old->nbytes()), kByte, self.device());
+  kernels::copy({larger->data(), bytes}, {old->data(), bytes});
+  // Each result of `data()` goes on counting writes by itself.
+  std::map<const Storage*, Ref<Storage>> replacements;
+  for (const Tensor& tensor : tensors)
+    if (Ref<Storage>& replacement = replacements[&tensor.storage()]; !replacement)
+      replacement = tensor.storage().is_alias() ? Storage::alias(*larger) : larger;
+
+  for (const Tensor& tensor : tensors) {
+    TensorImpl& impl = impl_of(tensor);
+    impl.view.data = static_cast<char*>(larger->data()) + (impl.view.as<char>() - static_cast<char*>(old->data()));
+    impl.storage = replacements.at(impl.storage.get());
+  }
 }
 
 }  // namespace
@@ -70,29 +102,34 @@ Tensor& write_in_place(const Tensor& self, FunctionRef<Tensor()> compute) {
 
   const Tensor values = safe_to_read(result, self);
   const bool recorded = records(self, values);
-  autograd::Edge source = recorded ? edge_of(values) : autograd::Edge();
-  count_write(self, recorded);
-  transfer(self, values);
-  if (!recorded) return as_result(self);
+  if (!recorded) return count_write(self, false), transfer(self, values), as_result(self);
 
+  const autograd::Edge source = edge_of(values);
   const bool continues = source.is_valid() && values.use_count() <= 2 && values.scalar_type() == self.scalar_type() &&
                          source.function->kind() != autograd::Node::Kind::Accumulator;
-  if (!continues) return record_overwrite(self, std::move(source)), as_result(self);
+  write_recorded(self, source, continues, [&] { transfer(self, values); });
   // An activation that saves its result reads it from `self`, so that the in-place form does save memory.
-  if (source.function->num_outputs() == 1)
+  if (continues && source.function->num_outputs() == 1)
     for (autograd::SavedTensor& saved : source.function->saved())
       if (saved.is_result() && saved.storage() == &values.storage() && saved.geometry() == &values.geometry())
         saved.redirect(self);
-  record_rewrite(self, std::move(source));
   return as_result(self);
 }
+
+Tensor& write_directly(const Tensor& self, FunctionRef<Tensor(Tensor)> give_history, FunctionRef<void()> write) {
+  check_distinct_elements(self);
+  write_recorded(self, edge_of(give_history(alias_of(self))), /*continues=*/true, write);
+  return as_result(self);
+}
+
+bool may_overwrite(const Tensor& grad) { return autograd::take_over(grad); }
 
 Tensor& write_out(const Tensor& out, const Tensor& result) {
   PULLBACK_OP("out", out, result);
   PULLBACK_CHECK(!records(out, result), AutogradError,
                  "an argument requires grad, and the _out form records nothing. Use the plain form, or a NoGradGuard.");
   check_castable(result, out);
-  const Tensor values = may_overlap(result, out) ? result.clone() : result;
+  const Tensor values = may_overlap(result, out) || result.is_alias_of(out) ? result.clone() : result;
   if (out.sizes() != values.sizes()) out.resize_(values.sizes());
   transfer(begin_write(out), values);
   return as_result(out);
@@ -105,20 +142,22 @@ Tensor& Tensor::copy_(const Tensor& source, bool non_blocking) const {
   check_distinct_elements(*this);
   const bool recorded = is_floating_point() && records(*this, source);
   const Tensor values = safe_to_read(recorded ? source.to(device(), non_blocking) : source, *this);
-  autograd::Edge edge = recorded ? edge_of(values) : autograd::Edge();
-  count_write(*this, recorded);
-  transfer(*this, values, non_blocking);
-  if (recorded) record_overwrite(*this, std::move(edge));
+  const auto write = [&] { transfer(*this, values, non_blocking); };
+  if (recorded)
+    write_recorded(*this, edge_of(values), /*continues=*/false, write);
+  else
+    count_write(*this, false), write();
   return as_result(*this);
 }
 
 Tensor& Tensor::fill_(const Scalar& value) const {
   PULLBACK_OP("fill_", *this);
   value.check_fits(scalar_type());
-  const bool recorded = records(*this);
-  count_write(*this, recorded);
-  kernels::fill(raw(*this), value);
-  if (recorded) record_overwrite(*this, {});
+  const auto write = [&] { kernels::fill(raw(*this), value); };
+  if (records(*this))
+    write_recorded(*this, {}, /*continues=*/false, write);
+  else
+    count_write(*this, false), write();
   return as_result(*this);
 }
 
@@ -143,13 +182,13 @@ const Tensor& Tensor::resize_(IntArrayRef new_sizes, std::optional<MemoryFormat>
                  "the {} tensor requires grad, and cannot be resized to {}.", *this, new_sizes);
   auto geometry = Geometry::packed(new_sizes, scalar_type(), device(), format.value_or(MemoryFormat::Contiguous));
   const int64_t offset = storage_offset(), room = static_cast<int64_t>(storage().nbytes()) / element_size() - offset;
-  if (geometry->numel() <= room) {
-    adopt_memory(*this, wrap_storage(impl_of(*this).storage, std::move(geometry), offset));
-    return *this;
+  if (geometry->numel() > room) {
+    PULLBACK_CHECK(!storage().is_borrowed(), ValueError,
+                   "the {} tensor lies in a buffer from from_blob, which has no room for {}. Clone it first.", *this,
+                   new_sizes);
+    grow_storage(*this, (offset + geometry->numel()) * element_size());
   }
-  const Tensor larger = allocate(std::move(geometry));
-  if (room > 0) kernels::copy(raw(larger).restrided(room, 1), raw(*this).restrided(room, 1));
-  adopt_memory(*this, larger);
+  adopt_memory(*this, wrap_storage(impl_of(*this).storage, std::move(geometry), offset));
   return *this;
 }
 

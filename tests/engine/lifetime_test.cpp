@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "engine/fixtures.h"
+#include "pullback/ops/factories.h"
 #include "pullback/ops/gradcheck.h"
 #include "pullback/ops/normalization.h"
 
@@ -250,4 +251,24 @@ TEST_CASE("resizing keeps the leading elements, and queries of an undefined tens
   CHECK_REFUSED(x.size(3), IndexError, "size(3)", "[2]");
   CHECK_REFUSED(x.data_ptr<float>(), TypeError, "float64", "float32");
   CHECK_REFUSED(x.item(), ShapeError, "item", "2 elements");
+}
+
+TEST_CASE("every tensor over some memory follows it when a resize outgrows it") {
+  const Device device = GENERATE(Device(kCPU), Device(kSim, 0));
+  const Tensor base = constant({1, 2, 3, 4}).to(device), view = base.narrow(0, 1, 2);
+  const Tensor detached = base.detach(), data = base.data(), part_of_data = data[3];
+  base.resize_({100000}).narrow(0, 2, 2).fill_(7);
+  CHECK((holds(view, {2, 7}) && holds(detached, {1, 2, 7, 7}) && holds(data, {1, 2, 7, 7})));
+  part_of_data.fill_(8);
+  CHECK((view.is_view() && view._version() == 1 && part_of_data.is_view() && data._version() == 1));
+  view.resize_({200000})[0].fill_(5);
+  CHECK(holds(base.narrow(0, 0, 4), {1, 5, 7, 8}));
+}
+
+TEST_CASE("a resize keeps gradients right, and does not leave the user's buffer") {
+  const Tensor x = leaf({2}), buffer = constant({3}), view = buffer[0], product = x * buffer;
+  buffer.resize_({3}).copy_(x * 5);
+  CHECK(holds(grad({product + view}, {x})[0], {8}));
+  double numbers[2] = {};
+  CHECK_REFUSED(from_blob(numbers, {2}, kDouble).resize_({3}), ValueError, "resize_", "from_blob", "[3]");
 }

@@ -8,6 +8,7 @@
 #include "pullback/core/annotation.h"
 #include "pullback/core/call_site.h"
 #include "pullback/core/device.h"
+#include "pullback/core/function_ref.h"
 #include "pullback/core/ref.h"
 
 namespace pullback {
@@ -15,9 +16,16 @@ namespace pullback {
 struct MemoryBlock;
 
 /// A buffer on a device, with the count of the writes to it. Any thread may drop the last reference.
-class Storage : public Counted {
+class alignas(16) Storage : public Counted {
  public:
   using Deleter = std::function<void(void*)>;
+
+  /// An owner's place in the list of those that point into the memory, which its aliases share.
+  struct User {
+    Counted* owner;
+    User* next = nullptr;
+    User** link = nullptr;  ///< The pointer that leads here.
+  };
 
   /// Uninitialised memory, for use on the current stream. `device` has an index, unless it is the CPU.
   static Ref<Storage> allocate(size_t nbytes, Device device);
@@ -27,6 +35,8 @@ class Storage : public Counted {
   static Ref<Storage> borrow(void* data, size_t nbytes, Device device, Deleter deleter);
   /// The same memory with a count of writes of its own.
   static Ref<Storage> alias(Storage& original);
+  /// Uninitialised memory that is to replace `old`: on its device, pinned if it is, and with its count of writes.
+  static Ref<Storage> successor(const Storage& old, size_t nbytes);
   static void destroy(Storage* storage) noexcept;
 
   void* data() const { return data_; }
@@ -34,8 +44,15 @@ class Storage : public Counted {
   Device device() const { return device_; }
   bool is_pinned() const;
   bool is_borrowed() const;
+  bool is_alias() const { return kind_ == Kind::Alias; }
   /// Whether nothing else can reach the memory.
   bool is_exclusive() const { return (kind_ == Kind::Inline || kind_ == Kind::Cached) && use_count() == 1; }
+
+  /// A user holds a reference for as long as it is listed.
+  void add_user(User& user);
+  void remove_user(User& user);
+  /// Runs under the list's lock. An owner may be dying, so `visit` starts with `try_add_owner`.
+  void for_each_user(FunctionRef<void(Counted& owner)> visit);
 
   /// Keeps the memory from reuse until the work that `stream` holds, when the storage dies, is done.
   void record_stream(Stream stream);
@@ -66,6 +83,10 @@ class Storage : public Counted {
 
   Storage(Kind kind, void* data, size_t nbytes, Device device);
 
+  class ListLock;
+
+  Storage& original() { return kind_ == Kind::Alias ? *original_ : *this; }
+
   void* data_;
   size_t nbytes_;
   CallSite last_write_;
@@ -74,9 +95,11 @@ class Storage : public Counted {
     Deleter* deleter_;
     Storage* original_;
   };
+  User* users_ = nullptr;
   uint32_t version_ = 0;
   Device device_;
   Kind kind_;
+  bool list_locked_ = false;
 };
 
 }  // namespace pullback
