@@ -36,12 +36,17 @@ Tensor scaled_by_frequency(const Tensor& weight, const Tensor& rows) {
                 }));
 }
 
-// Adds row `from[i]` of `table`, times `scales[i]` if they are defined, to row `to[i]` of `count` rows of zeros. Its
-// gradient is the same op the other way round.
+// Adds row `from[i]` of `table`, times `scales[i]` if they are defined, to row `to[i]` of `count` rows of zeros, in
+// float32 or float64. Its gradient is the same op the other way round.
 Tensor sum_rows(const Tensor& table, const Tensor& from, const Tensor& to, const Tensor& scales, int64_t count) {
   const auto packed = [](const Tensor& tensor) { return tensor.defined() ? tensor.detach().contiguous() : tensor; };
-  Tensor sums = allocate({count, table.size(1)}, table.scalar_type(), table.device());
-  kernels::sum_rows(raw(sums), raw(packed(to)), raw(packed(table)), raw(packed(from)), raw(packed(scales)));
+  const ScalarType wide = compute_dtype(table.scalar_type());
+  Tensor terms = table.detach(), places = from;
+  // Where the kernel needs a copy, that is of the rows in use if they are fewer.
+  if ((table.scalar_type() != wide || !table.is_contiguous()) && from.numel() < table.size(0))
+    terms = lookup::gathered(table, from, kRows), places = arange(from.numel(), from.options());
+  Tensor sums = allocate({count, table.size(1)}, wide, table.device());
+  kernels::sum_rows(raw(sums), raw(packed(to)), raw(packed(terms.to(wide))), raw(packed(places)), raw(packed(scales)));
   return record("EmbeddingBagBackward0", std::move(sums),
                 wrt(table, saving(from, to, scales),
                     [rows = table.size(0)](const Tensor& grad, const Tensor& from, const Tensor& to,
@@ -177,7 +182,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
     const auto [maxima, winners] = maxima_of(table, rows, bags, sizes.eq(0).unsqueeze(1));
     return {maxima, every_bag, sizes, winners};
   }
-  Tensor sums = sum_rows(table.to(wide), rows, bags, scales, bag_count);
+  Tensor sums = sum_rows(table, rows, bags, scales, bag_count);
   if (mode == kMeanOfBag) sums = sums.div(sizes.clamp_min(1).to(wide).unsqueeze(1));
   return {sums.to(weight.scalar_type()), every_bag, sizes, sizes.new_zeros(bag_count)};
 }

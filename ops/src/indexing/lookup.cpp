@@ -6,10 +6,13 @@
 #include "factories/creation.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/confine.h"
+#include "pullback/ops/factories.h"
+#include "pullback/ops/sorting.h"
 
 namespace pullback::lookup {
 namespace {
@@ -113,6 +116,68 @@ void differentiate_product(const JointBackward& backward, Axes axes) {
       read_again(times(grad.mul(self), nonzero), positions, axes).div(nonzero).mul(lone_zero.add(other_zeros.eq(0))));
 }
 
+// The target's gradient in an assignment.
+Tensor cleared(const char* node, const Tensor& grad, const Tensor& positions, Axes axes) {
+  const Write zeros{node, positions, axes, grad.new_zeros({}), Combine::Assign, MemoryFormat::Preserve};
+  return may_overwrite(grad) ? zeros.into(grad) : zeros.into_copy_of(grad);
+}
+
+// Records an assignment or a sum, whose gradients need neither the target nor the result.
+Tensor record_linear(const Write& write, const Tensor& self, Tensor result) {
+  const auto chosen = [axes = write.axes](const Tensor& grad, const Tensor& at) { return read_again(grad, at, axes); };
+  if (write.combine == Combine::Add)
+    return record(write.node, std::move(result), wrt(self, [](const Tensor& grad) { return grad; }),
+                  wrt(write.values, saving(write.positions), chosen));
+  const auto others = [node = write.node, axes = write.axes](const Tensor& grad, const Tensor& at) {
+    return cleared(node, grad, at, axes);
+  };
+  // The target comes last, since its formula may consume the gradient.
+  return record(write.node, std::move(result), wrt(write.values, saving(write.positions), chosen),
+                wrt(self, saving(write.positions), others));
+}
+
+// Whether sorting the positions and working on the chosen elements is cheaper than a few passes over all of `self`.
+bool chooses_few(const Write& write, const Tensor& self) {
+  constexpr int64_t kElementsPerCall = 1 << 14, kElementsPerPosition = 64, kElementsPerChosen = 4;
+  const int64_t chosen = checked_numel(selected_sizes(self, write.positions, write.axes));
+  return chosen < self.numel() &&
+         kElementsPerCall + kElementsPerPosition * write.positions.numel() + kElementsPerChosen * chosen < self.numel();
+}
+
+// The same write, choosing slices. Single elements are counted through the whole of `self`.
+Write in_slices(Write write, const Tensor& self) {
+  if (!write.axes.per_element) return write;
+  const Tensor given = write.positions.dim() == self.dim() ? write.positions : write.positions.flatten();
+  Tensor flat = given.new_zeros({});
+  for (int64_t dim = 0; dim < given.dim(); ++dim) {
+    Dims line(given.dim() - dim, 1);
+    line[0] = given.size(dim);
+    flat = (dim == write.axes.dim ? given : arange(line[0], given.options()).view(line)).add(flat, extent(self, dim));
+  }
+  write.positions = flat.view(write.positions.sizes());
+  write.axes = Axes::slices(0, self.dim());
+  return write;
+}
+
+// An assignment with the effect of `update`, which runs on a copy of the chosen slices alone. Slices that are chosen
+// several times are copied as often, so that no shape depends on the positions and no device is waited for. The last of
+// those copies takes all their values, and is the one that stays.
+Write as_assignment(const Write& given, const Tensor& self, Write::Update update) {
+  Write write = in_slices(given, self);
+  const Axes axes = std::exchange(write.axes, Axes::slices(write.axes.dim));
+  if (write.values.is_alias_of(self)) write.values = write.values.clone();  // The update may save them.
+  const Tensor sorted = msort(write.positions.flatten());
+  write.positions = searchsorted(sorted, write.positions, false, /*right=*/true).sub_(1);
+  Tensor slices = read("IndexBackward0", self, sorted, axes);
+  if (records(slices)) {
+    Dims line(slices.dim() - axes.dim, 1);
+    line[0] = sorted.numel();
+    const Tensor uses = spread(sorted.new_ones({}), write.positions, Axes::slices(0), sorted.numel());
+    slices = slices.masked_fill(uses.eq(0).view(line), 0);
+  }
+  return {write.node, sorted, axes, update(slices, write)};
+}
+
 }  // namespace
 
 Tensor safe_to_save(Tensor positions) {
@@ -203,16 +268,7 @@ Tensor Write::into_copy_of(const Tensor& self) const {
   scatter_into(result, positions, axes, values, combine);
   result = converted(result, self.scalar_type());
 
-  const auto chosen = [axes = axes](const Tensor& grad, const Tensor& at) { return read_again(grad, at, axes); };
-  const auto others = [node = node, axes = axes](const Tensor& grad, const Tensor& at) {
-    return Write{node, at, axes, grad.new_zeros({})}.into_copy_of(grad);
-  };
-  if (combine == Combine::Assign)
-    return record(node, std::move(result), wrt(self, saving(positions), others),
-                  wrt(values, saving(positions), chosen));
-  if (combine == Combine::Add)
-    return record(node, std::move(result), wrt(self, [](const Tensor& grad) { return grad; }),
-                  wrt(values, saving(positions), chosen));
+  if (combine == Combine::Assign || combine == Combine::Add) return record_linear(*this, self, std::move(result));
   const bool product = combine == Combine::Multiply;
   record_joint(node, result, {self, values}, {self, values, positions, product ? Tensor() : result},
                [axes = axes, product, competes = target_competes](const JointBackward& backward) {
@@ -222,12 +278,30 @@ Tensor Write::into_copy_of(const Tensor& self) const {
 }
 
 Tensor& Write::into(const Tensor& self) const {
-  if (records(self, values) || working_dtype(self.scalar_type(), combine) != self.scalar_type())
-    return write_in_place(self, [&] { return into_copy_of(self); });
-  const auto apart = [&](const Tensor& operand) { return may_overlap(operand, self) ? operand.clone() : operand; };
-  const Tensor safe_positions = apart(positions), safe_values = apart(values);
-  scatter_into(begin_write(self), safe_positions, axes, safe_values, combine);
+  const auto copying = [](const Tensor& target, const Write& write) { return write.into_copy_of(target); };
+  const bool recorded = records(self, values),
+             widens = working_dtype(self.scalar_type(), combine) != self.scalar_type();
+  const bool is_linear = combine == Combine::Assign || combine == Combine::Add;
+  if ((recorded && !is_linear) || (widens && !chooses_few(*this, self))) return into(self, copying);
+
+  const Write direct = [&] {
+    const NoGradGuard no_grad;
+    if (widens) return as_assignment(*this, self, copying);
+    const auto apart = [&](const Tensor& operand) { return may_overlap(operand, self) ? operand.clone() : operand; };
+    return Write{node, apart(positions), axes, apart(values), combine};
+  }();
+  const Addresses at(self, direct.positions, direct.axes);
+  const auto write = [&] { kernels::scatter(at.origins, at.index, at.step, raw(direct.values), direct.combine); };
+  if (recorded)
+    return write_directly(
+        self, [&](Tensor result) { return record_linear(*this, self, std::move(result)); }, write);
+  begin_write(self), write();
   return as_result(self);
+}
+
+Tensor& Write::into(const Tensor& self, Update update) const {
+  if (chooses_few(*this, self)) return as_assignment(*this, self, update).into(self);
+  return write_in_place(self, [&] { return update(self, *this); });
 }
 
 void check_same_dtype(const Tensor& self, const Tensor& source) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "pullback/core/function_ref.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/kernels/internal/indexing.h"
 
@@ -61,7 +62,13 @@ struct Write {
   bool target_competes = true;
 
   Tensor into_copy_of(const Tensor& self) const;
+  /// Costs the chosen elements, however large `self` is.
   Tensor& into(const Tensor& self) const;
+
+  /// An out-of-place op that leaves alone whatever its write does not choose.
+  using Update = FunctionRef<Tensor(const Tensor& target, const Write& write)>;
+  /// The in-place form of `update`, likewise at the cost of the chosen elements.
+  Tensor& into(const Tensor& self, Update update) const;
 };
 
 /// Throws unless `source` has the dtype of `self`.

@@ -6,7 +6,6 @@
 
 #include "indexing/choice.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/engine/internal/writes.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/sorting.h"
 
@@ -120,6 +119,11 @@ Tensor reduced(const Tensor& self, Write write, std::string_view reduce, bool in
   return self.is_floating_point() ? result.div(counts) : result.div(counts, "floor").to(self.scalar_type());
 }
 
+Tensor& reduce_into(const Tensor& self, const Write& plan, std::string_view reduce, bool include_self) {
+  return plan.into(
+      self, [&](const Tensor& target, const Write& write) { return reduced(target, write, reduce, include_self); });
+}
+
 }  // namespace
 
 // Defines the function, the method and the in-place method. `plan` sees the parameters and `self`.
@@ -184,7 +188,7 @@ Tensor scatter_reduce(const Tensor& self, int64_t dim, const Tensor& index, cons
 Tensor& Tensor::scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                                 bool include_self) const {
   PULLBACK_OP("scatter_reduce_", *this, or_cpu(index), source);
-  return write_in_place(*this, [&] { return scatter_reduce(dim, index, source, reduce, include_self); });
+  return reduce_into(*this, plan_elements("ScatterReduceBackward0", *this, dim, index, source), reduce, include_self);
 }
 
 Tensor index_reduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
@@ -196,7 +200,7 @@ Tensor index_reduce(const Tensor& self, int64_t dim, const Tensor& index, const 
 Tensor& Tensor::index_reduce_(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                               bool include_self) const {
   PULLBACK_OP("index_reduce_", *this, or_cpu(index), source);
-  return write_in_place(*this, [&] { return index_reduce(dim, index, source, reduce, include_self); });
+  return reduce_into(*this, plan_slices("IndexReduceBackward0", *this, dim, index, source), reduce, include_self);
 }
 
 Tensor Tensor::masked_scatter(const Tensor& mask, const Tensor& source) const {

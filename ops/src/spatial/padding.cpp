@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/ops/shapes.h"
 #include "pullback/ops/spatial.h"
 #include "spatial/images.h"
 
@@ -11,6 +13,9 @@ namespace {
 using namespace spatial;
 
 constexpr int64_t kLargestPad = int64_t{1} << 56;
+// A map pads all axes in one pass, but takes some 100 bytes a position. Longer axes are joined to their borders
+// instead.
+constexpr int64_t kLongestMappedAxis = 1 << 13;
 
 enum class Edge { Reflect, Replicate, Wrap };
 
@@ -22,13 +27,45 @@ void check_pairs(const Tensor& self, IntArrayRef pad) {
                    "the padding {} is out of range; the limit is {} either way.", pad, kLargestPad);
 }
 
-// The position that `position`, which may lie outside `[0, size)`, copies.
-int64_t source_of(int64_t position, int64_t size, Edge edge) {
-  if (position >= 0 && position < size) return position;
-  if (edge == Edge::Replicate) return position < 0 ? 0 : size - 1;
-  if (edge == Edge::Reflect) return position < 0 ? -position : 2 * (size - 1) - position;
-  return (position % size + size) % size;
-}
+// A dimension of the input, and the positions from `begin` up to `end` along it that the result has.
+struct PaddedAxis {
+  // The position that `position`, which may lie outside the input, copies.
+  int64_t source_of(int64_t position) const {
+    if (position >= first && position < first + kept) return position;
+    if (edge == Edge::Replicate) return position < 0 ? 0 : size - 1;
+    if (edge == Edge::Reflect) return position < 0 ? -position : 2 * (size - 1) - position;
+    return first + ((position - first) % kept + kept) % kept;
+  }
+
+  kernels::AxisMap map() const {
+    kernels::AxisMap map(size, end - begin);
+    for (int64_t position = begin; position < end; ++position) map.add(source_of(position), 1), map.end_output();
+    return map;
+  }
+
+  // The positions from `from` up to `to`, picked from no more of `input` than holds them, which bounds their gradient.
+  Tensor border(const Tensor& input, int64_t from, int64_t to) const {
+    const Tensor sources = allocate(to - from, kLong, kCPU);
+    int64_t* source = sources.data_ptr<int64_t>();
+    for (int64_t position = from; position < to; ++position) source[position - from] = source_of(position);
+    const auto [lowest, highest] = std::ranges::minmax(ArrayRef<int64_t>(source, to - from));
+    return input.slice(dim, lowest, highest + 1).index_select(dim, sources.sub_(lowest));
+  }
+
+  Tensor joined(const Tensor& input) const {
+    const int64_t inside = std::clamp<int64_t>(0, begin, end), beyond = std::clamp(size, begin, end);
+    std::vector<Tensor> pieces;
+    if (begin < inside) pieces.push_back(border(input, begin, inside));
+    if (inside < beyond) pieces.push_back(input.slice(dim, inside, beyond));
+    if (beyond < end) pieces.push_back(border(input, beyond, end));
+    return cat(pieces, dim);
+  }
+
+  Edge edge;
+  int64_t dim, size, begin, end;
+  // What the borders copy from. Wrapping repeats what is left after cropping, and the others read the whole input.
+  int64_t first, kept;
+};
 
 Tensor pad_from_edges(const Tensor& self, IntArrayRef pad, int rank, Edge edge) {
   constexpr const char* kNodes[][3] = {
@@ -43,6 +80,7 @@ Tensor pad_from_edges(const Tensor& self, IntArrayRef pad, int rank, Edge edge) 
   check_pairs(self, pad);
 
   Dims sizes;
+  std::vector<PaddedAxis> axes;
   for (int back = rank - 1; back >= 0; --back) {
     const int64_t size = self.size(-1 - back), before = pad[2 * back], after = pad[2 * back + 1];
     const int64_t most = edge == Edge::Reflect ? size - 1 : edge == Edge::Wrap ? size : kLargestPad;
@@ -51,25 +89,23 @@ Tensor pad_from_edges(const Tensor& self, IntArrayRef pad, int rank, Edge edge) 
                    pad, self, -1 - back, most);
     PULLBACK_CHECK(size + before + after > 0, ShapeError, "the padding {} crops all of the input {}. Crop less.", pad,
                    self);
-    sizes.push_back(size + before + after);
-  }
-  check_result_fits(self, sizes);
-
-  std::vector<kernels::AxisMap> maps;
-  for (int back = rank - 1; back >= 0; --back) {
-    const int64_t size = self.size(-1 - back), before = pad[2 * back], after = pad[2 * back + 1];
-    // Wrapping repeats what is left after cropping. The others read the whole input.
     const int64_t first = edge == Edge::Wrap ? std::max<int64_t>(-before, 0) : 0;
     const int64_t kept = edge == Edge::Wrap ? size - first + std::min<int64_t>(after, 0) : size;
     PULLBACK_CHECK(kept > 0, ShapeError, "the padding {} leaves nothing of the input {} to repeat.", pad, self);
-    kernels::AxisMap& map = maps.emplace_back(size, size + before + after);
-    for (int64_t position = -before; position < size + after; ++position) {
-      map.add(first + source_of(position - first, kept, edge), 1);
-      map.end_output();
-    }
+    sizes.push_back(size + before + after);
+    axes.push_back({edge, -1 - back, size, -before, size + after, first, kept});
   }
-  return resample(kNodes[static_cast<int>(edge)][rank - 1], self, std::move(maps),
-                  edge == Edge::Wrap ? MemoryFormat::Contiguous : format_of(self, rank));
+  check_result_fits(self, sizes);
+
+  const MemoryFormat format = edge == Edge::Wrap ? MemoryFormat::Contiguous : format_of(self, rank);
+  if (std::ranges::any_of(axes, [](const PaddedAxis& axis) { return axis.size > kLongestMappedAxis; })) {
+    Tensor result = self;
+    for (const PaddedAxis& axis : axes) result = axis.joined(result);
+    return result.contiguous(format);
+  }
+  std::vector<kernels::AxisMap> maps;
+  for (const PaddedAxis& axis : axes) maps.push_back(axis.map());
+  return resample(kNodes[static_cast<int>(edge)][rank - 1], self, std::move(maps), format);
 }
 
 }  // namespace
