@@ -115,6 +115,15 @@ TEST_CASE("the switches choose cuDNN's algorithm") {
   }
 }
 
+TEST_CASE("cuDNN never convolves by FFT or by Winograd's method") {
+  const Tensor x = floats({1, 2, 7, 7}).requires_grad_(), weight = floats({2, 2, 3, 3}).requires_grad_();
+  for (const bool timed : {false, true}) {
+    const Switches switches;
+    switches->setBenchmarkCuDNN(timed);
+    CHECK(calls_in("transforming convolution", [&] { conv2d(x, weight).sum().backward(); }) == 0);
+  }
+}
+
 TEST_CASE("batch norm and pooling go to cuDNN") {
   Task task = convolutional_task(kCUDA, kFloat);
   CHECK(calls_in("batch norm", [&] { task.step(); }) == 2);

@@ -1,6 +1,8 @@
 #include "cpu/correlation.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -75,8 +77,7 @@ class PackedWeights {
                                    .to = {panel, &starts[0], plan_.points * plane, plane},
                                    .from = {filters, &starts[squares], axes[2].to, axes[3].to},
                                    .squares = squares,
-                                   .channels = slice.depth * width / squares,
-                                   .scaled = true});
+                                   .channels = slice.depth * width / squares});
   }
 
   const Plan& plan_;
@@ -136,8 +137,10 @@ std::vector<int64_t> patch_of(const Plan& plan, int64_t slice) {
   return plan.method == Plan::kWinograd ? std::vector<int64_t>() : plan.patch_offsets(plan.slice(slice));
 }
 
+/// This and `stream_weights` return false if Winograd's method gave an infinity or a NaN.
 template <class T>
-void stream_images(const Plan& plan, T* output, const T* input, const T* weight, const T* bias) {
+bool stream_images(const Plan& plan, T* output, const T* input, const T* weight, const T* bias) {
+  std::atomic<bool> is_finite = true;
   const PackedWeights<T> weights(plan, plan.slices, weight, bias);
   weights.pack_all();
   const std::vector<int64_t> patch = patch_of(plan, 0);
@@ -151,13 +154,15 @@ void stream_images(const Plan& plan, T* output, const T* input, const T* weight,
       const Plan::Box box = plan.box(task % plan.boxes);
       in.load(input, slice, box);
       add_term<T>(plan, {slice, box.cells, patch, weights, index}, in, out);
-      out.store(output, slice, box, weights.bias_of(index));
+      if (!out.store(output, slice, box, weights.bias_of(index))) is_finite = false;
     }
   });
+  return is_finite;
 }
 
 template <class T>
-void stream_weights(const Plan& plan, T* output, const T* input, const T* weight, const T* bias) {
+bool stream_weights(const Plan& plan, T* output, const T* input, const T* weight, const T* bias) {
+  std::atomic<bool> is_finite = true;
   const int64_t blocks = plan.in_blocks, per_group = plan.slices / plan.shape.groups;
   const std::vector<int64_t> patch = patch_of(plan, 0), last_patch = patch_of(plan, blocks - 1);
   std::vector<std::optional<InputBuffers<T>>> ins(plan.shape.groups * blocks);
@@ -177,10 +182,41 @@ void stream_weights(const Plan& plan, T* output, const T* input, const T* weight
         weights.pack(0, slice);
         add_term<T>(plan, {slice, box.cells, is_last ? last_patch : patch, weights, 0, block == 0},
                     *ins[task / per_group * blocks + block], out);
-        if (is_last) out.store(output, slice, box, weights.bias_of(0));
+        if (is_last && !out.store(output, slice, box, weights.bias_of(0))) is_finite = false;
       }
     });
   }
+  return is_finite;
+}
+
+template <class T>
+bool run(const Correlation& shape, Plan::Goal goal, T* output, const T* input, const T* weight, const T* bias) {
+  const Plan plan(shape, goal, tiles::for_this_processor<T>().panels.lanes, sizeof(T));
+  return (plan.streams_weights ? stream_weights<T> : stream_images<T>)(plan, output, input, weight, bias);
+}
+
+/// Winograd's sums of inputs may overflow where the direct sum does not, and they turn an infinity into NaN. Only the
+/// outputs that this happened to are replaced, so that the others keep their bits.
+template <class T>
+void recompute_non_finite(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias) {
+  const int64_t channels = shape.groups * shape.out.count;
+  Correlation dense = shape;
+  int64_t size = channels;
+  dense.out.image_step = 1;
+  for (int i = kAxes; i-- > 0; size *= shape.axes[i].out) dense.axes[i].out_step = size;
+  const Scratch<T> direct(size);
+  run(dense, Plan::kDirectOutput, direct.data(), input, weight, bias);
+
+  parallel_for(0, size / channels, divide_up(kWorkPerTask, 8 * channels), [&](int64_t first, int64_t last) {
+    for (int64_t position = first; position < last; ++position) {
+      T* pixel = output;
+      for (int64_t i = kAxes, rest = position; i-- > 0; rest /= shape.axes[i].out)
+        pixel += rest % shape.axes[i].out * shape.axes[i].out_step;
+      for (int64_t channel = 0; channel < channels; ++channel)
+        if (T& value = pixel[channel * shape.out.image_step]; !std::isfinite(value))
+          value = direct[position * channels + channel];
+    }
+  });
 }
 
 }  // namespace
@@ -189,8 +225,7 @@ template <class T>
 void correlate(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias) {
   const int64_t lanes = tiles::for_this_processor<T>().panels.lanes;
   if (is_narrow(shape, lanes)) return correlate_narrow(shape, output, input, weight, bias);
-  const Plan plan(shape, Plan::kOutput, lanes, sizeof(T));
-  (plan.streams_weights ? stream_weights<T> : stream_images<T>)(plan, output, input, weight, bias);
+  if (!run(shape, Plan::kOutput, output, input, weight, bias)) recompute_non_finite(shape, output, input, weight, bias);
 }
 
 template void correlate(const Correlation&, float*, const float*, const float*, const float*);

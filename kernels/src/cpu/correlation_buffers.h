@@ -52,31 +52,30 @@ class OutputBuffers {
 
   void load(const T* image, const Plan::Slice& slice, const Plan::Box& box) const {
     plan_.output.load(window.data(), image + slice.first_out * plan_.shape.out.image_step, box.origin, slice.outs);
-    if (plan_.method != Plan::kWinograd) return;
-    winograd::run(winograd::Job<T>{winograd::Transform::kSpread, plan_.points, plan_.side, product_squares<T>(),
-                                   output_squares<const T>(), box.cells, slice.width});
   }
 
-  /// The direct methods have added the bias already.
-  void store(T* image, const Plan::Slice& slice, const Plan::Box& box, const T* bias) const {
-    if (plan_.method == Plan::kWinograd)
-      winograd::run(winograd::Job<T>{winograd::Transform::kGather, plan_.points, plan_.side, output_squares<T>(),
-                                     product_squares<const T>(), box.cells, slice.width, bias});
+  /// The direct methods have added the bias already. Returns false if Winograd's gave an infinity or a NaN.
+  bool store(T* image, const Plan::Slice& slice, const Plan::Box& box, const T* bias) const {
+    const bool is_finite = plan_.method != Plan::kWinograd || gather(slice, box, bias);
     plan_.output.store(image + slice.first_out * plan_.shape.out.image_step, window.data(), box.origin, slice.outs);
+    return is_finite;
   }
 
   const Scratch<T> window;
   const Scratch<T> products;
 
  private:
-  template <class Element>
-  winograd::Squares<Element> output_squares() const {
+  bool gather(const Plan::Slice& slice, const Plan::Box& box, const T* bias) const {
     const PerAxis steps = plan_.output.output_steps();
-    return {window.data(), plan_.output_cells.data(), steps[2], steps[3]};
-  }
-  template <class Element>
-  winograd::Squares<Element> product_squares() const {
-    return {products.data(), plan_.output_rows.data(), plan_.points * plan_.output_plane, plan_.output_plane};
+    return winograd::run(winograd::Job<T>{
+        .transform = winograd::Transform::kGather,
+        .points = plan_.points,
+        .side = winograd::kSide,
+        .to = {window.data(), plan_.output_cells.data(), steps[2], steps[3]},
+        .from = {products.data(), plan_.output_rows.data(), plan_.points * plan_.output_plane, plan_.output_plane},
+        .squares = box.cells,
+        .channels = slice.width,
+        .bias = bias});
   }
 
   const Plan& plan_;

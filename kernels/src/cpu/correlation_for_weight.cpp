@@ -1,10 +1,14 @@
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <cstring>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "cpu/correlation.h"
 #include "cpu/correlation_buffers.h"
+#include "cpu/correlation_squares.h"
 #include "cpu/gemm.h"
 #include "pullback/kernels/parallel.h"
 
@@ -13,75 +17,69 @@ namespace {
 
 using tiles::kWorkPerTask;
 
+/// One thread's buffers.
 template <class T>
-struct Workspace {
-  InputBuffers<T> in;
-  OutputBuffers<T> out;
+class Worker {
+ public:
+  Worker(const Plan& plan, const T* input, const T* output)
+      : plan_(plan), input_(input), output_(output), in_(plan), out_(plan) {
+    if (plan.method == Plan::kMixed) squares_.emplace(plan);
+  }
+
+  /// Writes the part of a slice's gradient that comes from boxes `[first, last)`, as `[taps][depth][width]`.
+  void sum_boxes(const Plan::Slice& slice, int64_t first, int64_t last, T* filters) {
+    sum(slice, first, last, filters, squares_ ? &*squares_ : nullptr);
+    if (!squares_ || squares_->move_to(filters, slice)) return;
+    // As for an output, the direct sum replaces what is not finite.
+    const int64_t size = plan_.planes * slice.depth * slice.width;
+    const Scratch<T> direct(size);
+    sum(slice, first, last, direct.data(), nullptr);
+    for (int64_t i = 0; i < size; ++i)
+      if (!std::isfinite(filters[i])) filters[i] = direct[i];
+  }
+
+ private:
+  /// Leaves the inner outputs to `squares`, unless that is null.
+  void sum(const Plan::Slice& slice, int64_t first, int64_t last, T* filters, SquareSums<T>* squares) {
+    const tiles::Kernels<T>& kernels = tiles::for_this_processor<T>();
+    const std::vector<int64_t> patch = plan_.patch_offsets(slice);
+    tiles::Block<T> block{.rows = plan_.planes * slice.depth,
+                          .columns = slice.width,
+                          .depth = 0,
+                          .a = in_.window.data(),
+                          .a_rows = patch.data(),
+                          .a_depth = plan_.input_cells.data(),
+                          .b = out_.window.data(),
+                          .b_stride = plan_.output.pixel(),
+                          .c = filters,
+                          .c_stride = slice.width};
+    for (int64_t index = first; index < last; ++index) {
+      const Plan::Box box = plan_.box(index);
+      in_.load(input_, slice, box);
+      out_.load(output_, slice, box);
+      block.depth = box.cells;
+      if (squares) {
+        cells_.cut(plan_, box);
+        squares->add(slice, cells_, in_.window.data(), out_.window.data());
+        // The other outputs move to the window's start, where they are the rows of a matrix.
+        block.depth = std::ssize(cells_.other_outputs), block.a_depth = cells_.other_inputs.data();
+        for (int64_t i = 0; i < block.depth; ++i)
+          std::memmove(&out_.window[i * block.b_stride], &out_.window[cells_.other_outputs[i]],
+                       slice.width * sizeof(T));
+        if (block.depth == 0 && index == first) std::fill_n(filters, block.rows * block.columns, T(0));
+      }
+      multiply_deep(plan_.method == Plan::kDepthwise ? kernels.multiply_by_column : kernels.multiply, block);
+      block.accumulate();
+    }
+  }
+
+  const Plan& plan_;
+  const T *input_, *output_;
+  const InputBuffers<T> in_;
+  const OutputBuffers<T> out_;
+  Partition cells_;
+  std::optional<SquareSums<T>> squares_;
 };
-
-/// From `[products][plane]` to `[taps][plane]`.
-template <class T>
-void gather_filters(const Plan& plan, const Plan::Slice& slice, T* filters, const T* products) {
-  const int64_t taps = plan.shape.axes[3].taps, plane = plan.plane_rows(slice.depth) * slice.width, origin = 0;
-  winograd::run(winograd::Job<T>{.transform = winograd::Transform::kGather,
-                                 .points = plan.points,
-                                 .side = taps,
-                                 .to = {filters, &origin, taps * plane, plane},
-                                 .from = {products, &origin, plan.points * plane, plane},
-                                 .squares = 1,
-                                 .channels = slice.depth * slice.width,
-                                 .scaled = true});
-}
-
-/// Adds one box's share to a slice's `sums` of `[planes][depth][width]`. The first box overwrites them.
-template <class T>
-void add_box(const Plan& plan, const Workspace<T>& space, const Plan::Slice& slice, int64_t cells,
-             const std::vector<int64_t>& patch, T* sums, bool is_first) {
-  const tiles::Kernels<T>& kernels = tiles::for_this_processor<T>();
-  tiles::Block<T> block{.rows = plan.planes * slice.depth,
-                        .columns = slice.width,
-                        .depth = cells,
-                        .a = space.in.window.data(),
-                        .a_rows = patch.data(),
-                        .a_depth = plan.input_cells.data(),
-                        .b = space.out.window.data(),
-                        .b_stride = plan.output.pixel(),
-                        .c = sums,
-                        .c_stride = slice.width};
-  if (plan.method != Plan::kWinograd) {
-    if (!is_first) block.accumulate();
-    return multiply_deep(plan.method == Plan::kDirect ? kernels.multiply : kernels.multiply_by_column, block);
-  }
-  block.rows = slice.depth;
-  block.a_rows = plan.counting.data();
-  block.a_depth = plan.input_rows.data();
-  for (int product = 0; product < plan.planes; ++product) {
-    block.a = &space.in.projected[product * plan.input_plane];
-    block.b = &space.out.products[product * plan.output_plane];
-    block.c = sums + product * plan.plane_rows(slice.depth) * slice.width;
-    if (!is_first) block.accumulate();
-    multiply_deep(kernels.multiply, block);
-  }
-}
-
-/// Writes the part of a slice's gradient that comes from boxes `[first, last)`, as `[taps][depth][width]`.
-template <class T>
-void sum_boxes(const Plan& plan, const Workspace<T>& space, const Plan::Slice& slice, int64_t first, int64_t last,
-               T* filters, const T* input, const T* output) {
-  const bool gathers = plan.method == Plan::kWinograd;
-  const Scratch<T> products(gathers ? plan.planes * plan.plane_rows(slice.depth) * slice.width : 0);
-  const std::vector<int64_t> patch = gathers ? std::vector<int64_t>() : plan.patch_offsets(slice);
-  for (int64_t index = first; index < last; ++index) {
-    const Plan::Box box = plan.box(index);
-    space.in.load(input, slice, box);
-    space.out.load(output, slice, box);
-    add_box(plan, space, slice, box.cells, patch, gathers ? products.data() : filters, index == first);
-  }
-  if (!gathers) return;
-  // Parts are later added up whole, with each plane's spare row.
-  std::fill_n(filters, plan.shape.taps() * plan.plane_rows(slice.depth) * slice.width, T(0));
-  gather_filters(plan, slice, filters, products.data());
-}
 
 template <class T>
 void store_filters(const Plan& plan, const Plan::Slice& slice, T* weight, const T* filters) {
@@ -96,7 +94,7 @@ template <class T>
 void correlate_for_weight(const Correlation& shape, T* weight, const T* input, const T* output) {
   const Plan plan(shape, Plan::kWeight, tiles::for_this_processor<T>().panels.lanes, sizeof(T));
   const Plan::Slice largest = plan.slice(0);
-  const int64_t size = shape.taps() * plan.plane_rows(largest.depth) * largest.width;
+  const int64_t size = shape.taps() * largest.depth * largest.width;
 
   // With few slices, the sum over boxes is shared out too, in parts that depend on the shape alone.
   const int64_t least_cells = std::max<int64_t>(128, 8 * kWorkPerTask / plan.work_per_cell());
@@ -106,13 +104,13 @@ void correlate_for_weight(const Correlation& shape, T* weight, const T* input, c
 
   const int64_t grain = divide_up(kWorkPerTask / plan.work_per_cell() + 1, divide_up(plan.total_cells, parts));
   parallel_for(0, plan.slices * parts, grain, [&](int64_t first, int64_t last) {
-    const Workspace<T> space{InputBuffers<T>(plan), OutputBuffers<T>(plan)};
+    Worker<T> worker(plan, input, output);
     const Scratch<T> whole(parts > 1 ? 0 : size);
     for (int64_t task = first; task < last; ++task) {
       const Plan::Slice slice = plan.slice(task / parts);
       T* const filters = parts > 1 ? &partial[task * size] : whole.data();
-      sum_boxes(plan, space, slice, tiles::cut(plan.boxes, 1, parts, task % parts),
-                tiles::cut(plan.boxes, 1, parts, task % parts + 1), filters, input, output);
+      worker.sum_boxes(slice, tiles::cut(plan.boxes, 1, parts, task % parts),
+                       tiles::cut(plan.boxes, 1, parts, task % parts + 1), filters);
       if (parts == 1) store_filters(plan, slice, weight, filters);
     }
   });
@@ -123,7 +121,7 @@ void correlate_for_weight(const Correlation& shape, T* weight, const T* input, c
     const T one = 1;
     for (int64_t index = first; index < last; ++index) {
       const Plan::Slice slice = plan.slice(index);
-      const int64_t count = shape.taps() * plan.plane_rows(slice.depth) * slice.width;
+      const int64_t count = shape.taps() * slice.depth * slice.width;
       serial_gemm<T>(1, count, parts, 1, {&one, 0, 0}, {&partial[index * parts * size], size, 1}, 0, total.data(),
                      count);
       store_filters(plan, slice, weight, total.data());

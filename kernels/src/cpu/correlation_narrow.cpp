@@ -123,7 +123,8 @@ bool is_narrow(const Correlation& shape, int64_t lanes) {
   const bool is_depthwise = shape.in.count == 1 && shape.out.count == 1 && shape.groups > 1;
   if (2 * shape.out.count > lanes || is_depthwise || shape.taps() > tiles::kMostDepth) return false;
   // With large filters, Winograd's method saves more than its empty lanes waste.
-  if (4 * shape.out.count > lanes && shape.in.count >= lanes && width.taps > 3 && winograd_pays(shape, lanes))
+  if (4 * shape.out.count > lanes && shape.in.count >= lanes && width.taps > 3 &&
+      winograd_pays(shape, Plan::kOutput, lanes))
     return false;
   if (height.stride != 1 && height.out > 1) return false;
   const PerAxis box = box_of(shape);

@@ -37,20 +37,29 @@ std::vector<int64_t> cell_offsets(const Window& window, const PerAxis& box, cons
 
 }  // namespace
 
+InnerOutputs inner_outputs(const Axis& axis) {
+  const int64_t margin = axis.taps - winograd::kSide;
+  return {std::max(margin, axis.padding), std::min(axis.out - margin, axis.in + axis.padding - axis.taps + 1)};
+}
+
 // Compares rough costs, in units of one vector's multiply-add.
-bool winograd_pays(const Correlation& shape, int64_t lanes) {
+bool winograd_pays(const Correlation& shape, Plan::Goal goal, int64_t lanes) {
+  if (goal == Plan::kDirectOutput) return false;
   const Axis &height = shape.axes[2], &width = shape.axes[3];
-  if (shape.axes[1].taps != 1 || height.taps != width.taps || width.taps < winograd::kLeastTaps ||
-      width.taps > winograd::kMostTaps)
-    return false;
+  if (shape.axes[1].taps != 1 || height.taps != width.taps || !winograd::supports(width.taps)) return false;
   if (height.stride != 1 || width.stride != 1 || height.dilation != 1 || width.dilation != 1) return false;
-  const int64_t points = winograd::points_for(width.taps), side = points + 1 - width.taps;
+  const int64_t points = winograd::points_for(width.taps), side = winograd::kSide;
   const auto images = static_cast<double>(shape.axes[0].out * shape.axes[1].out);
-  const double squares = images * static_cast<double>(divide_up(height.out, side) * divide_up(width.out, side));
+  double outputs = images, squares = images;
+  for (const Axis* axis : {&height, &width}) {
+    const auto [first, last] = inner_outputs(*axis);
+    const int64_t count = goal == Plan::kWeight ? std::max<int64_t>(0, last - first) / side * side : axis->out;
+    outputs *= static_cast<double>(count), squares *= static_cast<double>(divide_up(count, side));
+  }
   const auto in_vectors = static_cast<double>(divide_up(shape.in.count, lanes));
   const auto out_vectors = static_cast<double>(divide_up(shape.out.count, lanes));
   const double filters = static_cast<double>(shape.in.count) * out_vectors;
-  const double direct = images * static_cast<double>(height.out * width.out * shape.taps()) * filters;
+  const double direct = outputs * static_cast<double>(shape.taps()) * filters;
   const double transformed =
       static_cast<double>(points * points) * (squares * (filters + 8 * (in_vectors + out_vectors)) + 16 * filters);
   return transformed < 0.9 * direct;
@@ -60,11 +69,10 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
     : shape(shape), method(kDirect), lanes(lanes), planes(shape.taps()) {
   if (shape.in.count == 1 && shape.out.count == 1) {
     method = kDepthwise;
-  } else if (winograd_pays(shape, lanes)) {
-    method = kWinograd;
+  } else if (winograd_pays(shape, goal, lanes)) {
+    method = goal == kWeight ? kMixed : kWinograd;
     points = winograd::points_for(shape.axes[3].taps);
-    planes = points * points;
-    side = points + 1 - shape.axes[3].taps;
+    if (method == kWinograd) planes = points * points, side = winograd::kSide;
   }
   cell_ = {1, 1, side, side};
   int64_t inputs_per_cell = side * side;
@@ -85,10 +93,11 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
   const int64_t products = method == kWinograd ? planes * (in_pixel + out_pixel) : 0;
   const int64_t per_cell = inputs_per_cell * in_pixel + side * side * out_pixel + products;
   const int64_t weights = planes * (method == kDepthwise ? 1 : in_block) * out_block;
-  int64_t most_cells = std::max<int64_t>(1, std::max(kBoxBytes / element_bytes, weights) / per_cell);
+  const int64_t box_bytes = kBoxBytes * (method == kMixed ? 4 : method == kWinograd ? 2 : 1);
+  int64_t most_cells = std::max<int64_t>(1, std::max(box_bytes / element_bytes, weights) / per_cell);
   if (streams_weights) {
     most_cells = 2 * kStreamedBytes / element_bytes / (out_pixel * (method == kWinograd ? planes : 2));
-  } else if (const int64_t threads = get_num_threads(); goal == kOutput && slices < 2 * threads) {
+  } else if (const int64_t threads = get_num_threads(); goal != kWeight && slices < 2 * threads) {
     const int64_t even_share = threads / std::gcd(threads, slices);
     most_cells = divide_up(total_cells, round_up(divide_up(total_cells, most_cells), even_share));
   }
@@ -124,12 +133,11 @@ void Plan::cut_channels(Goal goal, int64_t element_bytes) {
   // Streaming packs the weights again for each box, and spares loading the inputs again for each slice. Those loads
   // weigh most where there is just one tap.
   const bool is_heavy = planes * ins * outs * element_bytes > (planes == 1 ? 1 : 4) * kStreamedBytes;
-  const bool has_few_cells = total_cells <= (method == kWinograd ? 160 : 1024);
-  streams_weights = goal == kOutput && outs > 8 * line && is_heavy && (has_few_cells || planes == 1);
-  taps_inner = goal == kOutput && (streams_weights || method == kWinograd) &&
-               std::abs(shape.axes[3].tap_step) < shape.in.weight_step;
+  const bool has_few_cells = total_cells <= (method == kWinograd ? 320 : 1024);
+  streams_weights = goal != kWeight && outs > 8 * line && is_heavy && (has_few_cells || planes == 1);
+  taps_inner = (streams_weights || method == kWinograd) && std::abs(shape.axes[3].tap_step) < shape.in.weight_step;
   // A slice's Winograd sums are rewritten by every box, so they are kept smaller.
-  const int64_t most = (streams_weights || (goal == kWeight && method == kWinograd) ? 4 : 8) * line;
+  const int64_t most = (streams_weights || method == kMixed ? 4 : 8) * line;
   out_block = block_of(outs, most, lanes);
   in_block = goal == kWeight ? block_of(ins, most, lanes) : ins;
   if (streams_weights)
@@ -149,11 +157,12 @@ void Plan::cut_positions(int64_t most_cells) {
 }
 
 Plan::Box Plan::box(int64_t index) const {
-  Box result{{}, 1};
+  Box result{{}, {}, 1};
   for (int i = kAxes; i-- > 0;) {
     const int64_t count = divide_up(cells_[i], box_[i]), first = index % count * box_[i];
     result.origin[i] = first * cell_[i];
-    result.cells *= std::min(box_[i], cells_[i] - first);
+    result.counts[i] = std::min(box_[i], cells_[i] - first);
+    result.cells *= result.counts[i];
     index /= count;
   }
   return result;

@@ -19,8 +19,10 @@ namespace pullback::kernels::conv {
 /// An output is usually computed box by box, from weights that are packed ahead. Where weights outweigh the images it
 /// is the other way round: a box's inputs are loaded ahead, and the weights stream past them one slice at a time.
 struct Plan {
-  enum Method { kDirect, kDepthwise, kWinograd };
-  enum Goal { kOutput, kWeight };
+  /// `kMixed` is for a weight: Winograd's method within `inner_outputs`, and the direct one around them.
+  enum Method { kDirect, kDepthwise, kWinograd, kMixed };
+  /// `kDirectOutput` is an output that may not use Winograd's method.
+  enum Goal { kOutput, kDirectOutput, kWeight };
 
   struct Slice {
     int64_t first_in;  ///< Counted over all groups.
@@ -33,10 +35,11 @@ struct Plan {
   };
   struct Box {
     PerAxis origin;  ///< Its first output.
+    PerAxis counts;  ///< Of cells.
     int64_t cells;
   };
 
-  /// Only the cut of a `kOutput` plan depends on the thread count, and no result depends on that cut.
+  /// Only the cut of an output's plan depends on the thread count, and no result depends on that cut.
   Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_bytes);
 
   Slice slice(int64_t index) const;
@@ -86,7 +89,14 @@ struct Plan {
   PerAxis box_;
 };
 
-bool winograd_pays(const Correlation& shape, int64_t lanes);
+/// In a filter's gradient, Winograd's method mixes the terms of different taps. That is harmless within outputs
+/// `[first, last)`, since every tap sums those anyway, and the inputs between them. Nearer the edges, some do not.
+struct InnerOutputs {
+  int64_t first, last;
+};
+InnerOutputs inner_outputs(const Axis& axis);
+
+bool winograd_pays(const Correlation& shape, Plan::Goal goal, int64_t lanes);
 
 /// Runs a product of any depth.
 template <class T>

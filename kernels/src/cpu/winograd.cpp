@@ -22,7 +22,7 @@ template <int kPoints>
 struct Points {
   static constexpr int kPairs = kPoints / 2 - 1;
 
-  static constexpr double at(int pair) { return kPoints == 6 ? (pair == 0 ? 0.625 : 1.5) : 0.5 * (1 << pair); }
+  static constexpr double at(int pair) { return kPoints == 4 ? 1 : pair == 0 ? 0.625 : 1.5; }
 
   /// One over the product of a finite point's distances from the others.
   static constexpr double scale(int point) {
@@ -54,13 +54,13 @@ struct Project {
   }
 
   template <int kPair = 0, class D, class V>
-  static HWY_INLINE void apply(D d, const V* in, V* out, bool scaled) {
+  static HWY_INLINE void apply(D d, const V* in, V* out) {
     if constexpr (kPair < P::kPairs) {
       const V point = constant(d, P::at(kPair));
       const V even = without_pair<kPair>(d, in + 2), odd = without_pair<kPair>(d, in + 1);
       out[1 + 2 * kPair] = hn::MulAdd(point, odd, even);
       out[2 + 2 * kPair] = hn::NegMulAdd(point, odd, even);
-      apply<kPair + 1>(d, in, out, scaled);
+      apply<kPair + 1>(d, in, out);
     } else {
       out[0] = without_pair<-1>(d, in);
       out[kPoints - 1] = without_pair<-1>(d, in + 1);
@@ -75,49 +75,49 @@ HWY_INLINE void scale(D d, V* values) {
   if constexpr (kPoint < kPoints - 2) scale<kPoints, kPoint + 1>(d, values);
 }
 
-template <int kPoints, int kSide>
+/// The filter's side of the method takes the scale factors.
+template <int kPoints, int kLength>
 struct Spread {
   using P = Points<kPoints>;
-  static constexpr int kIn = kSide, kOut = kPoints;
+  static constexpr int kIn = kLength, kOut = kPoints;
 
   template <class D, class V>
-  static HWY_INLINE void apply(D d, const V* in, V* out, bool scaled) {
+  static HWY_INLINE void apply(D d, const V* in, V* out) {
     out[0] = in[0];
-#pragma GCC unroll 3
+#pragma GCC unroll 2
     for (int pair = 0; pair < P::kPairs; ++pair) {
       const V point = constant(d, P::at(pair)), square = constant(d, P::at(pair) * P::at(pair));
-      V even = in[(kSide - 1) / 2 * 2], odd = in[kSide / 2 * 2 - 1];
-      if constexpr (kSide > 4) even = hn::MulAdd(square, even, in[2]);
-      if constexpr (kSide > 3) odd = hn::MulAdd(square, odd, in[1]);
-      if constexpr (kSide > 2) even = hn::MulAdd(square, even, in[0]);
+      V even = in[(kIn - 1) / 2 * 2], odd = in[kIn / 2 * 2 - 1];
+      if constexpr (kIn == 5) even = hn::MulAdd(square, even, in[2]), odd = hn::MulAdd(square, odd, in[1]);
+      if constexpr (kIn > 2) even = hn::MulAdd(square, even, in[0]);
       out[1 + 2 * pair] = hn::MulAdd(point, odd, even);
       out[2 + 2 * pair] = hn::NegMulAdd(point, odd, even);
     }
-    out[kPoints - 1] = in[kSide - 1];
-    if (scaled) scale<kPoints>(d, out);
+    out[kPoints - 1] = in[kIn - 1];
+    if constexpr (kLength != kSide) scale<kPoints>(d, out);
   }
 };
 
-template <int kPoints, int kSide>
+template <int kPoints, int kLength>
 struct Gather {
   using P = Points<kPoints>;
-  static constexpr int kIn = kPoints, kOut = kSide;
+  static constexpr int kIn = kPoints, kOut = kLength;
 
   template <class D, class V>
-  static HWY_INLINE void apply(D d, V* in, V* out, bool scaled) {
-    if (scaled) scale<kPoints>(d, in);
+  static HWY_INLINE void apply(D d, V* in, V* out) {
+    if constexpr (kLength != kSide) scale<kPoints>(d, in);
     out[0] = in[0];
-    out[kSide - 1] = in[kPoints - 1];
-#pragma GCC unroll 3
+    out[kOut - 1] = in[kPoints - 1];
+#pragma GCC unroll 2
     for (int pair = 0; pair < P::kPairs; ++pair) {
       const V even = hn::Add(in[1 + 2 * pair], in[2 + 2 * pair]), odd = hn::Sub(in[1 + 2 * pair], in[2 + 2 * pair]);
       out[0] = hn::Add(out[0], even);
       double power = 1;
 #pragma GCC unroll 4
-      for (int i = 1; i < kSide; ++i) {
+      for (int i = 1; i < kOut; ++i) {
         power *= P::at(pair);
         const V factor = constant(d, power), part = i % 2 ? odd : even;
-        out[i] = pair == 0 && i < kSide - 1 ? hn::Mul(factor, part) : hn::MulAdd(factor, part, out[i]);
+        out[i] = pair == 0 && i < kOut - 1 ? hn::Mul(factor, part) : hn::MulAdd(factor, part, out[i]);
       }
     }
   }
@@ -125,50 +125,55 @@ struct Gather {
 
 /// Applies a transform down each square's columns, and then along its rows.
 template <class Line, class T>
-void transform_squares(const Job<T> job) {
+bool transform_squares(const Job<T> job) {
   const hn::ScalableTag<T> d;
   using Vector = hn::Vec<decltype(d)>;
+  Vector poison = hn::Zero(d);  // Stays zero until it meets an infinity or a NaN.
   for (int64_t square = 0; square < job.squares; ++square) {
     for (int64_t channel = 0; channel < job.channels; channel += hn::Lanes(d)) {
       Vector halfway[Line::kOut][Line::kIn], in[Line::kIn], out[Line::kOut];
       const T* from = job.from.data + job.from.starts[square] + channel;
+#pragma GCC unroll 6
       for (int j = 0; j < Line::kIn; ++j, from += job.from.column) {
-#pragma GCC unroll 8
+#pragma GCC unroll 6
         for (int i = 0; i < Line::kIn; ++i) in[i] = hn::LoadU(d, from + i * job.from.row);
-        Line::apply(d, in, out, job.scaled);
-#pragma GCC unroll 8
+        Line::apply(d, in, out);
+#pragma GCC unroll 6
         for (int i = 0; i < Line::kOut; ++i) halfway[i][j] = out[i];
       }
       const Vector bias = job.bias ? hn::LoadU(d, job.bias + channel) : hn::Zero(d);
+      Vector total = hn::Zero(d);
       T* to = job.to.data + job.to.starts[square] + channel;
+#pragma GCC unroll 6
       for (int i = 0; i < Line::kOut; ++i, to += job.to.row) {
-#pragma GCC unroll 8
-        for (int j = 0; j < Line::kIn; ++j) in[j] = halfway[i][j];
-        Line::apply(d, in, out, job.scaled);
-#pragma GCC unroll 8
-        for (int j = 0; j < Line::kOut; ++j)
-          hn::StoreU(Line::kOut < Line::kIn ? hn::Add(out[j], bias) : out[j], d, to + j * job.to.column);
+        Line::apply(d, halfway[i], out);
+#pragma GCC unroll 6
+        for (int j = 0; j < Line::kOut; ++j) {
+          if constexpr (Line::kOut < Line::kIn) total = hn::Add(total, out[j]), out[j] = hn::Add(out[j], bias);
+          hn::StoreU(out[j], d, to + j * job.to.column);
+        }
       }
+      if constexpr (Line::kOut < Line::kIn) poison = hn::MulAdd(total, hn::Zero(d), poison);
     }
   }
+  return hn::AllTrue(d, hn::Eq(poison, hn::Zero(d)));
 }
 
-template <int kPoints, int kSide, class T>
-void transform_side(const Job<T>& job) {
+template <template <int, int> class Line, int kPoints, class T>
+bool transform_side(const Job<T>& job) {
+  return job.side == kSide ? transform_squares<Line<kPoints, kSide>>(job)
+                           : transform_squares<Line<kPoints, kPoints + 1 - kSide>>(job);
+}
+
+template <int kPoints, class T>
+bool transform(const Job<T>& job) {
   if (job.transform == Transform::kProject) return transform_squares<Project<kPoints>>(job);
-  if constexpr (kSide < kMostTaps)
-    if (job.side > kSide) return transform_side<kPoints, kSide + 1>(job);
-  if (job.transform == Transform::kSpread) return transform_squares<Spread<kPoints, kSide>>(job);
-  transform_squares<Gather<kPoints, kSide>>(job);
+  return job.transform == Transform::kSpread ? transform_side<Spread, kPoints>(job)
+                                             : transform_side<Gather, kPoints>(job);
 }
 
-template <class T>
-void transform(const Job<T>& job) {
-  job.points == 6 ? transform_side<6, 2>(job) : transform_side<8, 4>(job);
-}
-
-void transform_floats(const Job<float>& job) { transform(job); }
-void transform_doubles(const Job<double>& job) { transform(job); }
+bool transform_floats(const Job<float>& job) { return job.points == 4 ? transform<4>(job) : transform<6>(job); }
+bool transform_doubles(const Job<double>& job) { return job.points == 4 ? transform<4>(job) : transform<6>(job); }
 
 }  // namespace
 }  // namespace pullback::kernels::winograd::HWY_NAMESPACE
@@ -180,8 +185,8 @@ namespace pullback::kernels::winograd {
 HWY_EXPORT(transform_floats);
 HWY_EXPORT(transform_doubles);
 
-void run(const Job<float>& job) { HWY_DYNAMIC_DISPATCH(transform_floats)(job); }
-void run(const Job<double>& job) { HWY_DYNAMIC_DISPATCH(transform_doubles)(job); }
+bool run(const Job<float>& job) { return HWY_DYNAMIC_DISPATCH(transform_floats)(job); }
+bool run(const Job<double>& job) { return HWY_DYNAMIC_DISPATCH(transform_doubles)(job); }
 
 }  // namespace pullback::kernels::winograd
 #endif

@@ -111,6 +111,20 @@ std::optional<DeviceMemory> try_to_allocate(Device device, size_t bytes) {
   }
 }
 
+// The others are by FFT or by Winograd's method, in which a large value spoils outputs whose windows do not hold it.
+bool sums_directly(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_GEMM || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
+}
+bool sums_directly(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 || algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+}
+bool sums_directly(cudnnConvolutionBwdFilterAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 || algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
+}
+
 // cuDNN's default for float32 is to allow TF32.
 cudnnMathType_t math_for(ScalarType dtype, const Settings& settings) {
   if (isReducedFloatingType(dtype)) return CUDNN_TENSOR_OP_MATH;
@@ -130,6 +144,7 @@ bool run(const Direction<Rating, First, Second, Result>& calls, const LibraryHan
     std::vector<Candidate> usable;
     for (const Rating& rating : ArrayRef(ratings, count)) {
       if (rating.status != CUDNN_STATUS_SUCCESS || rating.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) continue;
+      if (!sums_directly(rating.algo)) continue;
       if (settings.repeatable && rating.determinism != CUDNN_DETERMINISTIC) continue;
       Candidate candidate{rating.algo, wanted == CUDNN_FMA_MATH ? wanted : rating.mathType, 0};
       plan.set_math(candidate.math);

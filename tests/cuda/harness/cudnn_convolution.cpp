@@ -1,4 +1,4 @@
-// Stand-ins for cuDNN's convolutions. Each direction has three algorithms, of which the better ones have a catch.
+// Stand-ins for cuDNN's convolutions. Each direction has four algorithms, of which the better ones have a catch.
 
 #include <algorithm>
 #include <cstring>
@@ -12,9 +12,10 @@ using namespace pullback;
 
 enum Unknown { kInput, kWeight, kOutput };
 
-// In the order of the heuristics. A timed search finds the reverse.
-enum Algorithm { kUnitStrideOnly = 3, kNotRepeatable = 0, kGeneral = 1 };
-constexpr Algorithm kAlgorithms[] = {kUnitStrideOnly, kNotRepeatable, kGeneral};
+// In the order of the heuristics. A timed search finds the same first one, and then the reverse. Number 5 is by FFT or
+// by Winograd's method in every direction.
+enum Algorithm { kTransforming = 5, kUnitStrideOnly = 3, kNotRepeatable = 0, kGeneral = 1 };
+constexpr Algorithm kAlgorithms[] = {kTransforming, kUnitStrideOnly, kNotRepeatable, kGeneral};
 
 struct Problem {
   Problem(cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w, cudnnConvolutionDescriptor_t steps,
@@ -46,8 +47,9 @@ struct Problem {
     return std::all_of(tensors.begin(), tensors.end(), [&](const Described& t) { return t.is_packed(channels_last); });
   }
   bool has(int algorithm) const {
-    return algorithm == kUnitStrideOnly ? stride == std::array{1, 1, 1}
-                                        : algorithm == kNotRepeatable || algorithm == kGeneral;
+    return algorithm == kUnitStrideOnly
+               ? stride == std::array{1, 1, 1}
+               : algorithm == kTransforming || algorithm == kNotRepeatable || algorithm == kGeneral;
   }
   size_t workspace_for(int algorithm) const { return algorithm == kGeneral ? 0 : 100 + tensors[kWeight].numel(); }
 
@@ -110,9 +112,9 @@ cudnnStatus_t rate(cudnnHandle_t handle, const Problem& problem, bool timed, int
   if (const cudnnStatus_t status = problem.check(handle)) return status;
   HARNESS_REQUIRE(room > 0 && count && ratings, CUDNN_STATUS_BAD_PARAM);
   count_call(timed ? "timed search" : "heuristics");
-  *count = std::min(room, 3);
+  *count = std::min(room, 4);
   for (int i = 0; i < *count; ++i) {
-    const Algorithm algorithm = kAlgorithms[timed ? 2 - i : i];
+    const Algorithm algorithm = kAlgorithms[timed && i > 0 ? 4 - i : i];
     Rating& rating = ratings[i] = {};
     rating.algo = static_cast<decltype(rating.algo)>(algorithm);
     rating.status = problem.has(algorithm) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
@@ -141,6 +143,7 @@ cudnnStatus_t run(cudnnHandle_t handle, const Problem& problem, Unknown unknown,
 
   const ScalarType dtype = problem.tensors[kInput].dtype;
   count_call(algorithm == kNotRepeatable ? "unrepeatable convolution" : "repeatable convolution");
+  if (algorithm == kTransforming) count_call("transforming convolution");
   count_call(dtype_name(dtype));
   const bool tf32 = dtype == kFloat && problem.math != CUDNN_FMA_MATH && has_ampere();
   enqueue(handle->stream, [=, blend = Blend(alpha, beta, dtype)] {
