@@ -86,3 +86,18 @@ TEST_CASE("Large factorisations have the same bits with any number of threads, a
   for (const std::vector<Tensor>& actual : {results(2, kCPU), results(7, kCPU), results(3, Device("sim:0"))})
     for (size_t i = 0; i < actual.size(); ++i) CHECK(same_bits(actual[i].cpu(), expected[i]));
 }
+
+TEST_CASE("Singular matrices of any shape are decomposed") {
+  const int64_t n = 70;
+  const Tensor steps = arange(n, kDouble), holes = sample({n}).masked_fill(steps.remainder(3).eq(0), 0);
+  const Tensor low = sample({n, 5}).mm(sample({5, n}, 2)), shift = ones(n - 1, kDouble).diag(1);
+  for (const Tensor& square :
+       {low, low.to(kFloat).to(kDouble), shift, shift + holes.diag(), shift + holes.diag() * 1e-17,
+        sample({n, n}) * holes, (sample({n, n}) * holes).t(), shift + eye(n, kDouble) * 0.1}) {
+    for (const Tensor& a : {square, square.slice(0, 0, 40), square.slice(1, 0, 40)}) {
+      const auto [u, s, vh] = linalg_svd(a, false);
+      CHECK((close(u.mul(s).mm(vh), a) && has_orthonormal_columns(u) && has_orthonormal_columns(vh.t())));
+      CHECK((same_bits(linalg_svdvals(a), s) && s.diff().le(0).all().item<bool>() && s[-1].item<double>() >= 0));
+    }
+  }
+}

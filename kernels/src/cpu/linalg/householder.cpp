@@ -57,7 +57,11 @@ void factorise_panel(Matrix panel, double* taus) {
 
 double find_reflection(double* x, int64_t count) {
   const double head = x[0], tail = loops().dot(x + 1, x + 1, count - 1);
-  if (tail <= std::numeric_limits<double>::min()) return 0;
+  if (tail <= std::numeric_limits<double>::min()) {
+    // What a low rank leaves shrinks to this size, and its products with more of the same would be slow denormals.
+    std::fill_n(x + 1, count - 1, 0);
+    return 0;
+  }
   // The sign keeps the divisor from cancelling.
   x[0] = (head >= 0 ? -1 : 1) * std::sqrt(head * head + tail);
   const double scale = 1 / (head - x[0]);

@@ -1,12 +1,12 @@
 // QR, the symmetric eigenproblem and the singular value decomposition.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 #include <vector>
 
 #include "cpu/linalg/batch.h"
 #include "cpu/linalg/householder.h"
+#include "cpu/linalg/singular_values.h"
 #include "cpu/linalg/symmetric_eigen.h"
 #include "pullback/kernels/internal/factorise.h"
 #include "pullback/kernels/internal/launch.h"
@@ -73,43 +73,39 @@ bool decompose_symmetric(Matrix& a, Matrix& values, bool with_vectors) {
   return solver.info() == Eigen::Success;
 }
 
-// Zeros what the roundings of a triangle's making, or of the result's dtype, cannot tell from zero.
-void clear_noise(Matrix& triangle, ScalarType dtype) {
-  const double rounding = std::sqrt(triangle.cols()) * std::numeric_limits<double>::epsilon();
-  const double noise = triangle.diagonal().cwiseAbs().maxCoeff() * (dtype == kDouble ? rounding : 1e-12);
-  for (Index j = 0; j < triangle.cols(); ++j)
-    for (Index i = 0; i < j; ++i)
-      if (std::abs(triangle(i, j)) < noise) triangle(i, j) = 0;
-}
-
 struct Svd {
   Matrix u, s, v;
+  bool converged = true;
 };
 
+Svd square_svd(Matrix a, bool with_vectors) {
+  const Index n = a.cols();
+  if (n > kSmall) {
+    Svd result{std::move(a), Matrix(n, 1), Matrix(n, n)};
+    result.converged =
+        columns::decompose_singular(columns_of(result.u), result.s.data(), columns_of(result.v), with_vectors);
+    return result;
+  }
+  const Eigen::JacobiSVD<Matrix, Eigen::NoQRPreconditioner> solver(
+      a, with_vectors ? Eigen::ComputeFullU | Eigen::ComputeFullV : 0);
+  if (!with_vectors) return {{}, solver.singularValues(), {}};
+  return {solver.matrixU(), solver.singularValues(), solver.matrixV()};
+}
+
 // For a matrix that is at least as tall as it is wide. `u` gets `u_columns` columns.
-Svd tall_svd(Matrix a, Index u_columns, bool with_vectors, ScalarType dtype) {
+Svd tall_svd(Matrix a, Index u_columns, bool with_vectors) {
   const Index n = a.cols();
   if (n == 0) return {Matrix::Identity(a.rows(), u_columns), {}, {}};
   const double scale = normalise(a);
-  // Jacobi rotations are accurate and slow. Turning the columns by the eigenvectors of their Gram matrix first, which
-  // loses nothing because they are orthogonal, leaves few to do.
-  Matrix turn;
-  if (n > kSmall) {
-    Matrix values;
-    turn.setZero(n, n);
-    columns::subtract_product(columns_of(turn), columns_of(a).transposed(), columns_of(a).plain(), a.rows());
-    if (!decompose_symmetric(turn, values, /*with_vectors=*/true)) turn.setIdentity();
-    a = product(std::move(a), turn);
+  // A small square matrix is made triangular too, which shortens Jacobi's sweeps.
+  const bool reduces = a.rows() > n || n <= kSmall;
+  Matrix q = reduces ? householder(a, u_columns, with_vectors) : Matrix();
+  Svd result = square_svd(a.topRows(n), with_vectors);
+  result.s *= scale;
+  if (reduces && with_vectors) {
+    q.leftCols(n) = product(q.leftCols(n), std::move(result.u));
+    result.u = std::move(q);
   }
-  Matrix u = householder(a, u_columns, with_vectors);
-  if (n > kSmall) clear_noise(a, dtype);
-  const Eigen::JacobiSVD<Matrix, Eigen::NoQRPreconditioner> core(
-      Matrix(a.topRows(n)), with_vectors ? Eigen::ComputeFullU | Eigen::ComputeFullV : 0);
-  Svd result{{}, core.singularValues() * scale, {}};
-  if (!with_vectors) return result;
-  u.leftCols(n) = product(u.leftCols(n), core.matrixU());
-  result.u = std::move(u);
-  result.v = n > kSmall ? product(std::move(turn), core.matrixV()) : core.matrixV();
   return result;
 }
 
@@ -144,7 +140,8 @@ void svd_on_cpu(const View& u, const View& s, const View& v, const View& info, c
     if (wide) matrix = Matrix(matrix.transpose());
     const View &longer = wide ? v : u, &shorter = wide ? u : v;
     const Index columns = longer ? longer.sizes().back() : matrix.cols();
-    const Svd factors = tall_svd(std::move(matrix), columns, static_cast<bool>(u), a.dtype());
+    const Svd factors = tall_svd(std::move(matrix), columns, static_cast<bool>(u));
+    item.store(info, !factors.converged);
     item.store(longer, factors.u);
     item.store(s, factors.s);
     item.store(shorter, factors.v);

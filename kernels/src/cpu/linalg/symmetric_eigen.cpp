@@ -1,5 +1,4 @@
-// Reflections make the matrix tridiagonal, and the implicit QR algorithm makes that diagonal. Most of the work is in
-// turning the vectors by its rotations, so those are gathered, and threads apply them to strips that stay in cache.
+// Reflections make the matrix tridiagonal, and the implicit QR algorithm makes that diagonal.
 #include "cpu/linalg/symmetric_eigen.h"
 
 #include <algorithm>
@@ -9,10 +8,8 @@
 #include <optional>
 #include <vector>
 
+#include "cpu/linalg/basis.h"
 #include "cpu/linalg/householder.h"
-#include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/scratch.h"
-#include "pullback/kernels/parallel.h"
 
 namespace pullback::kernels::columns {
 namespace {
@@ -44,69 +41,6 @@ void tridiagonalise(Matrix a, double* taus) {
   }
 }
 
-/// A square matrix, in strips of rows, and the rotations that it is yet to be turned by.
-class Basis {
- public:
-  /// The product of the reflections that `tridiagonalise` left.
-  Basis(Matrix a, const double* taus) : n_(a.rows), strips_(divide_up(n_, height_)), memory_(strips_ * height_ * n_) {
-    const int64_t rows = strips_ * height_;
-    const Scratch<double> whole(rows * n_);
-    const Matrix q{whole.data(), n_, n_, rows};
-    std::fill_n(q.data, rows * n_, 0);
-    for (int64_t k = 0; k < n_; ++k) q(k, k) = 1;
-    form_q(q.from(1, 1), a.from(1, 0), taus, n_ - 1);
-    for (int64_t j = 0; j < n_; ++j)
-      for (int64_t strip = 0; strip < strips_; ++strip) std::copy_n(&q(strip * height_, j), height_, at(strip, j));
-  }
-
-  /// The k-th rotation turns columns `first + k` and `first + k + 1`.
-  void turn(int64_t first, const Rotation* rotations, int64_t count) {
-    sweeps_.push_back({first, count});
-    waiting_.insert(waiting_.end(), rotations, rotations + count);
-    if (waiting_.size() >= kMostWaiting) catch_up();
-  }
-
-  void store(Matrix to, const std::vector<int64_t>& order) {
-    catch_up();
-    for (int64_t j = 0; j < n_; ++j)
-      for (int64_t i = 0; i < n_; i += height_)
-        std::copy_n(at(i / height_, order[j]), std::min(height_, n_ - i), &to(i, j));
-  }
-
- private:
-  static constexpr size_t kMostWaiting = 1 << 13;
-
-  struct Sweep {
-    int64_t first, count;
-  };
-
-  double* at(int64_t strip, int64_t column) const { return &memory_[(strip * n_ + column) * height_]; }
-
-  void catch_up() {
-    const auto rotate = loops().rotate;
-    parallel_for(0, strips_, 1, [&](int64_t first, int64_t last) {
-      for (int64_t strip = first; strip < last; ++strip) {
-        const Rotation* rotations = waiting_.data();
-        for (const Sweep& sweep : sweeps_) {
-          rotate(at(strip, sweep.first), rotations, sweep.count);
-          rotations += sweep.count;
-        }
-      }
-    });
-    sweeps_.clear(), waiting_.clear();
-  }
-
-  const int64_t height_ = loops().strip_rows, n_, strips_;
-  const Scratch<double> memory_;
-  std::vector<Sweep> sweeps_;
-  std::vector<Rotation> waiting_;
-};
-
-double length_of(double x, double y) {
-  const double square = x * x + y * y;
-  return square > 1e-280 ? std::sqrt(square) : std::hypot(x, y);
-}
-
 /// One QR step with Wilkinson's shift, on a tridiagonal matrix of `count + 1` rows with no zero beside its diagonal.
 void chase_bulge(double* diagonal, double* beside, int64_t count, Rotation* rotations) {
   const double half_gap = (diagonal[count - 1] - diagonal[count]) / 2, corner = beside[count - 1];
@@ -114,10 +48,8 @@ void chase_bulge(double* diagonal, double* beside, int64_t count, Rotation* rota
       diagonal[count] - corner * (corner / (half_gap + std::copysign(length_of(half_gap, corner), half_gap)));
   double kept = diagonal[0] - shift, bulge = beside[0];
   for (int64_t k = 0; k < count; ++k) {
-    const double length = length_of(kept, bulge);
-    // A denormal length has too few digits to give an orthogonal rotation.
-    const auto [cos, sin] = rotations[k] =
-        length < std::numeric_limits<double>::min() ? Rotation{1, 0} : Rotation{kept / length, bulge / length};
+    const double length = find_rotation(rotations[k], kept, bulge);
+    const auto [cos, sin] = rotations[k];
     if (k > 0) beside[k - 1] = length;
     const double mixed = sin * (diagonal[k + 1] - diagonal[k]) + 2 * cos * beside[k];
     diagonal[k] += sin * mixed, diagonal[k + 1] -= sin * mixed;
@@ -157,7 +89,7 @@ bool decompose_symmetric(Matrix a, double* values, bool with_vectors) {
   tridiagonalise(a, taus.data());
   for (int64_t k = 0; k < n; ++k) diagonal[k] = a(k, k), beside[k] = k + 1 < n ? a(k + 1, k) : 0;
   std::optional<Basis> basis;
-  if (with_vectors) basis.emplace(a, taus.data());
+  if (with_vectors) basis.emplace(a, taus.data(), /*offset=*/1);
   if (!diagonalise(diagonal.data(), beside.data(), n, basis)) return false;
 
   std::vector<int64_t> order(n);
