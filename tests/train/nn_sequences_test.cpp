@@ -169,6 +169,31 @@ TEST_CASE("Attention follows its formula, with masks and extra keys") {
   CHECK_REFUSED(nn::MultiheadAttention(4, 3), ValueError, "num_heads, 3");
 }
 
+TEST_CASE("A sequence that is all padding attends to nothing, and spoils no gradient") {
+  auto attention = with_sample_weights(nn::MultiheadAttention(4, 2));
+  const Tensor x = sample({3, 2, 4}), padding = tensor({{false, false, true}, {true, true, true}});
+  const auto slope = [&](const Tensor& output, bool create_graph) {
+    return autograd::grad({output.sin().sum()}, {attention->in_proj_weight}, {}, true, create_graph)[0];
+  };
+  const Tensor first = x.select(1, 0), alone = std::get<0>(attention(first, first, first, padding[0]));
+  for (const Tensor& mask : {padding, zeros({2, 3}).masked_fill(padding, -INFINITY)}) {
+    for (const bool need_weights : {false, true}) {
+      const auto [output, weights] = attention(x, x, x, mask, need_weights);
+      CHECK(close(output.select(1, 1), attention->out_proj->bias.expand({3, 4})));
+      CHECK((!need_weights || weights[1].eq(0).all().item<bool>()));
+      for (const bool create_graph : {false, true}) CHECK(close(slope(output, create_graph), slope(alone, false)));
+    }
+    // Dropout takes another path.
+    auto net = with_sample_weights(nn::Transformer(nn::TransformerOptions(4, 2, 1, 1).dim_feedforward(3)));
+    for (const bool training : {false, true}) {
+      net->train(training);
+      const Tensor y = net->forward(x, x, {}, ones({3, 3}, kBool).triu(1), {}, mask, mask, mask);
+      for (const Tensor& grad : autograd::grad({y.sin().sum()}, net->parameters()))
+        CHECK(grad.isfinite().all().item<bool>());
+    }
+  }
+}
+
 TEST_CASE("Self-attention's one projection equals three") {
   auto attention = with_sample_weights(nn::MultiheadAttention(4, 2));
   const Tensor x = sample({3, 2, 4});

@@ -107,6 +107,12 @@ Tensor joint_mask(const Tensor& queries, int64_t keys, bool batched, const Setti
   return scores.defined() && appended ? constant_pad_nd(scores, {0, appended}) : scores;
 }
 
+/// A query whose keys are all masked attends to nothing, as in `scaled_dot_product_attention`.
+Tensor masked_softmax(const Tensor& scores) {
+  const Tensor blind = scores.isneginf().all(-1, true);
+  return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0);
+}
+
 }  // namespace
 
 Settings::MultiheadAttentionForwardFuncOptions(int64_t embed_dim_to_check, int64_t num_heads, Tensor in_proj_weight,
@@ -143,7 +149,8 @@ std::tuple<Tensor, Tensor> functional::multi_head_attention_forward(const Tensor
   Tensor mixed, weights;
   if (options.need_weights()) {
     const Tensor scores = (q / std::sqrt(static_cast<double>(q.size(3)))).matmul(k.mT());
-    weights = pullback::dropout((mask.defined() ? scores + mask : scores).softmax(-1), drop, options.training());
+    weights = pullback::dropout(mask.defined() ? masked_softmax(scores + mask) : scores.softmax(-1), drop,
+                                options.training());
     mixed = weights.matmul(v);
     if (options.average_attn_weights()) weights = weights.mean(1);
     if (!batched) weights = weights.squeeze(0);
