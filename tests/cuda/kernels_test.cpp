@@ -269,6 +269,8 @@ TEST_CASE("softmax and the normalisations agree for every size of team") {
                   CASE(x.odd({90, 2}).softmax(1)),
                   CASE(layer_norm(x({600, 40}), {40}, x({40}), x({40}))),
                   CASE(rms_norm(x({3, 2500}), {2500}, x({2500}))),
+                  CASE(layer_norm(x({9, 40}) + 1e5, {40}, x({40}), x({40}))),
+                  CASE(group_norm(x({3, 4, 9, 8}) + 1e5, 2, x({4}), x({4}))),
                   CASE(group_norm(x({3, 12, 9, 8}), 4, x({12}), x({12}))),
                   CASE(group_norm(channels_last(x({3, 40, 9, 11})), 4, x({40}), x({40}))),
                   CASE(batch_norm(x({3, 2, 50, 50}), {}, {}, {}, {}, true, 0.1, 1e-5, false)),
@@ -292,6 +294,7 @@ TEST_CASE("attention and distances agree across tiles") {
                                                     x.fixed({2, 70, 70}))),
                   CASE(cdist(x.fixed({2, 70, 19}), x.fixed({2, 67, 19}), 1)),
                   CASE(cdist(x.fixed({70, 19}), x.fixed({67, 19}), 2, 2)),
+                  CASE(cdist(x({2, 270, 5}), x({2, 9, 5}))),
               });
 }
 

@@ -1,5 +1,5 @@
 # These choose the SIMD target themselves.
-foreach(name copy factorisations integer_loops non_finite products simd_choice sparse_products vector_math)
+foreach(name accuracy copy factorisations integer_loops non_finite products simd_choice sparse_products vector_math)
   target_link_libraries(kernels_${name}_test PRIVATE pullback_simd)
 endforeach()
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "pullback/core/internal/shape.h"
+#include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/parallel.h"
@@ -96,6 +97,86 @@ void distances_simd(const View& out, const View& points, const View& others, Dis
     (out.dtype() == kFloat ? all_distances<float> : all_distances<double>)(out, points, others, distance);
 }
 
+// Weighted differences in one coordinate, for two vectors of others.
+template <class T>
+struct Differences {
+  Pack<T> left_others, right_others, left, right;
+
+  PULLBACK_SIMD Differences(const T* others, int64_t room)
+      : left_others(load_within(others, room)),
+        right_others(load_within(others + kWidth<T>, room - kWidth<T>)),
+        left(0),
+        right(0) {}
+
+  PULLBACK_SIMD void add(T coordinate, Pack<T> left_weights, Pack<T> right_weights) {
+    const Pack<T> point = hn::Set(typename Pack<T>::Tag(), coordinate);
+    left = mul_add(left_weights, left_others - point, left);
+    right = mul_add(right_weights, right_others - point, right);
+  }
+  PULLBACK_SIMD void add_to(T* to, int64_t room, bool is_first) const {
+    store_within(is_first ? left : left + load_within(to, room), to, room);
+    if ((room -= kWidth<T>) > 0)
+      store_within(is_first ? right : right + load_within(to + kWidth<T>, room), to + kWidth<T>, room);
+  }
+};
+
+struct Pairing {
+  int64_t rows, depth, columns;
+};
+
+// Some coordinates of one panel of others, of which `room` are left. The rows come in pieces, which keeps their weights
+// in the cache and the sums short. A short last group of coordinates repeats its last one.
+template <class T>
+void weigh_panel(T* out, const T* weights, const T* points, const T* others, Pairing shape, int64_t coordinates,
+                 int64_t room) {
+  constexpr int64_t kPanel = 2 * kWidth<T>, kRowsInPiece = 256;
+  const auto [rows, depth, columns] = shape;
+  const Scratch<T> scratch(kRowsInPiece * kPanel);
+  T* const panel = scratch.data();
+  for (int64_t row = 0; row < rows; row += kRowsInPiece) {
+    const int64_t count = std::min(kRowsInPiece, rows - row);
+    for (int64_t i = 0; i < count; ++i)
+      for (const int64_t half : {int64_t{0}, kWidth<T>})
+        load_within(weights + (row + i) * columns + half, room - half).store(panel + i * kPanel + half);
+    for (int64_t a = 0, last = coordinates - 1; a <= last; a += 3) {
+      const int64_t b = std::min(a + 1, last), c = std::min(a + 2, last);
+      Differences<T> first(others + a * columns, room), second(others + b * columns, room),
+          third(others + c * columns, room);
+      for (int64_t i = 0; i < count; ++i) {
+        const Pack<T> left = Pack<T>::load(panel + i * kPanel), right = Pack<T>::load(panel + i * kPanel + kWidth<T>);
+        const T* const point = points + (row + i) * depth;
+        first.add(point[a], left, right);
+        second.add(point[b], left, right);
+        third.add(point[c], left, right);
+      }
+      first.add_to(out + a * columns, room, row == 0);
+      if (b > a) second.add_to(out + b * columns, room, row == 0);
+      if (c > b) third.add_to(out + c * columns, room, row == 0);
+    }
+  }
+}
+
+template <class T>
+void weigh_all(const View& out, const View& weights, const View& points, const View& others) {
+  constexpr int64_t kPanel = 2 * kWidth<T>, kCoordinatesInTask = 96;
+  const int64_t rows = points.size(1), depth = points.size(2), columns = others.size(2);
+  const int64_t panels = divide_up(columns, kPanel), parts = divide_up(depth, kCoordinatesInTask);
+  const int64_t grain = divide_up(kGrainOperations, rows * kPanel * std::min(depth, kCoordinatesInTask));
+  parallel_for(0, points.size(0) * parts * panels, grain, [&](int64_t first, int64_t last) {
+    for (int64_t task = first; task < last; ++task) {
+      const int64_t batch = task / panels / parts, k = task / panels % parts * kCoordinatesInTask;
+      const int64_t column = task % panels * kPanel, at = (batch * depth + k) * columns + column;
+      weigh_panel(out.as<T>() + at, weights.as<T>() + batch * rows * columns + column,
+                  points.as<T>() + batch * rows * depth + k, others.as<T>() + at, {rows, depth, columns},
+                  std::min(kCoordinatesInTask, depth - k), columns - column);
+    }
+  });
+}
+
+void weighted_differences_simd(const View& out, const View& weights, const View& points, const View& others) {
+  if (out.numel() > 0) (out.dtype() == kFloat ? weigh_all<float> : weigh_all<double>)(out, weights, points, others);
+}
+
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -104,10 +185,17 @@ HWY_AFTER_NAMESPACE();
 namespace pullback::kernels {
 
 HWY_EXPORT(distances_simd);
+HWY_EXPORT(weighted_differences_simd);
 
 void distances(const View& out, const View& points, const View& others, Distance distance) {
   PULLBACK_RETURN_ON_CUDA(out, distances, out, points, others, distance);
   launch(out.device(), HWY_DYNAMIC_DISPATCH(distances_simd), out, points, others, distance);
+}
+
+void weighted_differences(const View& out, const View& weights, const View& points, const View& others) {
+  PULLBACK_RETURN_ON_CUDA(out, weighted_differences, out, weights, points, others);
+  if (weights.numel() == 0) return fill(out, 0);
+  launch(out.device(), HWY_DYNAMIC_DISPATCH(weighted_differences_simd), out, weights, points, others);
 }
 
 }  // namespace pullback::kernels

@@ -94,20 +94,32 @@ Scratch<double> inverse_deviations(const View& statistics, double eps) {
 template <class T>
 void measure(const Cells& cells, T* statistics, const T* x) {
   const int64_t count = cells.statistics();
-  const Arrays<T> of_cell(2, cells.count());
-  T *means = of_cell[0], *squares = of_cell[1];
-  cells.for_each_bundle([&](const Bundle& bundle) { normalize_loops(T()).moments(bundle, means, squares, x); });
+  const Arrays<T> of_cell(3, cells.count());
+  T *means = of_cell[0], *remainders = of_cell[1], *squares = of_cell[2];
+  cells.for_each_bundle(
+      [&](const Bundle& bundle) { normalize_loops(T()).moments(bundle, means, remainders, squares, x); });
 
-  const Arrays<double> totals(2, count);
+  const Arrays<double> totals(3, count);
   totals.clear();
-  double *mean = totals[0], *square = totals[1];
+  double *mean = totals[0], *remainder = totals[1], *square = totals[2];
   cells.for_each([=](int64_t cell, int64_t i, int64_t, double length) { mean[i] += means[cell] * length; });
-  for (int64_t i = 0; i < count; ++i) mean[i] /= cells.population();
+  for (int64_t i = 0; i < count; ++i) mean[i] = static_cast<T>(mean[i] / cells.population());
   cells.for_each([=](int64_t cell, int64_t i, int64_t, double length) {
     const double gap = means[cell] - mean[i];
-    square[i] += squares[cell] + gap * gap * length;
+    remainder[i] += (gap + remainders[cell]) * length;
+    square[i] += squares[cell] + gap * (gap + 2 * remainders[cell]) * length;
   });
-  for (int64_t i = 0; i < count; ++i) statistics[i] = mean[i], statistics[count + i] = square[i] / cells.population();
+  for (int64_t i = 0; i < count; ++i) {
+    remainder[i] /= cells.population();
+    statistics[i] = mean[i], statistics[2 * count + i] = remainder[i];
+    statistics[count + i] = std::max(square[i] / cells.population() - remainder[i] * remainder[i], 0.0);
+  }
+}
+
+/// What rounding left of each mean, or null for frozen ones.
+template <class T>
+const T* remainders_of(Normalization how, const View& statistics) {
+  return how.frozen ? nullptr : statistics.as<T>() + 2 * statistics.size(1);
 }
 
 template <class T>
@@ -118,11 +130,12 @@ void channels_forward(Normalization how, T* out, const View& statistics, const V
   const Scratch<double> inverses = inverse_deviations<T>(statistics, how.eps);
   const Arrays<T> of_cell(3, cells.count());
   T *centre = of_cell[0], *scale = of_cell[1], *shift = of_cell[2];
+  const T* remainder = remainders_of<T>(how, statistics);
   cells.for_each(
       [=, mean = statistics.as<T>(), inverse = inverses.data()](int64_t cell, int64_t i, int64_t channel, double) {
         centre[cell] = mean[i];
         scale[cell] = weight ? inverse[i] * weight[channel] : inverse[i];
-        shift[cell] = bias ? bias[channel] : 0;
+        shift[cell] = (bias ? bias[channel] : 0) - (remainder ? remainder[i] * scale[cell] : 0);
       });
   cells.for_each_bundle([&](const Bundle& bundle) {
     normalize_loops(T()).map(bundle, out, nullptr, in.as<T>(), {centre, scale, shift, nullptr});
@@ -136,6 +149,7 @@ void channels_backward(Normalization how, T* x_grad, T* weight_grad, T* bias_gra
   const NormalizeLoops<T>& loops = normalize_loops(T());
   const Scratch<double> inverses = inverse_deviations<T>(statistics, how.eps);
   const double* inverse = inverses.data();
+  const T* remainder = remainders_of<T>(how, statistics);
   const Arrays<T> of_cell(4, cells.count());
   T *centre = of_cell[0], *gain = of_cell[1], *sums = of_cell[2], *products = of_cell[3];
   cells.for_each([=, mean = statistics.as<T>()](int64_t cell, int64_t i, int64_t channel, double) {
@@ -151,6 +165,7 @@ void channels_backward(Normalization how, T* x_grad, T* weight_grad, T* bias_gra
     of_channel.clear(), of_statistic.clear();
     double *weight_total = of_channel[0], *bias_total = of_channel[1];
     cells.for_each([=](int64_t cell, int64_t i, int64_t channel, double) {
+      if (remainder) products[cell] -= remainder[i] * sums[cell];
       weight_total[channel] += products[cell] * inverse[i], bias_total[channel] += sums[cell];
       level[i] += double{gain[cell]} * sums[cell], tilt[i] += double{gain[cell]} * products[cell];
     });
@@ -167,7 +182,8 @@ void channels_backward(Normalization how, T* x_grad, T* weight_grad, T* bias_gra
   }
   T *shift = sums, *scale = products;
   cells.for_each([=, share = -1 / cells.population()](int64_t cell, int64_t i, int64_t, double) {
-    shift[cell] = level[i] * share, scale[cell] = tilt[i] * inverse[i] * inverse[i] * share;
+    scale[cell] = tilt[i] * inverse[i] * inverse[i] * share;
+    shift[cell] = level[i] * share - remainder[i] * scale[cell];
   });
   cells.for_each_bundle([&](const Bundle& bundle) {
     loops.map(bundle, x_grad, grad, in.as<T>(), {centre, scale, shift, gain});
@@ -177,7 +193,13 @@ void channels_backward(Normalization how, T* x_grad, T* weight_grad, T* bias_gra
 template <class T>
 LayerRows<T> layer_rows(Normalization how, const View& statistics, const View& in, const T* weight) {
   T* means = statistics.as<T>();
-  return {in.as<T>(), weight, means, means + statistics.size(1), how.eps, how.kind == Normalization::Layer};
+  return {in.as<T>(),
+          weight,
+          means,
+          means + statistics.size(1),
+          means + 2 * statistics.size(1),
+          how.eps,
+          how.kind == Normalization::Layer};
 }
 
 Bundle rows_from(int64_t first, int64_t last, int64_t length) {

@@ -12,12 +12,19 @@ namespace {
 
 using namespace simd;
 
+template <class Line>
+struct Mean {
+  typename Line::Value rounded, remainder;
+};
+
 /// Averages the distances from the first element, so a large common offset costs no digits.
 template <class T, class Line>
-HWY_INLINE auto mean_of(const Line& line, const T* x) {
+HWY_INLINE Mean<Line> mean_of(const Line& line, const T* x) {
   const auto first = line.first(x);
   const auto total = line.sum([&](auto at) PULLBACK_EACH { return at.load(x) - first[at]; });
-  return line.derive([&](auto at) PULLBACK_EACH { return first[at] + total[at] / static_cast<double>(line.length); });
+  const auto step = line.derive([&](auto at) PULLBACK_EACH { return total[at] / static_cast<double>(line.length); });
+  const auto rounded = line.derive([&](auto at) PULLBACK_EACH { return first[at] + step[at]; });
+  return {rounded, line.derive([&](auto at) PULLBACK_EACH { return first[at] - rounded[at] + step[at]; })};
 }
 
 template <class T, class Line>
@@ -29,11 +36,12 @@ HWY_INLINE auto squares_about(const Line& line, const typename Line::Value& cent
 }
 
 template <class T>
-void moments(const Bundle& bundle, T* means, T* squares, const T* x) {
+void moments(const Bundle& bundle, T* means, T* remainders, T* squares, const T* x) {
   for_each_line<T>(bundle, [=](const auto line) PULLBACK_EACH {
     const auto mean = mean_of(line, x);
-    line.write(mean, means);
-    line.write(squares_about(line, mean, x), squares);
+    line.write(mean.rounded, means);
+    line.write(mean.remainder, remainders);
+    line.write(squares_about(line, mean.rounded, x), squares);
   });
 }
 
@@ -62,12 +70,14 @@ void layer_forward(const Bundle& bundle, LayerRows<T> rows, T* out, const T* bia
   const T *x = rows.x, *weight = rows.weight;
   for (int64_t i = 0; i < bundle.count; ++i) {
     const Row<T> row{bundle.line + i, bundle.offset + i * bundle.length, bundle.length};
-    const auto mean = rows.centred ? mean_of(row, x) : typename Row<T>::Value{0};
-    const T variance = squares_about(row, mean, x).number / static_cast<T>(row.length);
-    rows.means[row.line] = mean.number, rows.variances[row.line] = variance;
-    const Pack<T> scale = 1 / sqrt(Pack<T>(variance) + rows.eps);
+    const auto mean = rows.centred ? mean_of(row, x) : Mean<Row<T>>{};
+    const T remainder = mean.remainder.number;
+    const T variance = squares_about(row, mean.rounded, x).number / static_cast<T>(row.length) - remainder * remainder;
+    rows.means[row.line] = mean.rounded.number, rows.remainders[row.line] = remainder;
+    rows.variances[row.line] = variance;
+    const Pack<T> scale = 1 / sqrt(Pack<T>(variance) + rows.eps), shift = scale * Pack<T>(-remainder);
     row.each([&](auto at) PULLBACK_EACH {
-      Pack<T> y = (at.load(x) - mean[at]) * scale;
+      Pack<T> y = mul_add(at.load(x) - mean.rounded[at], scale, shift);
       if (weight) y = y * at.load_column(weight);
       at.store(bias ? y + at.load_column(bias) : y, out);
     });
@@ -81,7 +91,8 @@ void layer_backward(const Bundle& bundle, LayerRows<T> rows, T* x_grad, T* weigh
   for (int64_t i = 0; i < bundle.count; ++i) {
     const Row<T> row{bundle.line + i, bundle.offset + i * bundle.length, bundle.length};
     const Pack<T> mean = rows.means[row.line], scale = 1 / sqrt(Pack<T>(rows.variances[row.line]) + rows.eps);
-    const auto normal = [&](auto at) PULLBACK_EACH { return (at.load(x) - mean) * scale; };
+    const Pack<T> shift = scale * Pack<T>(-rows.remainders[row.line]);
+    const auto normal = [&](auto at) PULLBACK_EACH { return mul_add(at.load(x) - mean, scale, shift); };
     const auto weighted = [&](auto at)
                               PULLBACK_EACH { return weight ? at.load(grad) * at.load_column(weight) : at.load(grad); };
     if (weight_grad)

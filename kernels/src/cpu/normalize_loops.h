@@ -17,15 +17,15 @@ struct LineMap {
 template <class T>
 struct LayerRows {
   const T *x, *weight;
-  T *means, *variances;
+  T *means, *variances, *remainders;
   double eps;
   bool centred;
 };
 
 template <class T>
 struct NormalizeLoops {
-  /// Each line's mean, and its sum of squared deviations from that.
-  void (*moments)(const Bundle&, T* means, T* squares, const T* x);
+  /// Each line's rounded mean, what that leaves of the mean, and the sum of squared deviations from the rounded one.
+  void (*moments)(const Bundle&, T* means, T* remainders, T* squares, const T* x);
   /// Each line's sums of `grad` and of `grad * (x - centre)`.
   void (*correlate)(const Bundle&, T* sums, T* products, const T* grad, const T* x, const T* centres);
   void (*map)(const Bundle&, T* out, const T* grad, const T* x, LineMap<T>);

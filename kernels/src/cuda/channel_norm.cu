@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "cuda/fold_lines.h"
+#include "cuda/moments.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/reduce.h"
 
 namespace pullback::kernels::gpu {
 namespace {
@@ -49,9 +49,11 @@ struct Normalizer {
         weight(weights.as<T>()),
         means(statistics.as<T>()),
         variances(means + statistics.size(1)),
+        remainders(how.frozen ? nullptr : variances + statistics.size(1)),
         eps(static_cast<T>(how.eps)) {}
 
   __device__ T mean(int64_t cell) const { return means[cells.statistic_of(cell)]; }
+  __device__ T remainder(int64_t cell) const { return remainders ? remainders[cells.statistic_of(cell)] : 0; }
   __device__ T inverse_deviation(int64_t cell) const {
     return 1 / std::sqrt(variances[cells.statistic_of(cell)] + eps);
   }
@@ -60,7 +62,7 @@ struct Normalizer {
   }
 
   Cells cells;
-  const T *x, *weight, *means, *variances;
+  const T *x, *weight, *means, *variances, *remainders;
   T eps;
 };
 
@@ -83,7 +85,8 @@ __global__ void __launch_bounds__(kBlock) normalize_cells(T* __restrict__ out, c
                                                           Normalizer<T> norm, const T* bias, Teams teams, int chunks) {
   const int64_t cell = teams.line(blockIdx.x / chunks);
   if (cell >= teams.lines()) return;
-  const T mean = norm.mean(cell), gain = norm.gain(cell), shift = bias ? bias[norm.cells.channel_of(cell)] : 0;
+  const T mean = norm.mean(cell), gain = norm.gain(cell);
+  const T shift = (bias ? bias[norm.cells.channel_of(cell)] : 0) - norm.remainder(cell) * gain;
   sweep(norm.cells.lines, cell, teams, chunks, [=](int64_t at) { out[at] = std::fma(x[at] - mean, gain, shift); });
 }
 
@@ -102,8 +105,8 @@ __global__ void __launch_bounds__(kBlock)
     return sweep(norm.cells.lines, cell, teams, chunks, [=](int64_t at) { out[at] = grad[at] * gain; });
   const Correlation sums = of_statistic[norm.cells.statistic_of(cell)];
   const T mean = norm.mean(cell), inverse = norm.inverse_deviation(cell);
-  const auto shift = static_cast<T>(-sums.first * portion);
   const auto scale = static_cast<T>(-sums.second * inverse * inverse * portion);
+  const auto shift = static_cast<T>(-sums.first * portion) - norm.remainder(cell) * scale;
   sweep(norm.cells.lines, cell, teams, chunks,
         [=](int64_t at) { out[at] = std::fma(grad[at], gain, std::fma(x[at] - mean, scale, shift)); });
 }
@@ -123,7 +126,9 @@ struct CellCorrelations : Summing<Correlation> {
   __device__ Total absorb(Total total, Line line, Two<T> raw, int64_t) const {
     return total + Total{raw.first, raw.first * (raw.second - line.mean)};
   }
-  __device__ void finish(int64_t cell, Total total) const { of_cell[cell] = total; }
+  __device__ void finish(int64_t cell, Total total) const {
+    of_cell[cell] = {total.first, total.second - norm.remainder(cell) * total.first};
+  }
 
   Correlation* of_cell;
   const T* grad;
@@ -161,8 +166,8 @@ void measure(const Cells& cells, const View& statistics, const View& in) {
   const auto row = [&](int64_t number) {
     return statistics.restrided({count / cells.groups, cells.groups}, {cells.groups, 1}, number * count);
   };
-  kernels::moments(row(1), row(0), grouped, cells.by_group ? 0b1100 : 0b1101,
-                   {static_cast<double>(cells.population())});
+  split_moments(row(1), row(0), row(2), grouped, cells.by_group ? 0b1100 : 0b1101,
+                {static_cast<double>(cells.population())});
 }
 
 }  // namespace

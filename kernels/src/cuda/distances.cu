@@ -29,6 +29,27 @@ __global__ void __launch_bounds__(kBlock) measure_tiles(T* out, T* points, T* ot
                   [&](int i, int j) { return kDistance == Distance::Euclidean ? std::sqrt(sums[i][j]) : sums[i][j]; });
 }
 
+/// A thread takes each coordinate of each of the others. The rows come in pieces, which keeps the sums short.
+template <class T>
+__global__ void __launch_bounds__(kBlock)
+    weigh_differences(T* out, const T* weights, const T* points, const T* others, int64_t count, int64_t rows,
+                      Divisor depth, Divisor columns) {
+  constexpr int64_t kRowsInPiece = 256;
+  for_each_index(count, [&](int64_t at) {
+    int64_t batch = at;
+    const int64_t column = columns.take(batch), k = depth.take(batch);
+    const T other = others[at];
+    T total = 0;
+    for (int64_t first = batch * rows, end = first + rows; first < end; first += kRowsInPiece) {
+      T sum = 0;
+      for (int64_t i = first; i < end && i < first + kRowsInPiece; ++i)
+        sum = std::fma(weights[i * columns.value() + column], other - points[i * depth.value() + k], sum);
+      total += sum;
+    }
+    out[at] = total;
+  });
+}
+
 }  // namespace
 
 void distances(const View& out, const View& points, const View& others, Distance distance) {
@@ -41,5 +62,15 @@ void distances(const View& out, const View& points, const View& others, Distance
   });
 }
 PULLBACK_TWIN(distances);
+
+void weighted_differences(const View& out, const View& weights, const View& points, const View& others) {
+  if (out.numel() == 0) return;
+  visit_real(out.dtype(), [&]<class T> {
+    launch_grid(out.device(), weigh_differences<T>, grid_for(out.device(), out.numel()), out.as<T>(), weights.as<T>(),
+                points.as<T>(), others.as<T>(), out.numel(), points.size(1), Divisor(out.size(1)),
+                Divisor(out.size(2)));
+  });
+}
+PULLBACK_TWIN(weighted_differences);
 
 }  // namespace pullback::kernels::gpu

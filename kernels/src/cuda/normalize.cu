@@ -17,6 +17,7 @@ struct Rows {
         weight(weights.as<T>()),
         means(statistics.as<T>()),
         variances(means + statistics.size(1)),
+        remainders(variances + statistics.size(1)),
         length(how.count),
         eps(static_cast<T>(how.eps)),
         centred(how.kind == Normalization::Layer) {}
@@ -25,7 +26,7 @@ struct Rows {
   __device__ T weighted(T value, int64_t column) const { return weight ? value * weight[column] : value; }
 
   const T *x, *weight;
-  T *means, *variances;
+  T *means, *variances, *remainders;
   int64_t length;
   T eps;
   bool centred;
@@ -39,18 +40,20 @@ __global__ void __launch_bounds__(kBlock) normalize_rows(T* out, Rows<T> rows, c
   const int64_t row = row_of(teams), start = row * rows.length;
   const HeldShare share(teams, rows.length, [=](int64_t i) { return rows.x[start + i]; });
   const auto length = static_cast<T>(rows.length);
-  T mean = 0, squares = 0;
+  T mean = 0, remainder = 0, squares = 0;
   if (rows.centred) {
     // Averages the distances from the first element, so a large common offset costs no digits.
     const T first = rows.x[start];
     share.for_each([&](T x, int64_t) { mean += x - first; });
-    mean = first + teams.sum(mean) / length;
+    const T step = teams.sum(mean) / length;
+    mean = first + step, remainder = first - mean + step;
   }
   share.for_each([&](T x, int64_t) { squares = std::fma(x - mean, x - mean, squares); });
-  const T variance = teams.sum(squares) / length, scale = rows.inverse_deviation(variance);
-  if (teams.line() == row && teams.member() == 0) rows.means[row] = mean, rows.variances[row] = variance;
+  const T variance = teams.sum(squares) / length - remainder * remainder, scale = rows.inverse_deviation(variance);
+  if (teams.line() == row && teams.member() == 0)
+    rows.means[row] = mean, rows.variances[row] = variance, rows.remainders[row] = remainder;
   share.for_each([&](T x, int64_t i) {
-    const T y = rows.weighted((x - mean) * scale, i);
+    const T y = rows.weighted((x - mean - remainder) * scale, i);
     out[start + i] = bias ? y + bias[i] : y;
   });
 }
@@ -61,9 +64,9 @@ __global__ void __launch_bounds__(kBlock) row_gradients(T* out, const T* grad, R
     T grad, normal;
   };
   const int64_t row = row_of(teams), start = row * rows.length;
-  const T mean = rows.means[row], scale = rows.inverse_deviation(rows.variances[row]);
+  const T mean = rows.means[row], remainder = rows.remainders[row], scale = rows.inverse_deviation(rows.variances[row]);
   const HeldShare share(teams, rows.length, [=](int64_t i) {
-    return Pair{rows.weighted(grad[start + i], i), (rows.x[start + i] - mean) * scale};
+    return Pair{rows.weighted(grad[start + i], i), (rows.x[start + i] - mean - remainder) * scale};
   });
   Two<T> sums{};
   share.for_each([&](Pair x, int64_t) { sums = {sums.first + x.grad, std::fma(x.grad, x.normal, sums.second)}; });
@@ -77,15 +80,16 @@ __global__ void __launch_bounds__(kBlock) row_gradients(T* out, const T* grad, R
 template <class T>
 struct ParameterGradients : Summing<Two<double>> {
   struct Raw {
-    T grad, x, mean, variance;
+    T grad, deviation, variance;
   };
 
   __device__ int64_t line(int64_t column) const { return column; }
   __device__ Raw fetch(int64_t column, int64_t row) const {
-    return {grad[row * rows.length + column], rows.x[row * rows.length + column], rows.means[row], rows.variances[row]};
+    return {grad[row * rows.length + column],
+            rows.x[row * rows.length + column] - rows.means[row] - rows.remainders[row], rows.variances[row]};
   }
   __device__ Total absorb(Total total, int64_t, Raw raw, int64_t) const {
-    return total + Total{raw.grad * ((raw.x - raw.mean) * rows.inverse_deviation(raw.variance)), raw.grad};
+    return total + Total{raw.grad * (raw.deviation * rows.inverse_deviation(raw.variance)), raw.grad};
   }
   __device__ void finish(int64_t column, Total total) const {
     if (weight_grad) weight_grad[column] = static_cast<T>(total.first);

@@ -6,6 +6,7 @@
 
 #include "cuda/elements.h"
 #include "cuda/fold_lines.h"
+#include "cuda/moments.h"
 #include "cuda/vectors.h"
 #include "pullback/kernels/internal/reduce.h"
 
@@ -137,7 +138,7 @@ struct Folding : Terms<Stored, kLanes> {
 
 /// Where a pass over the deviations measures from, and what it writes.
 struct Centring {
-  Elements mean;
+  Elements mean, remainder;
   const double* given;  ///< If null, each line's first element serves.
   double* found;        ///< If not null, the means go here and nothing else is written.
 };
@@ -180,6 +181,9 @@ struct Deviating : Terms<Stored, kLanes>, Summing<Two<double>> {
     const int64_t index = this->kept.offsets(number)[1];
     this->out.set(index, this->finished(squares < 0 ? 0 : squares));
     if (centring.mean.data) centring.mean.set(index, mean);
+    if constexpr (std::is_floating_point_v<Stored>)
+      if (centring.remainder.data)
+        centring.remainder.set(index, line(number).centre - static_cast<Stored>(mean) + shift);
   }
 
   Centring centring;
@@ -209,17 +213,22 @@ void reduce(Fold fold, const View& out, const View& in, DimMask dims, Finish fin
 }
 PULLBACK_TWIN(reduce);
 
-void moments(const View& spread, const View& mean, const View& in, DimMask dims, Finish finish) {
+void split_moments(const View& spread, const View& mean, const View& remainder, const View& in, DimMask dims,
+                   Finish finish) {
   if (spread.numel() == 0) return;
   const Device device = spread.device();
   const Reduction reduction(spread, in, dims, finish);
-  const Centring once{mean, nullptr, nullptr};
+  const Centring once{mean, remainder, nullptr, nullptr};
   if (in.dtype() == kFloat) return run_in_quads_if_possible<Deviating, float>(device, reduction, once);
   if (in.dtype() != kDouble) return run(device, Deviating<uint16_t, 1>(reduction, once));
   // Float64 has no wider type to sum in, so a first pass finds a centre that loses no digits.
   const DeviceMemory centres(device, spread.numel() * sizeof(double));
-  run(device, Deviating<double, 1>(reduction, {{}, nullptr, centres.as<double>()}));
-  run(device, Deviating<double, 1>(reduction, {mean, centres.as<double>(), nullptr}));
+  run(device, Deviating<double, 1>(reduction, {{}, {}, nullptr, centres.as<double>()}));
+  run(device, Deviating<double, 1>(reduction, {mean, remainder, centres.as<double>(), nullptr}));
+}
+
+void moments(const View& spread, const View& mean, const View& in, DimMask dims, Finish finish) {
+  split_moments(spread, mean, {}, in, dims, finish);
 }
 PULLBACK_TWIN(moments);
 

@@ -129,8 +129,10 @@ PULLBACK_ELEMENTWISE(exp2, (), ()) {
                 wrt(self, saving(kResult), [](const Tensor& grad, const Tensor& y) { return product(grad, y, ln2); }));
 }
 PULLBACK_ELEMENTWISE(expm1, (), ()) {
+  // Adding one to the result would cancel far below zero.
+  const Tensor slope = records(self) ? exp(self) : Tensor();
   return record("Expm1Backward0", into(kExpm1, {self}),
-                wrt(self, saving(kResult), [](const Tensor& grad, const Tensor& y) { return grad * (y + 1); }));
+                wrt(self, saving(slope), [](const Tensor& grad, const Tensor& slope) { return grad * slope; }));
 }
 
 PULLBACK_ELEMENTWISE(log, (), ()) {

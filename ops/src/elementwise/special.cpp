@@ -24,6 +24,12 @@ Tensor of_argument(const char* node, Tensor result, const Tensor& x, Tensor (*fo
   return record(node, std::move(result), wrt(x, saving(x), formula));
 }
 
+// As a product, which does not cancel near one.
+Tensor one_minus_square(const Tensor& x) {
+  return of_argument("PowBackward0", (1 - x.detach()).mul_(1 + x.detach()), x,
+                     [](auto& grad, auto& x) { return product(grad, x, -2); });
+}
+
 Tensor sinc_curvature(const Tensor& x, const Settings&) {
   // The quotient cancels near zero, where the series takes over.
   const Tensor is_small = abs(x.detach()) < 0.03;
@@ -58,11 +64,11 @@ PULLBACK_ELEMENTWISE(tan, (), ()) {
 
 PULLBACK_ELEMENTWISE(asin, (), ()) {
   return of_argument("AsinBackward0", into(kAsin, {self}), self,
-                     [](auto& grad, auto& x) { return grad * rsqrt(1 - square(x)); });
+                     [](auto& grad, auto& x) { return grad * rsqrt(one_minus_square(x)); });
 }
 PULLBACK_ELEMENTWISE(acos, (), ()) {
   return of_argument("AcosBackward0", into(kAcos, {self}), self,
-                     [](auto& grad, auto& x) { return product(grad, rsqrt(1 - square(x)), -1); });
+                     [](auto& grad, auto& x) { return product(grad, rsqrt(one_minus_square(x)), -1); });
 }
 PULLBACK_ELEMENTWISE(atan, (), ()) {
   return of_argument("AtanBackward0", into(kAtan, {self}), self,
@@ -98,15 +104,15 @@ PULLBACK_ELEMENTWISE(cosh, (), ()) {
 }
 PULLBACK_ELEMENTWISE(asinh, (), ()) {
   return of_argument("AsinhBackward0", into(kAsinh, {self}), self,
-                     [](auto& grad, auto& x) { return grad * rsqrt(square(x) + 1); });
+                     [](auto& grad, auto& x) { return grad / hypot(x, x.new_ones(IntArrayRef())); });
 }
 PULLBACK_ELEMENTWISE(acosh, (), ()) {
   return of_argument("AcoshBackward0", into(kAcosh, {self}), self,
-                     [](auto& grad, auto& x) { return grad * rsqrt(square(x) - 1); });
+                     [](auto& grad, auto& x) { return product(grad, rsqrt(x - 1), rsqrt(x + 1), 1); });
 }
 PULLBACK_ELEMENTWISE(atanh, (), ()) {
   return of_argument("AtanhBackward0", into(kAtanh, {self}), self,
-                     [](auto& grad, auto& x) { return grad / (1 - square(x)); });
+                     [](auto& grad, auto& x) { return grad / one_minus_square(x); });
 }
 
 PULLBACK_ALIAS(arcsin, asin, (), ())

@@ -44,6 +44,26 @@ Tensor measure(const Tensor& x, const Tensor& y, double p) {
   return out;
 }
 
+// For each row of `x`, the weighted sum of its differences from the rows of `y`. The weights are `[batch, m, n]`.
+Tensor weighted_differences(const Tensor& weights, const Tensor& x, const Tensor& y) {
+  Tensor out = allocate({x.size(0), x.size(2), x.size(1)}, x.scalar_type(), x.device());
+  kernels::weighted_differences(raw(out), raw(weights.detach().contiguous()), raw(y.detach().contiguous()),
+                                raw(x.detach().mT().contiguous()));
+  record_joint("CdistBackwardBackward0", {out}, {weights, x, y}, {weights, x, y}, [](const JointBackward& backward) {
+    const Tensor &shares = backward.saved(0), grad = backward.grad_or_zeros();
+    if (backward.wants(0)) {
+      std::vector<Tensor> groups;
+      for_each_group(backward.saved(2), backward.saved(1), [&](const Tensor& differences, int64_t, int64_t) {
+        groups.push_back(differences.mul(grad.unsqueeze(1)).sum(2));
+      });
+      backward.set(0, cat(groups, 1).neg());
+    }
+    if (backward.wants(1)) backward.set(1, grad.mul(shares.sum(1, true)).mT());
+    if (backward.wants(2)) backward.set(2, shares.bmm(grad.mT()).neg());
+  });
+  return out.mT();
+}
+
 // The derivative of each distance with respect to each of its differences.
 Tensor slopes(const Tensor& differences, const Tensor& distances, double p) {
   if (p == 1) return differences.sign();
@@ -57,8 +77,8 @@ void distances_backward(const JointBackward& backward, double p) {
   const Tensor grad = backward.grad_or_zeros();
   if (p == 2) {
     const Tensor weights = grad.div(distances.masked_fill(distances.eq(0), INFINITY));
-    if (backward.wants(0)) backward.set(0, x.mul(weights.sum(2, true)).sub(weights.bmm(y)));
-    if (backward.wants(1)) backward.set(1, y.mul(weights.sum(1).unsqueeze(2)).sub(weights.mT().bmm(x)));
+    if (backward.wants(0)) backward.set(0, weighted_differences(weights.mT(), x, y));
+    if (backward.wants(1)) backward.set(1, weighted_differences(weights, y, x));
     return;
   }
   std::vector<Tensor> x_grads;

@@ -50,6 +50,7 @@ Tensor pinv_gradient(const Tensor& grad, const Tensor& a, const Tensor& p) {
 
 struct Pseudoinverse {
   Tensor matrix, singular_values, rank;
+  Tensor u, scaled_v;  ///< The matrix is `scaled_v` times the transpose of `u`.
 };
 
 Pseudoinverse pseudoinverse(const Tensor& a, const Tensor& atol, const Tensor& rtol, bool hermitian) {
@@ -61,11 +62,20 @@ Pseudoinverse pseudoinverse(const Tensor& a, const Tensor& atol, const Tensor& r
     const Tensor wide = a.to(compute_dtype(a.scalar_type()));
     const auto [u, s, vh] = linalg_svd(hermitian ? mirrored_lower_triangle(wide) : wide, /*full_matrices=*/false);
     const Tensor kept = significant(s, a, atol, rtol), weights = s.reciprocal().masked_fill(kept.logical_not(), 0);
-    result = {vh.mT().mul(weights.unsqueeze(-2)).matmul(u.mT()).to(a.scalar_type()).detach(), s.to(a.scalar_type()),
-              kept.sum(-1)};
+    const Tensor scaled_v = vh.mT().mul(weights.unsqueeze(-2));
+    result = {scaled_v.matmul(u.mT()).to(a.scalar_type()).detach(), s.to(a.scalar_type()), kept.sum(-1), u, scaled_v};
   }
   result.matrix = record("LinalgPinvBackward0", result.matrix, wrt(a, saving(a, kResult), pinv_gradient));
   return result;
+}
+
+// The factors are applied in turn. The pseudoinverse's large entries would cancel, and leave a residual that grows with
+// the condition number, so it serves for the gradient alone.
+Tensor least_squares_solution(const Pseudoinverse& inverse, const Tensor& targets) {
+  const Tensor rough = targets.mT().matmul(inverse.matrix.mT()).mT();
+  const Tensor shares = targets.detach().to(inverse.u.scalar_type()).mT().matmul(inverse.u);
+  return record("LinalgLstsqBackward0", shares.matmul(inverse.scaled_v.mT()).mT().to(rough.scalar_type()).detach(),
+                wrt(rough, [](const Tensor& grad) { return grad; }));
 }
 
 // Moves the two dimensions to the end, where `norm` reduces them.
@@ -154,7 +164,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
 
   const FullPrecision full_precision;
   const Pseudoinverse inverse = pseudoinverse(a, {}, as_tolerance(rcond >= 0.0 ? rcond : std::nullopt, a), false);
-  const Tensor x = targets.mT().matmul(inverse.matrix.mT()).mT();
+  const Tensor x = least_squares_solution(inverse, targets);
   const bool with_residuals =
       name != "gelsy" && a.size(-2) > a.size(-1) && inverse.rank.eq(a.size(-1)).all().item<bool>();
   return {vectors ? x.squeeze(-1) : x, with_residuals ? a.matmul(x).sub(targets).square().sum(-2) : nothing_like(a),

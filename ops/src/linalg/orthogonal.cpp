@@ -91,7 +91,9 @@ void svd_backward(const JointBackward& backward) {
     middle = plus(middle, skew(v.mT().matmul(grad)).mul(s.unsqueeze(-1)));
     if (v.size(-2) > k) result = u.matmul(outside_span(grad, v, s).mT());
   }
-  if (middle.defined()) middle = middle.div(gaps_between(s.square()));
+  // By the two factors of the gaps between the squares, which would cancel.
+  if (middle.defined())
+    middle = middle.div(gaps_between(s)).div(s.unsqueeze(-2).add(s.unsqueeze(-1)).add(identity_like(s)));
   if (const auto grad = backward.grad(1)) middle = plus(middle, grad->diag_embed());
   backward.set(0, plus(result, u.matmul(middle).matmul(v.mT())));
 }

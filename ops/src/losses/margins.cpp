@@ -1,7 +1,9 @@
 // Losses that rank pairs, triplets and classes.
 #include "losses/common.h"
+#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/losses.h"
 #include "pullback/ops/arithmetic.h"
+#include "pullback/ops/comparison.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/normalization.h"
 
@@ -39,10 +41,14 @@ Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const T
                  "the inputs {} and {} do not fit the target {}. Pass [N, D] with [N], or [D] with a single number.",
                  input1, input2, target);
   const Tensor a = autocast_up(input1), b = autocast_up(input2);
-  const auto squared_norm = [](const Tensor& x) { return x.square().sum(-1).add(1e-12); };
-  const Tensor cosine = a.mul(b).sum(-1).div(squared_norm(a).mul(squared_norm(b)).sqrt());
+  // The squares of 16-bit inputs, and the product of two squared norms, leave the range long before the cosine does.
+  const ScalarType dtype =
+      a.is_floating_point() || b.is_floating_point() ? result_type(a, b) : get_default_dtype_as_scalartype();
+  const Tensor x = in_dtype(a, compute_dtype(dtype)), y = in_dtype(b, compute_dtype(dtype));
+  const auto length = [](const Tensor& rows) { return rows.square().sum(-1).add(1e-12).sqrt(); };
+  const Tensor cosine = x.mul(y).sum(-1).div(length(x).mul(length(y)));
   const Tensor apart = cosine.sub(margin).clamp_min(0).where(target.eq(-1), 0);
-  return reduce_terms((1 - cosine).where(target.eq(1), apart), reduction);
+  return in_dtype(reduce_terms((1 - cosine).where(target.eq(1), apart), reduction), dtype);
 }
 
 Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const Tensor& negative, double margin,
@@ -51,7 +57,7 @@ Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const T
   check_same_rank(anchor, positive, negative);
   Tensor away = pairwise_distance(anchor, negative, p, eps);
   if (swap) away = away.minimum(pairwise_distance(positive, negative, p, eps));
-  return reduce_terms(pairwise_distance(anchor, positive, p, eps).add(margin).sub(away).clamp_min(0), reduction);
+  return reduce_terms(pairwise_distance(anchor, positive, p, eps).sub(away).add(margin).clamp_min(0), reduction);
 }
 
 Tensor multi_margin_loss(const Tensor& self, const Tensor& target, const Scalar& p, const Scalar& margin,
@@ -66,7 +72,7 @@ Tensor multi_margin_loss(const Tensor& self, const Tensor& target, const Scalar&
   const Tensor labels = as_labels(target).view({samples, 1});
   kernels::count_labels(raw(labels), classes, std::nullopt);
 
-  const Tensor excess = scores.sub(scores.gather(1, labels).sub(margin)).relu().scatter(1, labels, 0);
+  const Tensor excess = scores.sub(scores.gather(1, labels)).add(margin).relu().scatter(1, labels, 0);
   Tensor terms = (p.equal(2) ? excess.square() : excess).mean(1);
   if (weights.defined()) terms = terms.mul(weights.index_select(0, labels.view(samples)));
   return reduce_terms(terms.view(target.sizes()), reduction);
@@ -87,7 +93,7 @@ Tensor multilabel_margin_loss(const Tensor& self, const Tensor& target, int64_t 
   // Each listed class against each that is not: [N, longest, C].
   const Tensor picked = scores.gather(1, labels.narrow(1, 0, longest)).unsqueeze(2);
   const Tensor counts = listed.narrow(1, 0, longest).unsqueeze(2).logical_and(is_label.logical_not().unsqueeze(1));
-  const Tensor terms = scores.unsqueeze(1).sub(picked.sub(1)).relu().where(counts, 0).sum({1, 2}).div(classes);
+  const Tensor terms = scores.unsqueeze(1).sub(picked).add(1).relu().where(counts, 0).sum({1, 2}).div(classes);
   return reduce_terms(self.dim() == 2 ? terms : terms.view(IntArrayRef()), reduction);
 }
 

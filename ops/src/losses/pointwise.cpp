@@ -69,8 +69,7 @@ Tensor evaluate(PointwiseLoss loss, double scale, const Tensor& grad, const Tens
 Tensor slope_in_input(PointwiseLoss loss, const Tensor& x, const Tensor& t, const Tensor& positive_weight) {
   if (loss.kind == PointwiseLoss::Huber) return x.sub(t).clamp(-loss.delta, loss.delta);
   if (loss.kind == PointwiseLoss::Binary) return x.sub(t).div(x.mul(1 - x).clamp_min(1e-12));
-  if (!positive_weight.defined()) return x.sigmoid().sub(t);
-  return x.sigmoid().mul(1 - t).sub(x.neg().sigmoid().mul(t).mul(positive_weight));
+  return x.sigmoid().mul(1 - t).sub(x.neg().sigmoid().mul(positive_weight.defined() ? t.mul(positive_weight) : t));
 }
 
 Tensor slope_in_target(PointwiseLoss loss, const Tensor& x, const Tensor& t, const Tensor& positive_weight) {

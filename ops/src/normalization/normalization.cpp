@@ -7,6 +7,7 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/normalize.h"
+#include "reductions/reduced_dims.h"
 
 namespace pullback {
 namespace {
@@ -41,9 +42,9 @@ void composite_backward(const JointBackward& backward, Normalization how, IntArr
       if (sizes[i] < 0) sizes[i] = t.sizes()[leading + i];
     return t.sum_to_size(sizes).reshape(parameter_sizes);
   };
-  const bool centred = how.kind != Normalization::Rms;
+  const bool is_centred = how.kind != Normalization::Rms;
   const Tensor x = input.reshape(grouping.sizes), grad = backward.grad_or_zeros().reshape(grouping.sizes);
-  const Tensor deviation = !centred ? x : x.sub(how.frozen ? statistics[0].unsqueeze(1) : mean(x));
+  const Tensor deviation = !is_centred ? x : how.frozen ? x.sub(statistics[0].unsqueeze(1)) : centred(x, grouping.dims);
   const Tensor scale = (how.frozen ? statistics[1].unsqueeze(1) : mean(deviation.square())).add(how.eps).rsqrt();
   const Tensor normal = deviation.mul(scale);
   if (backward.wants(kWeight)) backward.set(kWeight, summed(grad.mul(normal)));
@@ -51,7 +52,7 @@ void composite_backward(const JointBackward& backward, Normalization how, IntArr
   if (!backward.wants(kInput)) return;
   const Tensor weighted = weight.defined() ? grad.mul(weight.view(grouping.parameter_sizes)) : grad;
   Tensor slope = how.frozen ? weighted : weighted.sub(normal.mul(mean(weighted.mul(normal))));
-  if (centred && !how.frozen) slope = slope.sub(mean(weighted));
+  if (is_centred && !how.frozen) slope = slope.sub(mean(weighted));
   backward.set(kInput, slope.mul(scale).reshape(input.sizes()));
 }
 
@@ -98,7 +99,7 @@ class Normalizer {
                    "the {} is {} and the input is {}. Convert one of them with .to().", role, parameter, input_);
   }
 
-  Tensor new_statistics(int64_t count) const { return allocate({2, count}, x_.scalar_type(), x_.device()); }
+  Tensor new_statistics(int64_t count) const { return allocate({3, count}, x_.scalar_type(), x_.device()); }
 
   Tensor run(const char* name, Normalization how, const Tensor& statistics) const {
     PULLBACK_CHECK(how.eps >= 0, ValueError, "eps is {}. Pass zero or a small positive number.", how.eps);
@@ -146,7 +147,7 @@ struct Running {
           *statistic);
   }
 
-  /// `statistics` is `[2, C]`, of `population` elements each.
+  /// `statistics` starts with the channels' means and variances, of `population` elements each.
   void update(const Tensor& statistics, int64_t population, double momentum) const {
     if (!mean.defined() || population == 0) return;
     const NoGradGuard no_grad;
@@ -218,7 +219,7 @@ Tensor instance_norm(const Tensor& input, const OptionalTensor& weight, const Op
   const int64_t population = population_of(input, samples * channels);
   const Tensor statistics = normalizer.new_statistics(samples * channels);
   Tensor out = normalizer.run("NativeGroupNormBackward0", {Normalization::Group, channels, eps}, statistics);
-  if (running.mean.defined()) running.update(statistics.view({2, samples, channels}).mean(1), population, momentum);
+  if (running.mean.defined()) running.update(statistics.view({3, samples, channels}).mean(1), population, momentum);
   return out;
 }
 

@@ -3,6 +3,7 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/reductions.h"
+#include "reductions/reduced_dims.h"
 
 namespace pullback {
 namespace {
@@ -28,9 +29,9 @@ Tensor cov(const Tensor& self, int64_t correction, const std::optional<Tensor>& 
   const Tensor &counts = or_undefined(frequencies), &shares = or_undefined(importances);
 
   if (!counts.defined() && !shares.defined()) {
-    const Tensor centred = rows.sub(rows.mean(1, true));
+    const Tensor deviations = centred(rows, 1);
     const double divisor = std::max(static_cast<double>(observations) - static_cast<double>(correction), 0.0);
-    return centred.mm(centred.t()).div(divisor).to(dtype).squeeze();
+    return deviations.mm(deviations.t()).div(divisor).to(dtype).squeeze();
   }
 
   Tensor weights = rows.new_ones(observations);
@@ -47,10 +48,12 @@ Tensor cov(const Tensor& self, int64_t correction, const std::optional<Tensor>& 
   }
   const Tensor total = weights.sum();
   PULLBACK_CHECK(total.item<double>() > 0, ValueError, "the weights add up to 0. Give some observation a weight.");
-  const Tensor centred = rows.sub(rows.mul(weights).sum(1, true).div(total));
+  const auto about_mean = [&](const Tensor& x) { return x.sub(x.mul(weights).sum(1, true).div(total)); };
+  // The second pass takes off what rounding left of the mean.
+  const Tensor deviations = about_mean(about_mean(rows));
   const Tensor divisor =
       shares.defined() ? total.sub(weights.mul(shares).sum().div(total), correction) : total.sub(correction);
-  return centred.mm(centred.mul(weights).t()).div(divisor.clamp_min(0)).to(dtype).squeeze();
+  return deviations.mm(deviations.mul(weights).t()).div(divisor.clamp_min(0)).to(dtype).squeeze();
 }
 
 Tensor corrcoef(const Tensor& self) {

@@ -26,8 +26,13 @@ Tensor norm_value(const Tensor& self, double p, const ReducedDims& dims) {
   if (p == 0) return dims.fold(Fold::CountNonzero, self, type);
   if (std::isinf(p)) return dims.fold(p > 0 ? Fold::AbsMax : Fold::AbsMin, self, type);
   const NoGradGuard no_grad;
-  const Tensor powers = in_dtype(self, compute_dtype(type)).abs().pow(p);
-  return in_dtype(dims.fold(Fold::Sum, powers, kDouble).pow(1 / p), type);
+  Tensor magnitudes = in_dtype(self, compute_dtype(type)).abs();
+  const auto norm_of = [&](Tensor& terms) { return dims.fold(Fold::Sum, terms.pow_(p), kDouble).pow(1 / p); };
+  if (std::abs(p) <= 1) return in_dtype(norm_of(magnitudes), type);
+  // Higher powers would leave the range, so they are taken relative to the element that has the largest.
+  const Tensor unit = dims.fold(p > 0 ? Fold::AbsMax : Fold::AbsMin, magnitudes, magnitudes.scalar_type());
+  unit.nan_to_num_(1, 1, 1).masked_fill_(unit.eq(0), 1);
+  return in_dtype(norm_of(magnitudes.div_(dims.restore(unit))).mul(unit), type);
 }
 
 /// `grad` and `norm` broadcast against `x`. At a kink this is the smallest subgradient.

@@ -43,6 +43,9 @@ Tensor share_among_ties(const Tensor& grad, const Tensor& self, const Tensor& ex
 /// `divisor` with infinity for zero, so that a quotient and all its derivatives are zero there.
 Tensor infinite_where_zero(const Tensor& divisor);
 
+/// `self` minus its mean, in the dtype that it computes in, and accurate even where the mean dwarfs the result.
+Tensor centred(const Tensor& self, IntArrayRef dims);
+
 /// `self` moved one place along `dim`, with `first` in the place that this frees.
 Tensor shifted(const Tensor& self, int64_t dim, const Scalar& first);
 

@@ -107,15 +107,18 @@ Tensor logcumsumexp(const Tensor& self, int64_t dim) {
   PULLBACK_OP("logcumsumexp", self);
   dim = wrap_dim(dim, self.dim());
   check_floating(self);
-  const auto formula = [dim](const Tensor& grad, const Tensor& x, const Tensor& y) {
-    // Where nothing has been added yet, there is no share to take.
-    const Tensor total = y.masked_fill(y.isneginf(), 0);
-    const Tensor earlier_share = shifted(y, dim, -std::numeric_limits<double>::infinity()).sub(total).exp();
-    // Nor has any earlier element a share of an infinite total.
-    return recurrence(grad, earlier_share.masked_fill(y.isposinf(), 0), dim, true).mul(x.sub(total).exp());
+  // The shares are measured from the running maximum. In the result, a large offset has rounded them away.
+  const auto formula = [dim](const Tensor& grad, const Tensor& x) {
+    const Tensor peak = std::get<0>(x.detach().cummax(dim)), shift = peak.masked_fill(peak.isneginf(), 0);
+    const Tensor terms = x.sub(shift).exp(), overflowed = peak.isposinf();
+    // No earlier element has a share of an infinite total.
+    const Tensor decay =
+        shifted(peak, dim, -std::numeric_limits<double>::infinity()).sub(shift).exp().masked_fill(overflowed, 0);
+    const Tensor totals = recurrence(terms, decay, dim, false).masked_fill(overflowed, 1);
+    return recurrence(grad.div(infinite_where_zero(totals)), decay, dim, true).mul(terms);
   };
   return scan_as(self, self.scalar_type(), [&](const Tensor& x) {
-    return record("LogcumsumexpBackward0", scan_value(Scan::LogSumExp, x, dim), wrt(x, saving(x, kResult), formula));
+    return record("LogcumsumexpBackward0", scan_value(Scan::LogSumExp, x, dim), wrt(x, saving(x), formula));
   });
 }
 

@@ -32,8 +32,7 @@ Pair spread_and_mean(Statistic statistic, const Tensor& self, const ReducedDims&
   kernels::moments(raw(spread), raw(mean), raw(self), dims.mask(), {freedom, statistic.root});
 
   const auto slope = [dims, freedom](const Tensor& grad, const Tensor& x) {
-    const Tensor deviation = x.sub(x.mean(dims.list(), true, compute_dtype(x.scalar_type())));
-    return deviation.mul(dims.restore(grad.div(freedom)));
+    return centred(x, dims.list()).mul(dims.restore(grad.div(freedom)));
   };
   if (statistic.root)
     spread = record(statistic.node, std::move(spread),
@@ -59,6 +58,13 @@ Tensor spread_alone(Statistic statistic, const Tensor& self, const ReducedDims& 
 std::optional<Scalar> correction_for(bool unbiased) { return Scalar(int{unbiased}); }
 
 }  // namespace
+
+Tensor centred(const Tensor& self, IntArrayRef dims) {
+  // The first mean is rounded, and the second takes off what that left.
+  Tensor deviations = self.sub(self.detach().mean(dims, true, compute_dtype(self.scalar_type())));
+  const Tensor remainder = deviations.mean(dims, true);
+  return records(self) ? deviations.sub(remainder) : deviations.sub_(remainder);
+}
 
 #define DEFINE_FUNCTIONS(Result, name, compute, ...)                                                                 \
   Result name(const Tensor& self, OptionalIntArrayRef dims, const std::optional<Scalar>& correction, bool keepdim) { \

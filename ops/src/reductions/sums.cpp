@@ -41,12 +41,19 @@ Tensor product_of_others(const Tensor& self, int64_t dim) {
   return of_earlier(self).mul(of_earlier(self.flip(dim)).flip(dim));
 }
 
+/// Whether no element is zero or has left the range, so that dividing a factor out of it gives the others' product.
+bool is_normal(const Tensor& products) {
+  const ScalarType type = products.scalar_type();
+  const double least = type == kDouble ? 0x1p-1022 : type == kHalf ? 0x1p-14 : 0x1p-126;
+  return products.isfinite().logical_and(products.detach().abs().ge(least)).all().is_nonzero();
+}
+
 Tensor product(const char* name, const Tensor& self, const ReducedDims& dims, OptionalDtype dtype) {
   const ScalarType type = total_dtype(self, dtype);
   const Tensor factors = as_terms(self, type);
   return record(name, dims.fold(Fold::Product, factors, type),
                 wrt(factors, saving(factors, kResult), [dims](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                  if (x.all().is_nonzero()) return dims.restore(grad.mul(y)).div(x);
+                  if (is_normal(y)) return dims.restore(grad.mul(y)).div(x);
                   const Dims list = dims.list();
                   return dims.restore(grad).mul(list.size() == 1 ? product_of_others(x, list[0])
                                                                  : product_of_others(x.flatten(), 0).view(x.sizes()));

@@ -10,4 +10,8 @@ enum class Distance { Manhattan, Euclidean };
 /// squares, so nearby points lose no digits. All views are contiguous, in float32 or float64.
 void distances(const View& out, const View& points, const View& others, Distance distance);
 
+/// `out[b, k, j]` is the sum over i of `weights[b, i, j] * (others[b, k, j] - points[b, i, k])`, which is the form of a
+/// Euclidean distance's gradient. As two matrix products it would cancel between nearby points.
+void weighted_differences(const View& out, const View& weights, const View& points, const View& others);
+
 }  // namespace pullback::kernels

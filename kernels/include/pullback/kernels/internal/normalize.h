@@ -23,7 +23,8 @@ struct Normalization {
   bool frozen = false;
 };
 
-/// `statistics` is `[2, K]`: the means, then the variances. `weight` and `bias` may be absent.
+/// `statistics` is `[3, K]`: the means, the variances, and what rounding left of the means, which matters where they
+/// dwarf the deviations. Frozen statistics need only the first two. `weight` and `bias` may be absent.
 void normalize(Normalization how, const View& out, const View& statistics, const View& in, const View& weight,
                const View& bias);
 
