@@ -92,6 +92,27 @@ TEST_CASE("CIFAR-10 reads its five parts in order") {
   }
 }
 
+TEST_CASE("CIFAR-10's Python version is read from torchvision's root") {
+  const Folder root;
+  const std::string batch = fixture("test_batch"), path = root / "cifar-10-batches-py/test_batch";
+  put(path, batch);
+  for (const char* folder : {"", "cifar-10-batches-py"}) {
+    const datasets::CIFAR10 images(root / folder, kTest);
+    CHECK(holds(images.targets(), {6, 9}));
+    CHECK(same_bits(images.images(), arange(6144).remainder(251).view({2, 3, 32, 32}).div(255)));
+  }
+  CHECK_REFUSED(datasets::CIFAR10(root.path()), FileError, "data_batch_1", "cifar-10-batches-py");
+  const auto with_labels = [&](const char* labels) {
+    return std::string(batch).replace(batch.find("K\6K\11"), 4, labels);
+  };
+  const std::vector<std::array<std::string, 2>> cases = {
+      {with_labels("K\6"), "1 labels"}, {with_labels("K\6K\12"), "label 10"}, {batch.substr(0, 3000), "truncated"}};
+  for (const auto& each : cases) {
+    write_file(path, each[0]);
+    CHECK_REFUSED(datasets::CIFAR10(root.path(), kTest), FileError, path, each[1]);
+  }
+}
+
 TEST_CASE("MNIST and its kin are found from any folder of torchvision's layout") {
   const Folder root;
   put_idx(root / "FashionMNIST/raw/t10k", 1);

@@ -1,6 +1,5 @@
 #include "data/data_file.h"
 #include "data/examples.h"
-#include "io/source.h"
 #include "pullback/train/data/datasets.h"
 #include "pullback/train/io/archive.h"
 
@@ -30,8 +29,24 @@ void read_binary(const std::string& path, Records& records) {
   PULLBACK_CHECK(count > 0, FileError, "\"{}\" is truncated: it is empty. Download it again.", path);
 }
 
-// PICKLE
-void read_pickle(const std::string&, Records&) {}
+void read_pickle(const std::string& path, Records& records) {
+  serialize::InputArchive batch;
+  batch.load_from(path);
+  Tensor pixels;
+  std::vector<int64_t> labels;
+  batch.read({{"data", pixels}, {"labels", labels}});
+  const auto count = static_cast<int64_t>(labels.size());
+  PULLBACK_CHECK(pixels.defined() && pixels.scalar_type() == kByte && pixels.sizes() == IntArrayRef({count, kPixels}),
+                 FileError, "\"{}\" is not a batch of CIFAR-10: it has {} labels, but its data is {}.", path, count,
+                 pixels);
+  for (const int64_t label : labels) {
+    PULLBACK_CHECK(label >= 0 && label < kClasses, FileError, "\"{}\" is not a batch of CIFAR-10: it has the label {}.",
+                   path, label);
+    records.labels.push_back(static_cast<uint8_t>(label));
+  }
+  pixels = pixels.contiguous();
+  records.pixels.insert(records.pixels.end(), pixels.data_ptr<uint8_t>(), pixels.data_ptr<uint8_t>() + pixels.numel());
+}
 
 void read_part(const std::string& root, const std::string& name, Records& records) {
   if (const std::string path = find_file(root, {name + ".bin", "cifar-10-batches-bin/" + name + ".bin"}); !path.empty())
