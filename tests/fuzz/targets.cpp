@@ -149,9 +149,9 @@ Inputs npy_seeds() {
 
 template <class Dataset>
 bool reads_dataset(const std::map<std::string, std::string>& files) {
-  static const testing::Folder folder;
+  const testing::Folder folder;
   for (const auto& [name, bytes] : files) testing::write_file(folder / name, bytes);
-  return accepts<torch::FileError>([] {
+  return accepts<torch::FileError>([&] {
     Dataset dataset(folder.path(), Dataset::Mode::kTest);
     if (const size_t size = *dataset.size()) dataset.get(size - 1).data.sum();
   });
@@ -167,9 +167,10 @@ Inputs idx_seeds() {
 
 bool parse_idx(const std::string& input) {
   const size_t cut = std::min(input.find(kBetweenFiles), input.size());
+  // EMNIST's names take the files through every step that MNIST's do, and a transposition.
   return reads_dataset<torch::data::datasets::MNIST>(
-      {{"t10k-images-idx3-ubyte", input.substr(0, cut)},
-       {"t10k-labels-idx1-ubyte", input.substr(std::min(cut + kBetweenFiles.size(), input.size()))}});
+      {{"emnist-digits-test-images-idx3-ubyte", input.substr(0, cut)},
+       {"emnist-digits-test-labels-idx1-ubyte", input.substr(std::min(cut + kBetweenFiles.size(), input.size()))}});
 }
 
 Inputs cifar_seeds() {
@@ -179,6 +180,71 @@ Inputs cifar_seeds() {
 
 bool parse_cifar(const std::string& input) {
   return reads_dataset<torch::data::datasets::CIFAR10>({{"test_batch.bin", input}});
+}
+
+std::string data_fixture(const std::string& name) { return testing::read_file("tests/train/data/fixtures/" + name); }
+
+Inputs cifar_pickle_seeds() { return {data_fixture("test_batch")}; }
+
+bool parse_cifar_pickle(const std::string& input) {
+  return reads_dataset<torch::data::datasets::CIFAR10>({{"test_batch", input}});
+}
+
+// Images
+
+bool decodes(const std::string& input) {
+  const auto options = torch::data::ImageOptions(torch::data::ImageMode::kUnchanged).max_pixels(1 << 16);
+  Tensor image;
+  if (!accepts<torch::FileError>([&] { image = torch::data::decode_image(input, options); })) return false;
+  if (!image.equal(torch::data::decode_image(input, options))) throw std::logic_error("some pixels were never written");
+  return true;
+}
+
+Inputs png_seeds() {
+  Inputs seeds;
+  for (const char* name : {"gray_2", "gray_alpha_8", "rgba_16", "palette", "interlaced", "annotated", "orientation_6"})
+    seeds.push_back(data_fixture(std::string(name) + ".png"));
+  return seeds;
+}
+
+// Mends each chunk's checksum, as `sealed` does.
+bool parse_png(const std::string& input) {
+  std::string file = input;
+  const auto* bytes = reinterpret_cast<const Bytef*>(file.data());
+  for (size_t chunk = 8, length = 0; chunk + 12 <= file.size(); chunk += 12 + length) {
+    length = size_t{bytes[chunk]} << 24 | bytes[chunk + 1] << 16 | bytes[chunk + 2] << 8 | bytes[chunk + 3];
+    if (length > file.size() - chunk - 12) break;
+    file.replace(chunk + 8 + length, 4, little_endian(__builtin_bswap32(crc32_z(0, bytes + chunk + 4, 4 + length)), 4));
+  }
+  const bool as_it_is = decodes(input);
+  return decodes(file) || as_it_is;
+}
+
+Inputs jpeg_seeds() {
+  using namespace std::string_literals;
+  const std::string exif = "\xff\xe1\0\42Exif\0\0II*\0\10\0\0\0\1\0\22\1\3\0\1\0\0\0\6\0\0\0\0\0\0\0"s;
+  return {data_fixture("baseline.jpg").insert(2, exif), data_fixture("progressive.jpg"), data_fixture("gray.jpg"),
+          data_fixture("cmyk.jpg")};
+}
+
+// Logs
+
+Inputs csv_seeds() {
+  return {"step,loss\n1,0.5\n", "\xef\xbb\xbf\"step\",\"loss\",note\r\n1,\"0,5\",\"a\"\"\nb\"",
+          "sep=;\r Loss ;step;\r5,5E-05;1.000;\r;;\r", "step\tloss\n1\tcaf\xe9\n\x1a"};
+}
+
+// A refused log is unchanged, and one that was appended to is in order for the next writer.
+bool parse_csv(const std::string& input) {
+  static const testing::Folder folder;
+  const std::string path = folder / "log.csv";
+  const auto open = [&] { return torch::logging::CsvWriter(path, {"step", "loss"}, true); };
+  testing::write_file(path, input);
+  const bool is_accepted = accepts<torch::FileError>([&] { open().add_row({"a;b,\"c", 0.25}); });
+  const std::string expected = is_accepted ? testing::read_file(path) : input;
+  if (is_accepted) open();
+  if (testing::read_file(path) != expected) throw std::logic_error("a log was changed without cause");
+  return is_accepted;
 }
 
 // Strings
@@ -218,6 +284,10 @@ constexpr Target kTargets[] = {{"safetensors", safetensors_seeds, parse_safetens
                                {"npy", npy_seeds, loads},
                                {"idx", idx_seeds, parse_idx},
                                {"cifar", cifar_seeds, parse_cifar},
+                               {"cifar_pickle", cifar_pickle_seeds, parse_cifar_pickle},
+                               {"png", png_seeds, parse_png},
+                               {"jpeg", jpeg_seeds, decodes},
+                               {"csv", csv_seeds, parse_csv},
                                {"einsum", einsum_seeds, parse_einsum},
                                {"device", device_seeds, parse_device}};
 

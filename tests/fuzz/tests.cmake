@@ -9,8 +9,9 @@ if(PULLBACK_FUZZ)
   target_link_libraries(fuzzer PRIVATE fuzz_targets)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   # Only the parsers guide the search. New paths through the kernels would fill the corpus to no purpose.
-  file(GLOB readers ${PROJECT_SOURCE_DIR}/train/src/io/*.cpp)
-  set_property(SOURCE ${readers} ../train/src/data/datasets.cpp ../train/src/optim/optimizer.cpp
+  file(GLOB readers ${PROJECT_SOURCE_DIR}/train/src/io/*.cpp ${PROJECT_SOURCE_DIR}/train/src/data/images/*.cpp)
+  set_property(SOURCE ${readers} ../train/src/data/data_file.cpp ../train/src/data/mnist.cpp
+                      ../train/src/data/cifar.cpp ../train/src/log/csv_layout.cpp ../train/src/optim/optimizer.cpp
                       ../ops/src/linalg/einsum.cpp ../core/src/device.cpp
                TARGET_DIRECTORY pullback_core pullback_ops pullback_train
                APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
