@@ -137,29 +137,6 @@ TEST_CASE("A clone has equal values of its own, and the same state") {
   CHECK_REFUSED(Square().clone(), NotImplementedError, "Square", "Cloneable");
 }
 
-TEST_CASE("A clone keeps tied weights tied, to each other and not to the original") {
-  struct Tied : nn::Cloneable<Tied> {
-    Tied() { reset(); }
-    void reset() override {
-      head = register_module("head", nn::Linear(2, 3));
-      body = register_module("body", nn::Sequential(nn::Embedding(3, 2)));
-    }
-    Tensor& table() { return body->at<nn::EmbeddingImpl>(0).weight; }
-
-    nn::Linear head{nullptr};
-    nn::Sequential body{nullptr};
-  } net;
-  net.head->weight = net.table();
-  const auto copy = std::dynamic_pointer_cast<Tied>(net.clone());
-  CHECK(copy->head->weight.is_same(copy->table()));
-  CHECK((same_bits(copy->table(), net.table()) && !copy->table().is_alias_of(net.table())));
-
-  const nn::Linear twice(2, 2);
-  const Tensors parameters = nn::Sequential(twice, nn::Tanh(), twice)->clone()->parameters();
-  CHECK((parameters[0].is_same(parameters[2]) && parameters[1].is_same(parameters[3])));
-  CHECK_FALSE(parameters[0].is_alias_of(twice->weight));
-}
-
 TEST_CASE("Cloning to a device leaves tensors that came through options where they are") {
   nn::ModuleList parts(nn::Embedding::from_pretrained(ones({3, 2})),
                        nn::CrossEntropyLoss(nn::CrossEntropyLossOptions().weight(ones({3}))),

@@ -4,6 +4,7 @@
 
 #include "io/field_type.h"
 #include "io/module_load.h"
+#include "nn/type_names.h"
 #include "pullback/engine/internal/op.h"
 
 namespace pullback::serialize {
@@ -54,34 +55,29 @@ void Checkpoint::save(OutputArchive& archive) const {
   for (const NamedPart& part : parts_) part.save_in(archive);
 }
 
-// Modules are overwritten, so they go last, once nothing else can fail. Other parts get new memory when they load, so
-// an archive of their earlier state costs no copy and can undo the load.
+// Modules are overwritten, so they go last, once nothing else can fail. The library's other parts get new memory when
+// they load, so an archive of their earlier state costs no copy and can undo the load.
 void Checkpoint::load(InputArchive& archive) {
   PULLBACK_OP("load");
-  OutputArchive earlier;
+  detail::ModuleLoad whole(archive);
   for (const NamedPart& part : parts_)
-    if (!part.module) part.save_in(earlier);
-  try {
-    detail::ModuleLoad modules(archive);
-    bool all_fit = true;
-    for (const NamedPart& part : parts_) {
-      if (!part.module)
-        part.load_from(archive);
-      else
-        all_fit = all_fit && modules.surely_fits(*part.module, archive.prefix() + part.name + ".");
-    }
-    if (all_fit) modules.stop_deferring();
+    if (part.module) whole.expect(*part.module, archive.prefix() + part.name + ".");
+  for (const NamedPart& part : parts_) {
+    if (part.module) continue;
+    OutputArchive earlier;
+    part.save_in(earlier);
+    whole.undo_by_loading(
+        earlier, [&part](InputArchive& undo) { part.load_from(undo); },
+        part.own_class && !nn::is_library_class(*part.own_class));
+  }
+  whole.run([&] {
+    for (const NamedPart& part : parts_)
+      if (!part.module) part.load_from(archive);
     for (const NamedPart& part : parts_) {
       InputArchive nested = archive.nested(part.name);
       if (part.module) part.module->load(nested);
     }
-    modules.finish();
-  } catch (...) {
-    InputArchive undo = detail::read_back(earlier);
-    for (const NamedPart& part : parts_)
-      if (!part.module) part.load_from(undo);
-    throw;
-  }
+  });
 }
 
 }  // namespace pullback::serialize

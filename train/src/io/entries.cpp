@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/rollback.h"
 #include "pullback/engine/internal/op.h"
 
 namespace pullback::serialize::detail {
@@ -125,6 +126,7 @@ Tensor OpenFile::load_for(const Tensor& target, const std::string& key) {
 }
 
 void assign(Tensor& target, const Tensor& loaded) {
+  if (Rollback* rollback = Rollback::current(); rollback && target.defined()) rollback->keep_memory(target);
   if (target.defined() && loaded.defined() && target.is_leaf())
     target.set_data(loaded.detach());
   else

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "nn/clone.h"
 #include "nn/layer.h"
 #include "nn/type_names.h"
 
@@ -9,8 +10,6 @@ namespace pullback::nn {
 namespace {
 
 using Pointer = std::shared_ptr<Module>;
-
-bool is_library_class(const std::type_info& type) { return std::string_view(type.name()).starts_with("N8pullback"); }
 
 bool is_library_function(const void* code) {
   Dl_info found;
@@ -156,7 +155,7 @@ Pointer SequentialImpl::clone(const std::optional<Device>& device) const {
   copy->modules_.clear();
   copy->position_names_.clear();
   for (size_t i = 0; i < size(); ++i) copy->push_back(position_names_[i], modules_[i].clone(device));
-  copy_ties(*copy);
+  detail::Cloner::copy_ties(*this, *copy, device);
   return owner;
 }
 
@@ -197,7 +196,7 @@ Pointer ModuleListImpl::clone(const std::optional<Device>& device) const {
   copy->modules_.clear();
   copy->position_names_.clear();
   for (const Pointer& module : modules_) copy->push_back(module->clone(device));
-  copy_ties(*copy);
+  detail::Cloner::copy_ties(*this, *copy, device);
   return owner;
 }
 
@@ -239,7 +238,7 @@ Pointer ModuleDictImpl::clone(const std::optional<Device>& device) const {
   auto* copy = new ModuleDictImpl(*this);
   Pointer owner = hollow(copy);
   for (const auto& item : *this) copy->insert(item.key(), item.value()->clone(device));
-  copy_ties(*copy);
+  detail::Cloner::copy_ties(*this, *copy, device);
   return owner;
 }
 
@@ -267,6 +266,7 @@ Pointer detail::ParameterContainer<Derived>::clone(const std::optional<Device>& 
         item.key(),
         item->defined() ? item->to(device.value_or(item->device()), item->scalar_type(), false, true) : *item,
         item->requires_grad());
+  Cloner::copy_ties(*this, *copy, device);
   return copy;
 }
 template class detail::ParameterContainer<ParameterListImpl>;

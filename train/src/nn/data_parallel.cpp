@@ -1,5 +1,6 @@
 #include "pullback/train/nn/data_parallel.h"
 
+#include "nn/slots.h"
 #include "pullback/allocator/accelerator.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/shapes.h"
@@ -20,11 +21,17 @@ std::shared_ptr<Module> connected(const Module& original, FunctionRef<std::share
   // A clone's `reset` draws weights that are then overwritten. The program's own random stream is kept out of that.
   const GeneratorGuard scratch{Generator()};
   std::shared_ptr<Module> replica = clone();
+  if (!GradMode::is_enabled()) return replica;
   const auto copies = replica->named_parameters();
-  for (const auto& item : original.named_parameters())
-    // A tied parameter has its history by the second time that it is met.
-    if (const Tensor& copy = copies[item.key()]; item->requires_grad() && GradMode::is_enabled() && copy.is_leaf())
-      copy.set_requires_grad(false).copy_(*item);
+  for (const auto& [name, parameter] : original.named_parameters())
+    if (parameter.requires_grad()) copies[name].set_requires_grad(false).copy_(parameter);
+  // So is a field that was computed from parameters, such as a transposed weight.
+  const auto copied_modules = replica->named_modules();
+  for (const auto& [path, module] : original.named_modules())
+    for (const detail::Slot& slot : detail::Slots::of(*module))
+      if (slot.is_bypassed() && slot.field->requires_grad())
+        if (Tensor* copy = detail::Slots::field(*copied_modules[path], slot.name))
+          *copy = slot.field->to(copy->device());
   return replica;
 }
 

@@ -190,7 +190,6 @@ DEFINE_FORWARD2(MultiMarginLoss, multi_margin_loss, options)
 DEFINE_FORWARD2(BCELoss, binary_cross_entropy, options)
 DEFINE_FORWARD2(CosineSimilarity, cosine_similarity, options)
 DEFINE_FORWARD2(PairwiseDistance, pairwise_distance, options)
-// These three read their public fields, which programs assign to.
 DEFINE_FORWARD2(NLLLoss, nll_loss, NLLLossOptions(options).weight(this->weight))
 DEFINE_FORWARD2(CrossEntropyLoss, cross_entropy, CrossEntropyLossOptions(options).weight(this->weight))
 DEFINE_FORWARD2(BCEWithLogitsLoss, binary_cross_entropy_with_logits,

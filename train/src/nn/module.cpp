@@ -1,8 +1,12 @@
 #include "pullback/train/nn/module.h"
 
 #include <ostream>
+#include <unordered_map>
 
+#include "nn/clone.h"
+#include "nn/slots.h"
 #include "nn/type_names.h"
+#include "pullback/engine/internal/leaf_grads.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/train/io/archive.h"
 #include "pullback/train/nn/any_value.h"
@@ -55,6 +59,7 @@ Module::~Module() = default;
 const std::string& Module::name() const noexcept { return name_.empty() ? name_of(typeid(*this)) : name_; }
 std::string Module::path() const { return label_->path(); }
 std::vector<detail::DefaultArgument> Module::forward_default_arguments() { return {}; }
+void Module::visit_fields(FieldVisitor) {}
 
 // Building the tree
 
@@ -63,12 +68,14 @@ Tensor& Module::register_parameter(std::string name, Tensor tensor, bool require
   check_name("parameter", name);
   if (parameters_.contains(name)) pullback::detail::throw_bad_key("Parameter", name, "is already defined");
   if (tensor.defined() && tensor.requires_grad() != requires_grad) tensor.set_requires_grad(requires_grad);
+  detail::Cloner::substitute(*this, name, tensor);
   return parameters_.insert(std::move(name), std::move(tensor));
 }
 
 Tensor& Module::register_buffer(std::string name, Tensor tensor) {
   PULLBACK_OP("register_buffer");
   check_name("buffer", name);
+  detail::Cloner::substitute(*this, name, tensor);
   return buffers_.insert(std::move(name), std::move(tensor));
 }
 
@@ -123,12 +130,21 @@ void Module::visit(const std::string& prefix, Visitor visitor) const {
 
 Tensors Module::gather(Tensors Module::*tensors, bool recurse) const {
   Tensors found((this->*tensors).key_description());
+  std::unordered_map<const void*, size_t> positions;
+  std::vector<std::pair<std::string, size_t>> repeats;
   const auto add = [&](const std::string& path, const Module& module) {
-    for (const auto& item : module.*tensors)
-      if (item->defined()) found.insert(join(path, item.key()), item.value());
+    for (const auto& [name, tensor] : module.*tensors) {
+      if (!tensor.defined()) continue;
+      if (const auto [first, is_new] = positions.emplace(tensor.unsafeGetTensorImpl(), found.size()); is_new)
+        found.insert(join(path, name), tensor);
+      else
+        repeats.emplace_back(join(path, name), first->second);
+    }
   };
+  detail::Slots::update(*this, recurse);
   add({}, *this);
   if (recurse) visit_descendants({}, [&](const std::string& path, const Pointer& module) { add(path, *module); });
+  for (auto& [name, position] : repeats) found.add_alias(std::move(name), position);
   return found;
 }
 
@@ -201,31 +217,25 @@ void Module::convert(std::optional<Device> device, std::optional<ScalarType> dty
                  "a module converts only to a floating dtype, not to {}. Convert single tensors instead.", *dtype);
   const ModuleScope scope(label_.get());
   const NoGradGuard no_grad;
-  const auto converted = [&](const Tensor& tensor) {
+  const auto convert_one = [&](const Tensor& tensor) {
+    if (!tensor.defined()) return;
     const ScalarType type = dtype && tensor.is_floating_point() ? *dtype : tensor.scalar_type();
-    return tensor.to(device.value_or(tensor.device()), type, non_blocking);
+    detail::move_data(tensor, tensor.to(device.value_or(tensor.device()), type, non_blocking), non_blocking);
   };
-  for (const Tensors* group : {&parameters_, &buffers_})
-    for (const auto& item : *group) {
-      const Tensor& tensor = item.value();
-      if (!tensor.defined()) continue;
-      const Tensor data = converted(tensor);
-      if (data.is_same(tensor)) continue;
-      const Tensor grad = tensor.is_leaf() && tensor.grad().defined() ? converted(tensor.grad()) : Tensor();
-      tensor.set_data(data);
-      if (grad.defined()) tensor.mutable_grad() = grad;
-    }
+  detail::Slots::update(*this);
+  for (const detail::Slot& slot : detail::Slots::of(*this)) {
+    convert_one(slot.tensor);
+    // A constant goes along. A view would stop following its base.
+    if (slot.is_bypassed() && slot.field->is_leaf() && !slot.field->is_view()) convert_one(*slot.field);
+  }
 }
 
 void Module::zero_grad(bool set_to_none) {
   PULLBACK_OP("zero_grad");
   for (const auto& child : children_) child.value()->zero_grad(set_to_none);
-  for (const auto& item : parameters_) {
-    if (!item->defined()) continue;
-    Tensor& grad = item->mutable_grad();
-    if (!grad.defined()) continue;
-    grad = set_to_none ? Tensor() : grad.detach().zero_();
-  }
+  detail::Slots::update(*this, /*recurse=*/false);
+  for (const auto& item : parameters_)
+    if (item->defined()) clear_grad(*item, set_to_none);
 }
 
 // Streams and archives

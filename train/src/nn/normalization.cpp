@@ -90,6 +90,15 @@ void detail::ChannelNorm<Derived, D, Options>::reset() {
 }
 
 template <class Derived, size_t D, class Options>
+void detail::ChannelNorm<Derived, D, Options>::visit_fields(Module::FieldVisitor visit) {
+  visit("weight", weight);
+  visit("bias", bias);
+  visit("running_mean", running_mean);
+  visit("running_var", running_var);
+  visit("num_batches_tracked", num_batches_tracked);
+}
+
+template <class Derived, size_t D, class Options>
 void detail::ChannelNorm<Derived, D, Options>::reset_running_stats() {
   PULLBACK_ENTRY();
   reset_affine(running_var, running_mean);

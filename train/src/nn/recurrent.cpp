@@ -205,7 +205,7 @@ void detail::RecurrentBase<Derived, Options>::reset_parameters() {
 
 template <class Derived, class Options>
 std::vector<Tensor> detail::RecurrentBase<Derived, Options>::all_weights() const {
-  return this->parameters(/*recurse=*/false);
+  return this->parameters_.values();
 }
 
 template <class Derived, class Options>
@@ -232,6 +232,14 @@ void detail::CellBase<Derived, Options>::reset() {
   bias_ih = add_parameter(*this, "bias_ih", settings.gate_rows(), settings.bias);
   bias_hh = add_parameter(*this, "bias_hh", settings.gate_rows(), settings.bias);
   reset_parameters();
+}
+
+template <class Derived, class Options>
+void detail::CellBase<Derived, Options>::visit_fields(Module::FieldVisitor visit) {
+  visit("weight_ih", weight_ih);
+  visit("weight_hh", weight_hh);
+  visit("bias_ih", bias_ih);
+  visit("bias_hh", bias_hh);
 }
 
 template <class Derived, class Options>

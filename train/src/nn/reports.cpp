@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <ostream>
-#include <set>
 
 #include "pullback/engine/internal/op.h"
 
@@ -52,12 +51,6 @@ std::string short_type(const nn::Module& module) {
     name.remove_prefix(scope + 2);
   if (name.size() > 4 && name.ends_with("Impl")) name.remove_suffix(4);
   return std::string(name);
-}
-
-std::vector<Tensor> distinct(std::vector<Tensor> tensors) {
-  std::set<const void*> seen;
-  std::erase_if(tensors, [&](const Tensor& tensor) { return !seen.insert(tensor.unsafeGetTensorImpl()).second; });
-  return tensors;
 }
 
 /// While it lives, the modules are in evaluation mode, and their first outputs are noted.
@@ -148,15 +141,15 @@ Summary summary(const Module& module) {
   Summary result;
   module.apply([&](const std::string& path, const Module& part) {
     int64_t count = 0;
-    for (const Tensor& parameter : distinct(part.parameters())) count += parameter.numel();
+    for (const Tensor& parameter : part.parameters()) count += parameter.numel();
     result.rows.push_back({path, short_type(part), count, {}});
   });
   result.parameters = result.rows[0].parameters;
-  for (const Tensor& parameter : distinct(module.parameters())) {
+  for (const Tensor& parameter : module.parameters()) {
     result.trainable += parameter.requires_grad() ? parameter.numel() : 0;
     result.bytes += static_cast<int64_t>(parameter.nbytes());
   }
-  for (const Tensor& buffer : distinct(module.buffers())) result.bytes += static_cast<int64_t>(buffer.nbytes());
+  for (const Tensor& buffer : module.buffers()) result.bytes += static_cast<int64_t>(buffer.nbytes());
   return result;
 }
 

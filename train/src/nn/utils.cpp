@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/shapes.h"
@@ -11,9 +12,21 @@ namespace {
 
 std::vector<Tensor> gradients_of(TensorList parameters) {
   std::vector<Tensor> gradients;
+  std::unordered_set<const void*> seen;
   for (const Tensor& parameter : parameters)
-    if (parameter.grad().defined() && parameter.numel() > 0) gradients.push_back(parameter.grad());
+    if (parameter.grad().defined() && parameter.numel() > 0 && seen.insert(parameter.unsafeGetTensorImpl()).second)
+      gradients.push_back(parameter.grad());
   return gradients;
+}
+
+/// Each trained leaf once. Other tensors stay, since in a list of gradients one tensor may serve two parameters.
+std::vector<Tensor> without_repeats(TensorList parameters) {
+  std::vector<Tensor> kept;
+  std::unordered_set<const void*> seen;
+  for (const Tensor& parameter : parameters)
+    if (!parameter.requires_grad() || !parameter.is_leaf() || seen.insert(parameter.unsafeGetTensorImpl()).second)
+      kept.push_back(parameter);
+  return kept;
 }
 
 /// The norm in the tensor's own precision where that holds it, which is nearly always, and otherwise scaled.
@@ -68,19 +81,20 @@ void clip_grad_value_(TensorList parameters, double clip_value) {
 Tensor parameters_to_vector(TensorList parameters) {
   PULLBACK_OP("parameters_to_vector", parameters);
   std::vector<Tensor> pieces;
-  for (const Tensor& parameter : parameters) pieces.push_back(parameter.flatten());
+  for (const Tensor& parameter : without_repeats(parameters)) pieces.push_back(parameter.flatten());
   return cat(pieces);
 }
 
 void vector_to_parameters(const Tensor& vector, TensorList parameters) {
   PULLBACK_OP("vector_to_parameters", on_any_device(vector), on_any_device(parameters));
+  const std::vector<Tensor> targets = without_repeats(parameters);
   int64_t total = 0;
-  for (const Tensor& parameter : parameters) total += parameter.numel();
+  for (const Tensor& parameter : targets) total += parameter.numel();
   PULLBACK_CHECK(vector.dim() == 1 && vector.numel() == total, ShapeError,
                  "the parameters have {} elements, but the vector is {}.", total, vector);
   const NoGradGuard no_grad;
   int64_t start = 0;
-  for (const Tensor& parameter : parameters) {
+  for (const Tensor& parameter : targets) {
     parameter.copy_(vector.narrow(0, start, parameter.numel()).reshape(parameter.sizes()));
     start += parameter.numel();
   }

@@ -46,22 +46,18 @@ class HashIndex {
 template <class Key, class Value>
 class OrderedDict {
  public:
-  /// A key and its value. `*` and `->` reach the value.
-  class Item {
-   public:
-    Item(Key key, Value value) : pair_(std::move(key), std::move(value)) {}
+  /// A key, which must not be changed, and its value. `*` and `->` reach the value.
+  struct Item : std::pair<Key, Value> {
+    Item(Key key, Value value) : std::pair<Key, Value>(std::move(key), std::move(value)) {}
 
-    const Key& key() const noexcept { return pair_.first; }
-    Value& value() noexcept { return pair_.second; }
-    const Value& value() const noexcept { return pair_.second; }
+    const Key& key() const noexcept { return this->first; }
+    Value& value() noexcept { return this->second; }
+    const Value& value() const noexcept { return this->second; }
     Value& operator*() { return value(); }
     const Value& operator*() const { return value(); }
     Value* operator->() { return &value(); }
     const Value* operator->() const { return &value(); }
-    const std::pair<Key, Value>& pair() const noexcept { return pair_; }
-
-   private:
-    std::pair<Key, Value> pair_;
+    const std::pair<Key, Value>& pair() const noexcept { return *this; }
   };
   using Iterator = typename std::vector<Item>::iterator;
   using ConstIterator = typename std::vector<Item>::const_iterator;
@@ -85,6 +81,8 @@ class OrderedDict {
   const Item& operator[](size_t position) const { return items_[checked(position)]; }
   Value& operator[](const Key& key) { return *items_[required(key)]; }
   const Value& operator[](const Key& key) const { return *items_[required(key)]; }
+  Value& at(const Key& key) { return (*this)[key]; }
+  const Value& at(const Key& key) const { return (*this)[key]; }
   Item& front() { return items_[checked(0)]; }
   const Item& front() const { return items_[checked(0)]; }
   Item& back() { return items_[checked(size() - 1)]; }
@@ -111,6 +109,8 @@ class OrderedDict {
   requires(!std::is_convertible_v<Source, Value>) Value& insert(Key key, Source&& source) {
     return insert(std::move(key), Value(std::forward<Source>(source)));
   }
+  /// Lets `alias`, which must be new, find the item at `position` too. Only look-ups see it.
+  void add_alias(Key alias, size_t position) { aliases_.emplace_back(std::move(alias), checked(position)); }
   /// Inserts `other`'s items. Throws at a key that is taken.
   void update(const OrderedDict& other) {
     for (const Item& item : other) insert(item.key(), item.value());
@@ -119,10 +119,13 @@ class OrderedDict {
     const size_t position = required(key);
     items_.erase(items_.begin() + position);
     index_.erase(position);
+    std::erase_if(aliases_, [&](const auto& alias) { return alias.second == position; });
+    for (auto& alias : aliases_) alias.second -= alias.second > position;
   }
   void clear() {
     items_.clear();
     index_.clear();
+    aliases_.clear();
   }
   void reserve(size_t capacity) { items_.reserve(capacity); }
 
@@ -141,7 +144,11 @@ class OrderedDict {
 
  private:
   size_t position_of(const Key& key) const {
-    return index_.find(std::hash<Key>()(key), [&](size_t position) { return items_[position].key() == key; });
+    const size_t found = index_.find(std::hash<Key>()(key), [&](size_t at) { return items_[at].key() == key; });
+    if (found == detail::HashIndex::kAbsent)
+      for (const auto& [alias, position] : aliases_)
+        if (alias == key) return position;
+    return found;
   }
   size_t required(const Key& key) const {
     const size_t position = position_of(key);
@@ -170,6 +177,7 @@ class OrderedDict {
 
   std::vector<Item> items_;
   detail::HashIndex index_;
+  std::vector<std::pair<Key, size_t>> aliases_;
   std::string key_description_;
 };
 

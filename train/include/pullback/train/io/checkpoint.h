@@ -5,6 +5,7 @@
 
 #include <string>
 #include <type_traits>
+#include <typeinfo>
 #include <vector>
 
 #include "pullback/train/io/archive.h"
@@ -37,6 +38,7 @@ class Checkpoint {
     else
       return add_part(name,
                       {.variable = &part,
+                       .own_class = SavesItself<T> ? &typeid(T) : nullptr,
                        .save = [](OutputArchive& archive, void* value) { archive << *static_cast<T*>(value); },
                        .load = [](InputArchive& archive, void* value) { replace(archive, *static_cast<T*>(value)); }});
   }
@@ -49,6 +51,7 @@ class Checkpoint {
     nn::Module* module = nullptr;
     void* variable = nullptr;
     const FieldType* type = nullptr;
+    const std::type_info* own_class = nullptr;  ///< If it has a `load` method.
     void (*save)(OutputArchive&, void*) = nullptr;
     void (*load)(InputArchive&, void*) = nullptr;
   };

@@ -88,6 +88,17 @@ class MultiheadAttentionImpl : public Cloneable<MultiheadAttentionImpl> {
   Tensor bias_k;
   Tensor bias_v;
   Linear out_proj{nullptr};
+
+ protected:
+  void visit_fields(FieldVisitor visit) override {
+    visit("in_proj_weight", in_proj_weight);
+    visit("q_proj_weight", q_proj_weight);
+    visit("k_proj_weight", k_proj_weight);
+    visit("v_proj_weight", v_proj_weight);
+    visit("in_proj_bias", in_proj_bias);
+    visit("bias_k", bias_k);
+    visit("bias_v", bias_v);
+  }
 };
 using MultiheadAttention = ModuleHolder<MultiheadAttentionImpl>;
 

@@ -202,11 +202,24 @@ namespace detail {
 /// Registers an option's tensor as a buffer, under a handle that is the module's own.
 Tensor register_option(Module& module, const char* name, Tensor& option);
 
-/// A loss whose weights are buffers, so that `to` and files reach them.
+/// A loss whose `options.weight()` is a buffer, so that `to` and files reach it.
 template <class Derived, class Options>
 class WeightedLoss : public Cloneable<Derived> {
  public:
   explicit WeightedLoss(Options given = {}) : options(std::move(given)) { WeightedLoss::reset(); }
+  void reset() override { register_option(*this, "weight", options.weight()); }
+
+  Options options;
+
+ protected:
+  void visit_fields(Module::FieldVisitor visit) override { visit("weight", options.weight()); }
+};
+
+/// The same, but it reads its weights from fields, which programs assign to.
+template <class Derived, class Options>
+class LossWithFields : public Cloneable<Derived> {
+ public:
+  explicit LossWithFields(Options given = {}) : options(std::move(given)) { LossWithFields::reset(); }
   void reset() override {
     weight = register_option(*this, "weight", options.weight());
     if constexpr (requires { options.pos_weight(); })
@@ -216,18 +229,24 @@ class WeightedLoss : public Cloneable<Derived> {
   Options options;
   Tensor weight;
   Tensor pos_weight;  ///< Of BCEWithLogitsLoss alone.
+
+ protected:
+  void visit_fields(Module::FieldVisitor visit) override {
+    visit("weight", weight);
+    visit("pos_weight", pos_weight);
+  }
 };
 
 }  // namespace detail
 
-#define PULLBACK_WEIGHTED_LOSS(Name) \
-  PULLBACK_LAYER_ON(WeightedLoss, Name, Name##Options, Tensor forward(Tensor input, Tensor target))
-PULLBACK_WEIGHTED_LOSS(NLLLoss);
-PULLBACK_WEIGHTED_LOSS(CrossEntropyLoss);
-PULLBACK_WEIGHTED_LOSS(BCELoss);
-PULLBACK_WEIGHTED_LOSS(BCEWithLogitsLoss);
-PULLBACK_WEIGHTED_LOSS(MultiMarginLoss);
-PULLBACK_WEIGHTED_LOSS(MultiLabelSoftMarginLoss);
+#define PULLBACK_WEIGHTED_LOSS(Base, Name) \
+  PULLBACK_LAYER_ON(Base, Name, Name##Options, Tensor forward(Tensor input, Tensor target))
+PULLBACK_WEIGHTED_LOSS(LossWithFields, NLLLoss);
+PULLBACK_WEIGHTED_LOSS(LossWithFields, CrossEntropyLoss);
+PULLBACK_WEIGHTED_LOSS(WeightedLoss, BCELoss);
+PULLBACK_WEIGHTED_LOSS(LossWithFields, BCEWithLogitsLoss);
+PULLBACK_WEIGHTED_LOSS(WeightedLoss, MultiMarginLoss);
+PULLBACK_WEIGHTED_LOSS(WeightedLoss, MultiLabelSoftMarginLoss);
 #undef PULLBACK_WEIGHTED_LOSS
 
 #define PULLBACK_LOSS(Name, ...) PULLBACK_LAYER_WITH(Name, Name##Options, Tensor forward(__VA_ARGS__))

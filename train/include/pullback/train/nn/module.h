@@ -23,8 +23,10 @@ class AnyModule;
 
 namespace detail {
 
+class Cloner;
 struct DefaultArgument;
 struct Hooks;
+class Slots;
 
 /// A module's class, from itself or from its holder.
 template <class T>
@@ -39,6 +41,14 @@ template <class T>
 using ImplOf = typename Unwrapped<T>::type;
 
 }  // namespace detail
+
+/// Tensors by their dotted names. `save` and `load` take one.
+using StateDict = OrderedDict<std::string, Tensor>;
+
+/// The names that `Module::load_state_dict` passed over.
+struct IncompatibleKeys {
+  std::vector<std::string> missing_keys, unexpected_keys;
+};
 
 /// The base of every network and layer: a tree of named parameters, buffers and submodules.
 class Module : public std::enable_shared_from_this<Module> {
@@ -66,7 +76,7 @@ class Module : public std::enable_shared_from_this<Module> {
   const std::string& name() const noexcept;
   /// Where the module was first registered, such as `classifier.2`.
   std::string path() const;
-  /// A deep copy, in which `weight` and `bias` fields are tied as they are here. The module must derive from Cloneable.
+  /// A deep copy, in which tensors and submodules are shared as they are here. The module must derive from Cloneable.
   virtual std::shared_ptr<Module> clone(const std::optional<Device>& device = std::nullopt) const;
 
   /// This module as a `T`, which is a module or a holder, or null if it is none.
@@ -103,8 +113,9 @@ class Module : public std::enable_shared_from_this<Module> {
   }
   void unregister_module(const std::string& name);
 
-  /// These list the tree, parents before children. Undefined tensors are left out. A module that no `shared_ptr` owns,
-  /// being on the stack or under construction, is listed by a pointer that does not own it.
+  /// These list the tree, parents before children. Undefined tensors are left out. A tensor that has several names is
+  /// listed once, under the first, and can be looked up by any. A module that no `shared_ptr` owns, being on the stack
+  /// or under construction, is listed by a pointer that does not own it.
   std::vector<Tensor> parameters(bool recurse = true) const;
   OrderedDict<std::string, Tensor> named_parameters(bool recurse = true) const;
   std::vector<Tensor> buffers(bool recurse = true) const;
@@ -131,7 +142,7 @@ class Module : public std::enable_shared_from_this<Module> {
   virtual void to(Device device, ScalarType dtype, bool non_blocking = false);
   virtual void to(ScalarType dtype, bool non_blocking = false);
   virtual void to(Device device, bool non_blocking = false);
-  /// Makes the parameters' gradients undefined, or fills them with zeros.
+  /// Makes the parameters' gradients undefined, or fills them with zeros in place.
   virtual void zero_grad(bool set_to_none = true);
 
   /// Hooks run around a library module's `forward`, and around any module's when `operator()` or a container calls it.
@@ -139,6 +150,26 @@ class Module : public std::enable_shared_from_this<Module> {
   unsigned register_forward_pre_hook(ForwardPreHook hook);
   unsigned register_forward_hook(ForwardHook hook);
   void remove_hook(unsigned id);
+
+  /// The tensors that `save` writes, under all their names. They share the module's memory, and have no history.
+  StateDict state_dict() const;
+  /// Copies the values in, all or nothing. A wrong shape is an error, and so is a missing or unexpected name if
+  /// `strict`.
+  IncompatibleKeys load_state_dict(const StateDict& state, bool strict = true);
+  /// The same from any map of names to tensors.
+  template <class Map>
+  [[gnu::always_inline]] IncompatibleKeys load_state_dict(const Map& tensors, bool strict = true) {
+    StateDict state;
+    for (const auto& item : tensors) {
+      if constexpr (requires { item.key().toStringRef(); })
+        state.insert(item.key().toStringRef(), item.value().toTensor());
+      else if constexpr (requires { item.key(); })
+        state.insert(item.key(), item.value());
+      else
+        state.insert(item.first, item.second);
+    }
+    return load_state_dict(state, strict);
+  }
 
   virtual void save(serialize::OutputArchive& archive) const;
   virtual void load(serialize::InputArchive& archive);
@@ -149,14 +180,18 @@ class Module : public std::enable_shared_from_this<Module> {
   virtual void pretty_print(std::ostream& stream) const;
 
  protected:
+  using FieldVisitor = FunctionRef<void(const char* name, Tensor& field)>;
+
+  /// Shows `visit` each field that holds a parameter or a buffer, with its registered name. A leaf that is assigned to
+  /// such a field then replaces the registered tensor. Cloneable shows `weight` and `bias`.
+  virtual void visit_fields(FieldVisitor visit);
+
   void add_child(std::string name, std::shared_ptr<Module> child);
   virtual void replace_child(const std::string& name, std::shared_ptr<Module> child);
   void remove_children();
   const OrderedDict<std::string, std::shared_ptr<Module>>& child_dict() const { return children_; }
   /// Takes over `copy`, a shallow copy made with `new`, and empties it of tensors and submodules.
   static std::shared_ptr<Module> hollow(Module* copy);
-  /// Ties the fields of `copy`, a finished clone, and of its submodules as this module's are tied.
-  void copy_ties(Module& copy) const;
 
   OrderedDict<std::string, Tensor> parameters_;
 
@@ -164,22 +199,18 @@ class Module : public std::enable_shared_from_this<Module> {
   template <class Derived>
   friend class Cloneable;
   friend class AnyModule;
+  friend class detail::Cloner;
   friend class detail::ModuleCall;
+  friend class detail::Slots;
 
   using Visitor = FunctionRef<void(const std::string& path, const std::shared_ptr<Module>& module)>;
 
-  /// The fields by which people tie modules; null where the class has none.
-  struct TieFields {
-    Tensor *weight = nullptr, *bias = nullptr;
-  };
-
-  virtual TieFields tie_fields();
   /// Overridden by FORWARD_HAS_DEFAULT_ARGS.
   virtual std::vector<detail::DefaultArgument> forward_default_arguments();
   /// Becomes `source`, which is of this module's class.
   virtual void assign_from(const Module& source);
-  /// Gives `copy`, which `reset` has rebuilt, the values of this module's tensors and clones of its children.
-  void fill_clone(Module& copy, const std::optional<Device>& device) const;
+  /// Makes a clone of `copy`, a shallow copy made with `new`, whose `reset` registers new tensors and submodules.
+  std::shared_ptr<Module> rebuild(Module* copy, FunctionRef<void()> reset, const std::optional<Device>& device) const;
 
   std::shared_ptr<Module> self() const;
   void visit_descendants(const std::string& prefix, Visitor visitor) const;
@@ -191,6 +222,8 @@ class Module : public std::enable_shared_from_this<Module> {
 
   OrderedDict<std::string, Tensor> buffers_;
   OrderedDict<std::string, std::shared_ptr<Module>> children_;
+  /// The names whose tensors came by assignment to a field, and whether each replaced a defined one.
+  std::vector<std::pair<std::string, bool>> assigned_;
   std::string name_;
   Ref<ModuleLabel> label_;
   std::shared_ptr<const detail::Hooks> hooks_;
@@ -211,23 +244,28 @@ class Cloneable : public Module {
   virtual void reset() = 0;
 
   std::shared_ptr<Module> clone(const std::optional<Device>& device = std::nullopt) const override {
-    const NoGradGuard no_grad;
     Cloneable* copy = new Derived(static_cast<const Derived&>(*this));
-    std::shared_ptr<Module> owner = hollow(copy);
-    copy->reset();
-    fill_clone(*copy, device);
-    return owner;
+    return rebuild(
+        copy, [copy] { copy->reset(); }, device);
+  }
+
+ protected:
+  void visit_fields([[maybe_unused]] FieldVisitor visit) override {
+    [[maybe_unused]] auto& self = static_cast<Derived&>(*this);
+    if constexpr (requires { requires std::is_same_v<decltype(self.weight), Tensor>; }) visit("weight", self.weight);
+    if constexpr (requires { requires std::is_same_v<decltype(self.bias), Tensor>; }) visit("bias", self.bias);
   }
 
  private:
-  TieFields tie_fields() final {
-    auto& self = static_cast<Derived&>(*this);
-    TieFields fields;
-    if constexpr (requires { fields.weight = &self.weight; }) fields.weight = &self.weight;
-    if constexpr (requires { fields.bias = &self.bias; }) fields.bias = &self.bias;
-    return fields;
-  }
   void assign_from(const Module& source) final { static_cast<Derived&>(*this) = dynamic_cast<const Derived&>(source); }
 };
 
 }  // namespace pullback::nn
+
+namespace pullback::serialize {
+
+OutputArchive& operator<<(OutputArchive& archive, const nn::StateDict& tensors);
+/// Every tensor in the archive, by its dotted path, in the file's order.
+InputArchive& operator>>(InputArchive& archive, nn::StateDict& tensors);
+
+}  // namespace pullback::serialize

@@ -139,6 +139,9 @@ class ChannelNorm : public Cloneable<Derived> {
   Tensor num_batches_tracked;
   /// What a batch norm calls in training, once `distributed::synchronize_batch_norm` has set it.
   BatchNormFunction synchronized;
+
+ protected:
+  void visit_fields(Module::FieldVisitor visit) override;
 };
 
 }  // namespace detail

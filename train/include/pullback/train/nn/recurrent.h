@@ -95,6 +95,9 @@ class CellBase : public Cloneable<Derived> {
   Tensor weight_hh;
   Tensor bias_ih;
   Tensor bias_hh;
+
+ protected:
+  void visit_fields(Module::FieldVisitor visit) override;
 };
 
 }  // namespace detail

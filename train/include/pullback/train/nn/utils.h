@@ -1,7 +1,7 @@
 #pragma once
 
 /// \file
-/// Clipping of gradients, and parameters as one vector.
+/// Clipping of gradients, and parameters as one vector. A parameter that is listed twice counts once.
 
 #include "pullback/engine/tensor.h"
 

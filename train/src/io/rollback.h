@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "pullback/engine/tensor.h"
+
+namespace pullback::serialize::detail {
+
+/// What a load has changed, so that a failure can put it back.
+class Rollback {
+ public:
+  Rollback();
+  Rollback(const Rollback&) = delete;
+  ~Rollback();
+
+  /// This thread's innermost, or null.
+  static Rollback* current();
+
+  /// Before `tensor` is given other memory. It copies nothing.
+  void keep_memory(const Tensor& tensor);
+  /// Before the memory of `tensor` is overwritten. It copies the elements to the CPU.
+  void keep_values(const Tensor& tensor);
+  /// For what is not a tensor. Actions run in the order of their addition, and find the tensors restored.
+  void add_action(std::function<void()> undo);
+
+  /// A step that fails is a warning, so that the others run and the load's own error is the one thrown.
+  void run();
+
+ private:
+  struct Memory {
+    Tensor tensor, data, grad;
+  };
+  struct Values {
+    Tensor place, copy;
+  };
+
+  void restore_tensors() const;
+
+  Rollback* outer_;
+  std::map<const void*, Memory> memory_;
+  std::map<std::tuple<const void*, int64_t, size_t>, Values> values_;  // By address, span and bytes.
+  std::vector<std::function<void()>> actions_;
+};
+
+}  // namespace pullback::serialize::detail
