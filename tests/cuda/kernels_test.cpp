@@ -295,6 +295,7 @@ TEST_CASE("attention and distances agree across tiles") {
                   CASE(cdist(x.fixed({2, 70, 19}), x.fixed({2, 67, 19}), 1)),
                   CASE(cdist(x.fixed({70, 19}), x.fixed({67, 19}), 2, 2)),
                   CASE(cdist(x({2, 270, 5}), x({2, 9, 5}))),
+                  CASE(cdist(x({2, 3, 1100}), x({2, 2, 1100}))),
               });
 }
 

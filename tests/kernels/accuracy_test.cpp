@@ -150,6 +150,8 @@ TEST_CASE("Distances between near points have accurate gradients") {
       CHECK(error_against_float64(OF(pdist(x[0])), {cat({a[0], b[0]})}) < 1e-5);
     }
   });
+  const Tensor long_points = floats({3, 600'001});
+  for (const double p : {1.0, 2.0}) CHECK(error_against_float64(OF(pdist(x[0], p)), {long_points}) < 5e-6);
   const Tensor a = leaf({1e9, 1e9}, {1, 2}), b = constant({1e9 + 0x3p-20, 1e9 - 0x4p-20}, {1, 2});
   CHECK(holds(autograd::grad({cdist(a, b).sum()}, {a})[0], {-0.6, 0.8}, 1e-15));
 }

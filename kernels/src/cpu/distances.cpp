@@ -39,38 +39,48 @@ struct Sums {
     left = with(left, own - left_others);
     right = with(right, own - right_others);
   }
-  PULLBACK_SIMD void store(T* to, int64_t room) const {
-    store_within(kDistance == Distance::Euclidean ? sqrt(left) : left, to, room);
-    if (room > kWidth<T>)
-      store_within(kDistance == Distance::Euclidean ? sqrt(right) : right, to + kWidth<T>, room - kWidth<T>);
+  // Adds to the sums of the earlier coordinates, if there are any.
+  PULLBACK_SIMD void store(T* to, int64_t room, bool is_first, bool is_last) const {
+    store_half(left, to, room, is_first, is_last);
+    if (room > kWidth<T>) store_half(right, to + kWidth<T>, room - kWidth<T>, is_first, is_last);
+  }
+  static PULLBACK_SIMD void store_half(Pack<T> sum, T* to, int64_t room, bool is_first, bool is_last) {
+    if (!is_first) sum = sum + load_within(to, room);
+    store_within(kDistance == Distance::Euclidean && is_last ? sqrt(sum) : sum, to, room);
   }
 };
 
-// Four rows at a time, against a packed panel of the others. A short last group repeats its last row.
+// Four rows at a time, against a packed panel of the others. A short last group repeats its last row. The coordinates
+// come in pieces, which keeps the panel in the cache and the sums short.
 template <Distance kDistance, class T>
 void rows_to_others(T* out, const T* points, const T* others, int64_t rows, int64_t depth, int64_t columns) {
-  constexpr int64_t kPanel = 2 * kWidth<T>;
-  const Scratch<T> scratch(depth * kPanel);
+  constexpr int64_t kPanel = 2 * kWidth<T>, kCoordinatesInPiece = 1024;
+  const Scratch<T> scratch(std::min(depth, kCoordinatesInPiece) * kPanel);
   T* const panel = scratch.data();
-  for (int64_t column = 0; column < columns; column += kPanel) {
-    const int64_t room = columns - column;
-    for (int64_t k = 0; k < depth; ++k)
-      for (const int64_t half : {int64_t{0}, kWidth<T>})
-        load_within(others + k * columns + column + half, room - half).store(panel + k * kPanel + half);
-    for (int64_t a = 0; a < rows; a += 4) {
-      const int64_t b = std::min(a + 1, rows - 1), c = std::min(a + 2, rows - 1), d = std::min(a + 3, rows - 1);
-      Sums<kDistance, T> first, second, third, fourth;
-      for (int64_t k = 0; k < depth; ++k) {
-        const Pack<T> left = Pack<T>::load(panel + k * kPanel), right = Pack<T>::load(panel + k * kPanel + kWidth<T>);
-        first.add(points[a * depth + k], left, right);
-        second.add(points[b * depth + k], left, right);
-        third.add(points[c * depth + k], left, right);
-        fourth.add(points[d * depth + k], left, right);
+  for (int64_t start = 0; start == 0 || start < depth; start += kCoordinatesInPiece) {
+    const int64_t count = std::min(kCoordinatesInPiece, depth - start);
+    const bool is_first = start == 0, is_last = start + count == depth;
+    const T* const piece = points + start;
+    for (int64_t column = 0; column < columns; column += kPanel) {
+      const int64_t room = columns - column;
+      for (int64_t k = 0; k < count; ++k)
+        for (const int64_t half : {int64_t{0}, kWidth<T>})
+          load_within(others + (start + k) * columns + column + half, room - half).store(panel + k * kPanel + half);
+      for (int64_t a = 0; a < rows; a += 4) {
+        const int64_t b = std::min(a + 1, rows - 1), c = std::min(a + 2, rows - 1), d = std::min(a + 3, rows - 1);
+        Sums<kDistance, T> first, second, third, fourth;
+        for (int64_t k = 0; k < count; ++k) {
+          const Pack<T> left = Pack<T>::load(panel + k * kPanel), right = Pack<T>::load(panel + k * kPanel + kWidth<T>);
+          first.add(piece[a * depth + k], left, right);
+          second.add(piece[b * depth + k], left, right);
+          third.add(piece[c * depth + k], left, right);
+          fourth.add(piece[d * depth + k], left, right);
+        }
+        first.store(out + a * columns + column, room, is_first, is_last);
+        if (b > a) second.store(out + b * columns + column, room, is_first, is_last);
+        if (c > b) third.store(out + c * columns + column, room, is_first, is_last);
+        if (d > c) fourth.store(out + d * columns + column, room, is_first, is_last);
       }
-      first.store(out + a * columns + column, room);
-      second.store(out + b * columns + column, room);
-      third.store(out + c * columns + column, room);
-      fourth.store(out + d * columns + column, room);
     }
   }
 }

@@ -20,11 +20,19 @@ __global__ void __launch_bounds__(kBlock) measure_tiles(T* out, T* points, T* ot
   const int64_t rows = shape.rows, depth = shape.depth, columns = shape.columns;
   int64_t batch = blockIdx.x;
   const int64_t left = shape.tiles_across.take(batch) * kTileSide<T>, top = shape.tiles_down.take(batch) * kTileSide<T>;
-  const Matrix<T> a{points + batch * rows * depth, rows, depth, depth, 1};
-  const Matrix<T> b{others + batch * depth * columns, columns, depth, 1, columns};
-  const Patch<T> sums = pair_rows<T>(stage, a.from(top, 0), b.from(left, 0), 1, 1, [](T x, T y, T sum) {
-    return kDistance == Distance::Euclidean ? std::fma(x - y, x - y, sum) : sum + std::fabs(x - y);
-  });
+  // The coordinates come in pieces, which keeps the sums short.
+  constexpr int64_t kCoordinatesInPiece = 1024;
+  Patch<T> sums;
+#pragma unroll 1
+  for (int64_t first = 0; first < depth; first += kCoordinatesInPiece) {
+    const int64_t count = depth - first < kCoordinatesInPiece ? depth - first : kCoordinatesInPiece;
+    const Matrix<T> a{points + batch * rows * depth + first, rows, count, depth, 1};
+    const Matrix<T> b{others + (batch * depth + first) * columns, columns, count, 1, columns};
+    const Patch<T> piece = pair_rows<T>(stage, a.from(top, 0), b.from(left, 0), 1, 1, [](T x, T y, T sum) {
+      return kDistance == Distance::Euclidean ? std::fma(x - y, x - y, sum) : sum + std::fabs(x - y);
+    });
+    Patch<T>::for_each([&](int i, int j) { sums[i][j] += piece[i][j]; });
+  }
   Patch<T>::write(Matrix<T>{out + batch * rows * columns, rows, columns, columns, 1}.from(top, left),
                   [&](int i, int j) { return kDistance == Distance::Euclidean ? std::sqrt(sums[i][j]) : sums[i][j]; });
 }
