@@ -1,6 +1,6 @@
 # Other headers that libtorch programs include. Each is one line, so they are written here and not kept as files.
 set(ops_headers
-    ATen/ATen.h ATen/CPUGeneratorImpl.h c10/util/irange.h
+    ATen/ATen.h ATen/CPUGeneratorImpl.h ATen/core/Dict.h ATen/core/List.h ATen/core/ivalue.h c10/util/irange.h
     ATen/Parallel.h ATen/Tensor.h ATen/core/Reduction.h ATen/core/Tensor.h c10/core/Device.h
     c10/core/ScalarType.h c10/core/InferenceMode.h c10/util/ArrayRef.h c10/util/Exception.h c10/util/Optional.h
     torch/autograd.h torch/cuda.h torch/mps.h torch/utils.h torch/version.h)

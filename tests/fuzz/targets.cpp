@@ -96,12 +96,40 @@ bool parse_safetensors(const std::string& input) {
   return loads(sealed(input)) || as_it_is;
 }
 
-Inputs archive_seeds() {
+Inputs fixtures(std::initializer_list<const char*> names) {
   Inputs seeds;
-  for (const char* name : {"python_checkpoint.pt", "python_views.pt", "python_cycle.pt", "python_object.pt",
-                           "script_adam.pt", "script_module.pt", "arrays.npz"})
-    seeds.push_back(fixture(name));
+  for (const char* name : names) seeds.push_back(fixture(name));
   return seeds;
+}
+
+// An optimizer and a few values, as a path that ends in .pt gets them.
+std::string own_archive() {
+  const testing::Folder folder;
+  torch::serialize::OutputArchive archive;
+  archive << torch::optim::Adam(network()->parameters());
+  archive.write("pair", std::tuple("text", torch::eye(2)));
+  archive.set_metadata("note", "text");
+  archive.save_to(folder / "a.pt");
+  return testing::read_file(folder / "a.pt");
+}
+
+Inputs archive_seeds() {
+  Inputs seeds =
+      fixtures({"python_checkpoint.pt", "python_views.pt", "python_cycle.pt", "python_object.pt", "script_adam.pt",
+                "script_module.pt", "arrays.npz", "company.pt", "narrow.pt", "frozen.pt", "zip64_big_endian.pt"});
+  seeds.push_back(own_archive());
+  return seeds;
+}
+
+// Whatever `pickle_load` gives must save again, unless it is opaque, and then load.
+bool unpickles(const std::string& file) {
+  torch::IValue value;
+  if (!accepts<torch::FileError>([&] { value = torch::pickle_load({file.begin(), file.end()}); })) return false;
+  // Saving would expand a tensor whose strides are zero.
+  if (std::vector<char> again; file.find("_rebuild") == std::string::npos && file.find("ustar") == std::string::npos &&
+                               accepts<torch::Error>([&] { again = torch::pickle_save(value); }))
+    torch::pickle_load(again);
+  return true;
 }
 
 // Uncompressed, and with the zero checksums that PyTorch may write.
@@ -121,18 +149,66 @@ std::string zipped(const std::map<std::string, std::string>& members) {
       .append(count + count + little_endian(directory.size(), 4) + little_endian(body.size(), 6));
 }
 
+// The pickle of that name, if the file has it uncompressed.
+std::string pickle_in(const std::string& file, const char* name) {
+  const size_t start = file.find('\x80', file.find(name));
+  return start == std::string::npos ? "" : file.substr(start, file.find("PK", start) - start);
+}
+
 Inputs pickle_seeds() {
   Inputs seeds;
-  for (const std::string& file : archive_seeds())
-    if (const size_t start = file.find('\x80', file.find("data.pkl")); start != std::string::npos)
-      seeds.push_back(file.substr(start, file.find("PK", start) - start));
+  for (const std::string& file : archive_seeds()) seeds.push_back(pickle_in(file, "data.pkl"));
   return seeds;
 }
 
+// Of a zip archive, past its checksums.
+std::string with_storages(std::map<std::string, std::string> members) {
+  for (int key = 0; key < 20; ++key) members[std::string("a/data/").append(std::to_string(key))].assign(256, '\1');
+  return zipped(members);
+}
+
 bool parse_pickle(const std::string& input) {
-  std::map<std::string, std::string> members{{"a/data.pkl", input}};
-  for (int key = 0; key < 20; ++key) members[std::string("a/data/").append(std::to_string(key))].assign(64, '\1');
-  return loads(zipped(members));
+  const std::string file = with_storages({{"a/data.pkl", input}});
+  unpickles(file);
+  return loads(file);
+}
+
+Inputs listing_seeds() { return {pickle_in(own_archive(), "pullback.pkl")}; }
+
+bool parse_listing(const std::string& input) {
+  return loads(with_storages({{"a/data.pkl", "N."}, {"a/extra/pullback.pkl", input}}));
+}
+
+Inputs legacy_seeds() {
+  Inputs seeds = fixtures({"company_legacy_0.pt", "company_legacy_1.pt", "company_legacy_2.pt", "company_legacy_5.pt",
+                           "company.pkl", "first_format.pth"});
+  seeds.emplace_back("(dp0\nS'a\\x00'\np1\n(lp2\nF0.5\naL7L\naI01\nag1\nasV\\u00fc\n(I1\nNtp3\ns.");
+  return seeds;
+}
+
+bool parse_legacy(const std::string& input) {
+  // A zip file may unpack to more than the fuzzer's memory, which is no fault.
+  if (!input.starts_with("PK")) unpickles(input);
+  return loads(input);
+}
+
+Inputs index_seeds() {
+  return {R"({"metadata": {"total_size": 8}, "weight_map": {"a": "1.safetensors", "b": "./2.bin"}})",
+          R"({"weight_map": {"b": "2.bin"}})"};
+}
+
+bool parse_index(const std::string& input) {
+  static const testing::Folder folder;
+  using Named = std::map<std::string, Tensor>;
+  const std::vector<char> pickled = torch::pickle_save([] {
+    c10::Dict<std::string, Tensor> dict;
+    return dict.insert("b", torch::ones({1})), dict;
+  }());
+  testing::write_file(folder / "1.safetensors", saved(Named{{"a", torch::ones({1})}}));
+  testing::write_file(folder / "2.bin", {pickled.begin(), pickled.end()});
+  testing::write_file(folder / "model.safetensors.index.json", input);
+  Named tensors;
+  return accepts<torch::FileError>([&] { torch::load(tensors, folder.path()); });
 }
 
 Inputs npy_seeds() {
@@ -142,7 +218,17 @@ Inputs npy_seeds() {
     torch::save_npy(array, bytes);
     seeds.push_back(bytes.str());
   }
+  seeds.push_back(seeds[1] + seeds[0] + seeds[3]);
   return seeds;
+}
+
+// As one file, and as a stream of several.
+bool parse_npy(const std::string& input) {
+  std::istringstream stream(input);
+  const auto options = torch::serialize::LoadOptions().max_unpacked_bytes(1 << 20);
+  for (int count = 0; count < 3; ++count)
+    accepts<torch::FileError>([&] { torch::serialize::InputArchive().load_from(stream, options); });
+  return loads(input);
 }
 
 // Data sets
@@ -281,7 +367,10 @@ bool parse_device(const std::string& text) {
 constexpr Target kTargets[] = {{"safetensors", safetensors_seeds, parse_safetensors},
                                {"archive", archive_seeds, loads},
                                {"pickle", pickle_seeds, parse_pickle},
-                               {"npy", npy_seeds, loads},
+                               {"listing", listing_seeds, parse_listing},
+                               {"legacy", legacy_seeds, parse_legacy},
+                               {"index", index_seeds, parse_index},
+                               {"npy", npy_seeds, parse_npy},
                                {"idx", idx_seeds, parse_idx},
                                {"cifar", cifar_seeds, parse_cifar},
                                {"cifar_pickle", cifar_pickle_seeds, parse_cifar_pickle},

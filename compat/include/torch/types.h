@@ -27,6 +27,7 @@
 #include <vector>
 
 #include "pullback/core/irange.h"
+#include "pullback/engine/ivalue_containers.h"
 #include "pullback/ops/ops.h"
 
 namespace pullback::detail {
@@ -41,6 +42,14 @@ using std::nullopt;
 using std::nullopt_t;
 using std::optional;
 using std::string_view;
+
+// What libtorch's generic lists and dicts are constructed from.
+using AnyType = ::pullback::detail::AnyType;
+using BoolType = AnyType;
+using FloatType = AnyType;
+using IntType = AnyType;
+using StringType = AnyType;
+using TensorType = AnyType;
 }  // namespace c10
 
 namespace at {

@@ -1,11 +1,13 @@
 // The files are written by fixtures/make.py, which says what they hold.
-#include "pullback/engine/ivalue.h"
+#include "pullback/ops/ops.h"
 #include "pullback/train/io/archive.h"
+#include "pullback/train/io/checkpoint.h"
+#include "pullback/train/io/pickle.h"
 #include "pullback/train/nn/activations.h"
 #include "pullback/train/nn/containers.h"
 #include "pullback/train/nn/linear.h"
 #include "pullback/train/nn/normalization.h"
-#include "pullback/train/optim/first_order.h"
+#include "pullback/train/optim/optim.h"
 #include "support/folder.h"
 #include "support/standard_error.h"
 #include "support/testing.h"
@@ -54,6 +56,23 @@ void read_everything(const std::string& bytes) {
   std::map<std::string, Tensor> tensors;
   load(tensors, bytes.data(), bytes.size());
 }
+
+// What libtorch sees of a .pt file of ours, which is all but the listing.
+void hide_listing(const std::string& path) {
+  std::string bytes = read_file(path);
+  for (size_t at = 0; (at = bytes.find("pullback.pkl")) != std::string::npos;) bytes[at] = 'x';
+  write_file(path, bytes);
+}
+
+IValue value_in(const std::string& path, const std::string& key) {
+  InputArchive archive;
+  IValue value;
+  archive.load_from(path);
+  archive.read(key, value);
+  return value;
+}
+
+IValue unpickled(const std::string& bytes) { return pickle_load({bytes.begin(), bytes.end()}); }
 
 }  // namespace
 
@@ -307,4 +326,165 @@ TEST_CASE("a damaged foreign file is refused, or reads as before") {
       for (const auto& [key, tensor] : expected) CHECK((!loaded.contains(key) || loaded[key].equal(tensor)));
     }
   }
+}
+
+TEST_CASE("a path that ends in .pt or .pth gets libtorch's archive, with its parameters and buffers") {
+  const Folder folder;
+  nn::Sequential saved = network();
+  load(saved, fixture("script_module.pt"));
+  for (const std::string& path : {folder / "net.pt", folder / "net.pth"}) {
+    save(saved, path);
+    CHECK(read_file(path).starts_with("PK"));
+    CHECK(
+        mentions(read_file(path), {R"(__parameters__ = ["weight", "bias", ])", R"(__buffers__ = ["running_mean", )"}));
+    for (int pass = 0; pass < 2; ++pass, hide_listing(path)) {
+      nn::Sequential model = network();
+      load(model, path, LoadMode::Strict);
+      CHECK(has_the_saved_weights(model));
+    }
+  }
+}
+
+TEST_CASE("files of format version 1 open, under either name") {
+  const Folder folder;
+  write_file(folder / "old.pt", read_file(fixture("version_1.safetensors")));
+  CHECK(value_in(folder / "old.pt", "name").toStringRef() == "first");
+  CHECK(value_in(fixture("version_1.pt"), "t") == IValue(std::tuple(1, "x")));
+  CHECK(holds(value_in(fixture("version_1.pt"), "in.b").toTensor(), {1, 1}));
+}
+
+TEST_CASE("an optimizer in a .pt file has libtorch's layout, wherever it lies") {
+  const Folder folder;
+  const std::string path = folder / "run.pt";
+  optim::Adam saved(network()->parameters());
+  load(saved, fixture("script_adam.pt"));
+  save(Checkpoint().add("adam", saved), path);
+  for (int pass = 0; pass < 2; ++pass, hide_listing(path)) {
+    optim::Adam optimizer(network()->parameters());
+    load(optimizer, path, LoadOptions().prefix("adam"));
+    CHECK(optimizer.param_groups()[0].options() == saved.param_groups()[0].options());
+    for (size_t i = 0; i < saved.size(); ++i)
+      CHECK(*optimizer.state().at(optimizer.parameters()[i].unsafeGetTensorImpl()) ==
+            *saved.state().at(saved.parameters()[i].unsafeGetTensorImpl()));
+  }
+  CHECK(value_in(path, "adam.pytorch_version").toStringRef() == "1.5.0");
+  CHECK(value_in(path, "adam.param_groups.param_groups/0.params/3").toStringRef() == "3");
+  CHECK(value_in(path, "adam.param_groups.param_groups/0.options.betas").isTuple());
+  CHECK_REFUSED(value_in(path, "adam.state.0.max_exp_avg_sq"), FileError, "no entry");
+}
+
+TEST_CASE("an archive comes back whole under any name") {
+  Dict<int64_t, std::string> labels;
+  labels.insert(7, "seven");
+  Dict<std::string, IValue> mixed;
+  mixed.insert("a.b", std::tuple(1, 2));
+  mixed.insert("labels", labels);
+  mixed.insert("0", std::vector<IValue>{"x", 0.5, {}, impl::GenericDict()});
+  const std::pair<std::string, IValue> values[] = {{"odd \"name\"\n", std::string("\xff\0", 2)},
+                                                   {"", INT64_MIN},
+                                                   {"dotted.name", std::vector<double>{0.1, -INFINITY}},
+                                                   {"words", std::vector<std::string>{"ü", ""}},
+                                                   {"none", {}},
+                                                   {"mixed", mixed}};
+  const Tensor tied = leaf({1, 2});
+  const Folder folder;
+  for (const std::string& path : {folder / "values.pt", folder / "values"}) {
+    OutputArchive out;
+    for (const auto& [key, value] : values) out.write(key, value);
+    out.write("tensors", std::vector<Tensor>{tied, {}, tied, sample({3, 2}).t().to(kBFloat16), sample({0, 2})});
+    out.set_metadata("note", "text");
+    out.save_to(path);
+    for (const auto& [key, value] : values) CHECK(value_in(path, key) == value);
+    const std::vector<Tensor> tensors = value_in(path, "tensors").toTensorVector();
+    CHECK((holds(tensors.at(2), {1, 2}) && tensors[0].requires_grad() && !tensors[1].defined()));
+    CHECK((same_bits(tensors.at(3), sample({3, 2}).t().to(kBFloat16)) && tensors.at(4).size(1) == 2));
+    InputArchive in;
+    in.load_from(path);
+    CHECK((in.metadata("note") == "text" && in.keys().size() == 7));
+  }
+  OutputArchive out;
+  mixed.insert("labels.7", 1);
+  CHECK_REFUSED(out.write("mixed", mixed), ValueError, "labels.7");
+}
+
+TEST_CASE("a .pt file is as checked as any, also with zip64's records") {
+  const Folder folder;
+  save(constant({1, 2, 3}), folder / "tensor.pt");
+  const std::string whole = read_file(folder / "tensor.pt");
+  for (size_t i = 0; i < whole.size(); ++i) {
+    INFO("byte " << i);
+    CHECK_REFUSED(read_everything(whole.substr(0, i)), FileError, "truncated");
+    std::string flipped = whole;
+    flipped[i] = static_cast<char>(flipped[i] ^ 1 << i % 8);
+    Tensor tensor = constant({1, 2, 3});
+    error_of([&] { load(tensor, flipped.data(), flipped.size()); });
+    CHECK(holds(tensor, {1, 2, 3}));
+  }
+  constexpr int64_t kMembers = 1 << 16;
+  const std::vector<char> bytes = pickle_save(arange(kMembers).unbind());
+  CHECK(mentions({bytes.end() - 100, bytes.end()}, {"PK\6\6"}));
+  CHECK(holds(pickle_load(bytes).toTensorVector().at(kMembers - 1), {kMembers - 1}));
+}
+
+TEST_CASE("a map of tensors in a .pt file is Python's dict") {
+  const Folder folder;
+  save(Named{{"a.b", constant({1, 2}).to(kUInt16)}, {"c", constant({3})}}, folder / "map.pt");
+  const auto dict = unpickled(read_file(folder / "map.pt")).to<Dict<std::string, Tensor>>();
+  CHECK((dict.size() == 2 && dict.at("a.b").scalar_type() == kUInt16 && holds(dict.at("a.b"), {1, 2})));
+  Named loaded;
+  load(loaded, folder / "map.pt");
+  CHECK((loaded.size() == 2 && holds(loaded["c"], {3})));
+  save(network()->state_dict(), folder / "state.pt");
+  CHECK(unpickled(read_file(folder / "state.pt")).toGenericDict().contains("2.running_mean"));
+}
+
+TEST_CASE("pickle_load gives back what pickle_save took, and reads Python's files") {
+  impl::GenericDict plain;
+  plain.insert("numbers", std::tuple(true, 255, -1, int64_t{1} << 40, 0.1, std::nullopt));
+  plain.insert(std::tuple(1, "key"), List<std::string>{"größe", std::string("\xff\0", 2)});
+  plain.insert(2, std::vector<IValue>{kHalf, Device("cuda:1"), List<int64_t>()});
+  CHECK(pickle_load(pickle_save(plain)) == IValue(plain));
+  const Tensor tensor = pickle_load(pickle_save(leaf({1, 2}))).toTensor();
+  CHECK((holds(tensor, {1, 2}) && tensor.requires_grad()));
+
+  for (const char* name : {"company.pt", "company_legacy_0.pt", "company.pkl"}) {
+    const impl::GenericDict file = unpickled(read_file(fixture(name))).toGenericDict();
+    CHECK(holds(file.at("state_dict").toGenericDict().at("0.bias").toTensor(), ramp(1, 2)));
+    CHECK(file.at("plain").toGenericDict().at("keys").toGenericDict().at(std::tuple(1, "a")).toInt() == 2);
+    const IValue path = file.at("others").toGenericDict().at("path");
+    CHECK_REFUSED(path.toStringRef(), TypeError, "PurePosixPath", "others.path");
+    CHECK_REFUSED(pickle_save(path), TypeError, "PurePosixPath");
+  }
+  CHECK_REFUSED(unpickled(read_file(fixture("python_object.pt"))), FileError, "state_dict()");
+  CHECK_REFUSED(unpickled(read_file(fixture("python_doubling.pt"))), FileError, "limit");
+  CHECK_REFUSED(unpickled(read_file(fixture("arrays.npz"))), FileError, "torch::load");
+  const impl::GenericList cycle;
+  cycle.push_back(cycle);
+  CHECK_REFUSED(pickle_save(cycle), ValueError, "contains itself");
+  cycle.clear();
+}
+
+TEST_CASE("lists, dicts and tuples share their items with an IValue") {
+  const Dict<std::string, int64_t> dict;
+  const IValue held = dict;
+  for (const char* key : {"c", "a", "b"}) dict.insert(key, key[0] - 'a');
+  CHECK((!dict.insert("a", 9).second && dict.at("a") == 0 && dict.insert_or_assign("b", 5).first->value() == 5));
+  const auto copy = dict.copy();
+  CHECK((dict.erase("c") == 1 && dict.erase("c") == 0 && dict.at("b") == 5 && copy.begin()->key() == "c"));
+  CHECK(str(held) == "{a: 0, b: 5}");
+  CHECK_REFUSED(dict.at("z"), IndexError, "z");
+  CHECK_REFUSED(held.toList(), TypeError, "a dict", "a list");
+  CHECK_REFUSED(held.toGenericDict().insert(held, 1), TypeError, "key");
+
+  const List<int64_t> list{1, 2};
+  const IValue numbers = list;
+  list.push_back(3);
+  list.set(0, 4);
+  CHECK((numbers.isIntList() && numbers.toIntList() == IntArrayRef{4, 2, 3} && list[1] == 2));
+  CHECK_REFUSED(list.get(3), IndexError, "3");
+
+  const IValue tuple = ivalue::Tuple::create(1, "a");
+  CHECK((tuple.toTuple()->elements()[1].toStringRef() == "a" &&
+         tuple.to<std::tuple<int, std::string>>() == std::tuple(1, "a")));
+  CHECK_REFUSED(tuple.to<std::tuple<int>>(), TypeError, "2 items");
 }

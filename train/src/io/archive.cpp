@@ -99,6 +99,7 @@ void OutputArchive::set_metadata(const std::string& key, const std::string& text
 
 void OutputArchive::save_to(const std::string& path) const {
   PULLBACK_OP("save");
+  if (path.ends_with(".pt") || path.ends_with(".pth")) return detail::write_torch_archive(*this, path);
   detail::SafetensorsWriter writer(*entries_);
   detail::AtomicFile file(path);
   writer.write_to(file);
@@ -224,6 +225,7 @@ OutputArchive& operator<<(OutputArchive& archive, const std::vector<Tensor>& ten
 }
 
 OutputArchive& operator<<(OutputArchive& archive, const std::map<std::string, Tensor>& tensors) {
+  archive.entries().is_state_dict = true;
   for (const auto& [name, tensor] : tensors) archive.write(name, tensor);
   return archive;
 }

@@ -7,6 +7,10 @@
 
 namespace pullback::serialize::detail {
 
+Grouping grouping_numbered(int64_t number) {
+  return number > 0 && number <= static_cast<int>(Grouping::Archive) ? static_cast<Grouping>(number) : Grouping::Plain;
+}
+
 std::string describe(const Value& value) {
   switch (value.kind) {
     case Kind::Group:
@@ -49,7 +53,7 @@ bool Entries::put(const std::string& key, Value value) {
 }
 
 void Entries::add_from(const Source& source, const std::string& key, Value value) {
-  if (entries_.size() >= kMostEntries) source.refuse("is over the limit of {} entries.", kMostEntries);
+  if (entries_.size() >= kMaxEntries) source.refuse("is over the limit of {} entries.", kMaxEntries);
   if (!put(key, std::move(value))) source.refuse("has two entries named {}.", in_quotes(key));
 }
 

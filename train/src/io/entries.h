@@ -11,12 +11,14 @@
 namespace pullback::serialize::detail {
 
 // The limits on a file's description of its contents. docs/files.md states them.
-inline constexpr uint64_t kMostHeaderBytes = 100'000'000;
-inline constexpr size_t kMostEntries = 5'000'000;
-inline constexpr int kMostNesting = 64;
+inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+inline constexpr size_t kMaxEntries = 5'000'000;
+inline constexpr int kMaxNesting = 64;
 
 /// What a group, or a list of numbers, stands for. The numbers are part of the file format.
 enum class Grouping { Plain, Dict, IntegerDict, List, Tuple, Archive };
+/// Plain, for a number that this release does not know.
+Grouping grouping_numbered(int64_t number);
 
 /// What an archive holds under one key.
 struct Value {
@@ -51,6 +53,9 @@ Value value_of(const Tensor& tensor);
 /// Unreadable if it has a uint64 that int64 cannot hold.
 Value value_of(StoredTensor tensor);
 
+/// Of None, a number, a string or a list of numbers.
+IValue plain_value(const Value& value);
+
 struct Entry {
   std::string key;
   Value value;
@@ -73,6 +78,8 @@ class Entries {
   std::vector<Entry*> under(const std::string& prefix);
 
   std::map<std::string, std::string> metadata;
+  /// Whether they come from a map of tensors, which Python expects as a dict.
+  bool is_state_dict = false;
 
  private:
   std::vector<Entry> entries_;

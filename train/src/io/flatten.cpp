@@ -8,9 +8,7 @@ namespace {
 
 using Is = Pickled::Kind;
 
-// A shared object is repeated under each of its keys, so a small pickle could fill the memory. Entries therefore have a
-// budget. Whatever holds no tensor may use half of it, and is Unreadable beyond that: it never keeps the weights out.
-constexpr uint64_t kEntryBytes = 320, kMinBudget = 32 << 20, kBudgetPerByte = 1024, kMaxBudget = uint64_t{2} << 30;
+constexpr uint64_t kEntryBytes = 320;
 
 bool is_exact_double(const Pickled* item) {
   constexpr int64_t kLargest = int64_t{1} << 53;
@@ -19,10 +17,7 @@ bool is_exact_double(const Pickled* item) {
 
 class Flattener {
  public:
-  Flattener(PythonFile& file, Entries& entries)
-      : file_(file),
-        entries_(entries),
-        budget_(std::min(kMinBudget + kBudgetPerByte * file.pickle().size(), kMaxBudget)) {}
+  Flattener(PythonFile& file, Entries& entries) : file_(file), entries_(entries), budget_(file.expansion_limit()) {}
 
   void add_root() {
     const Pickled& root = file_.pickle().root();
@@ -30,8 +25,7 @@ class Flattener {
     if (contents && (contents->items.empty() || survey(root, 0).numbers == Kind::None))
       return add_items("", root, *contents, 0);
     add("0", root, 0);
-    if (const Value& value = entries_.find("0")->value; value.kind == Kind::Unreadable)
-      file_.source().refuse("holds {} and nothing else. Only tensors and plain data are read.", value);
+    if (const Value& value = entries_.find("0")->value; value.kind == Kind::Unreadable) file_.refuse_root(value.text);
   }
 
  private:
@@ -47,7 +41,7 @@ class Flattener {
       if (PythonFile::is_tensor(object)) return {.has_tensor = true};
       return {kEntryBytes + (object.kind == Is::Call ? object.arguments()[0] : object).text().size()};
     }
-    if (depth > kMostNesting) return {};
+    if (depth > kMaxNesting) return {};
     // A container that is met again within itself counts as empty.
     const auto [known, is_new] = surveys_.try_emplace(contents->items.data());
     Survey& result = known->second;
@@ -61,7 +55,7 @@ class Flattener {
     if (sum.numbers != Kind::None) sum.bytes += sizeof(double) * contents->items.size();
     for (size_t i = 0; sum.numbers == Kind::None && i < contents->items.size(); ++i) {
       const Survey item = survey(*contents->items[i += contents->has_keys()], depth + 1);
-      sum.bytes = std::min(sum.bytes + item.bytes, kMaxBudget);
+      sum.bytes = std::min(sum.bytes + item.bytes, budget_);
       sum.has_tensor |= item.has_tensor;
     }
     return result = sum;
@@ -70,9 +64,10 @@ class Flattener {
   void add(const std::string& key, const Pickled& object, int depth) {
     const std::optional<PythonFile::Contents> contents = file_.contents_of(object);
     if (contents && std::ranges::count(path_, &object)) return put_unreadable(key, "a container that contains itself");
-    if (contents && depth >= kMostNesting)
-      return put_unreadable(key, message("a container nested more deeply than the limit of {}", kMostNesting));
+    if (contents && depth >= kMaxNesting)
+      return put_unreadable(key, message("a container nested more deeply than the limit of {}", kMaxNesting));
     const Survey found = survey(object, depth);
+    // What holds no tensor may use only half of the budget, so that it never keeps the weights out.
     if (!found.has_tensor && found.bytes > 2 * kEntryBytes && spent_ + found.bytes > budget_ / 2)
       return put_unreadable(key, "plain data over the limit on a file's names and values");
     if (!contents) return put(key, file_.value_of(key, object));
@@ -108,8 +103,7 @@ class Flattener {
   void put(const std::string& key, Value value) {
     spent_ += kEntryBytes + 2 * key.size() + value.text.size();
     spent_ += sizeof(double) * (value.integers.size() + value.reals.size());
-    if (spent_ > budget_)
-      file_.source().refuse("expands to over {} MiB of names and values, the limit for its size.", budget_ >> 20);
+    if (spent_ > budget_) file_.refuse_expansion();
     // The keys 1 and "1" have one name, as have "a.b" and the "b" within "a".
     if (Entry* earlier = entries_.find(key); !earlier)
       entries_.add_from(file_.source(), key, std::move(value));

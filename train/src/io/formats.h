@@ -49,4 +49,9 @@ std::vector<ZipMember> read_zip(const SourcePtr& file, uint64_t max_unpacked_byt
 std::map<std::string, SourcePtr> torch_members(const std::vector<ZipMember>& members);
 void read_torch_archive(const std::map<std::string, SourcePtr>& members, Entries& entries);
 
+/// Writes libtorch's archive, or Python's for a state dict.
+void write_torch_archive(const OutputArchive& written, const std::string& path);
+/// Reads an archive that `write_torch_archive` wrote. Returns false for any other.
+bool read_listing(const std::map<std::string, SourcePtr>& members, Entries& entries);
+
 }  // namespace pullback::serialize::detail

@@ -10,7 +10,7 @@ namespace serialize::detail {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr uint32_t kMostNpyHeaderBytes = 1 << 20;
+constexpr uint32_t kMaxNpyHeaderBytes = 1 << 20;
 
 // The header is a Python dict: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
 class Header {
@@ -85,7 +85,7 @@ Value read_npy(const SourcePtr& file, uint64_t& position) {
   const size_t length_bytes = version == 1 ? 2 : 4;
   uint32_t length = 0;
   file->read(position += start.size(), &length, length_bytes);
-  if (length > kMostNpyHeaderBytes) file->refuse("declares a header of {} bytes, over the limit of 1 MiB.", length);
+  if (length > kMaxNpyHeaderBytes) file->refuse("declares a header of {} bytes, over the limit of 1 MiB.", length);
   const Header header(*file, file->read_text(position += length_bytes, length));
   position += length;
 

@@ -7,7 +7,7 @@
 namespace pullback::serialize::detail {
 namespace {
 
-constexpr size_t kMaxObjects = 20'000'000, kMaxNameBytes = 256;
+constexpr size_t kMaxNameBytes = 256;
 
 // Reads a source forwards, since a pickle's length is known only at its end.
 class Cursor {

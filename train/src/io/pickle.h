@@ -11,6 +11,8 @@
 
 namespace pullback::serialize::detail {
 
+inline constexpr size_t kMaxObjects = 20'000'000;
+
 /// A Python object, as the recipe that a pickle gives for it. Nothing is imported, called or built.
 struct Pickled {
   enum class Kind {

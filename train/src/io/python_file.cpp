@@ -163,6 +163,19 @@ std::string storage_name(const Pickled& name) {
 PythonFile::PythonFile(SourcePtr source, uint64_t& position)
     : source_(std::move(source)), pickle_(*source_, position) {}
 
+uint64_t PythonFile::expansion_limit() const {
+  constexpr uint64_t kMin = 32 << 20, kPerByte = 1024, kMax = uint64_t{4} << 30;
+  return std::min(kMin + kPerByte * pickle_.size(), kMax);
+}
+
+void PythonFile::refuse_expansion() const {
+  source_->refuse("expands to over {} MiB of names and values, the limit for its size.", expansion_limit() >> 20);
+}
+
+void PythonFile::refuse_root(const std::string& description) const {
+  source_->refuse("holds {} and nothing else. Only tensors and plain data are read.", description);
+}
+
 bool PythonFile::is_tensor(const Pickled& wrapper) {
   const Pickled& object = unwrapped(wrapper);
   return object.kind == Is::Persistent || recipe_of(object) >= Recipe::Tensor;

@@ -35,6 +35,13 @@ class PythonFile {
   std::string name_of(const Pickled& key, size_t position, int depth = 0);
   static bool is_tensor(const Pickled& object);
 
+  /// A shared object is repeated under each of its keys, so a small pickle could fill the memory. This is the most
+  /// bytes that it may expand to.
+  uint64_t expansion_limit() const;
+  [[noreturn]] void refuse_expansion() const;
+  /// For a file whose outermost object is unreadable.
+  [[noreturn]] void refuse_root(const std::string& description) const;
+
   /// By the names that persistent ids give them.
   std::map<std::string, SourcePtr> storages;
   std::map<std::string, Value> tensors;

@@ -56,6 +56,8 @@ std::string json_entry(const Entry* entry) {
     for (const unsigned char byte : value.text) digits += message("{:02x}", byte);
     kind = "bytes", content = json_text(digits);
   }
+  if (value.grouping != Grouping::Plain && value.grouping != Grouping::Archive)
+    content += message(",{}", static_cast<int>(value.grouping));
   return message(R"([{},"{}",{}])", json_text(entry->key), kind, content);
 }
 
@@ -68,8 +70,8 @@ class Reader {
   void read(Entries& entries) {
     uint64_t length = 0;
     file_->read(0, &length, kLengthBytes);
-    if (length > kMostHeaderBytes)
-      file_->refuse("declares a header of {} bytes, which is over the limit of {}.", length, kMostHeaderBytes);
+    if (length > kMaxHeaderBytes)
+      file_->refuse("declares a header of {} bytes, which is over the limit of {}.", length, kMaxHeaderBytes);
     std::string head = file_->read_text(0, kLengthBytes + length);
     data_start_ = head.size();
     const Json header = parse(std::string_view(head).substr(kLengthBytes));
@@ -168,7 +170,9 @@ class Reader {
   void read_listing(const Json& listing, Entries& tensors, Entries& entries) const {
     for (const Json& item : listing.get_ref<const Json::array_t&>()) {
       const auto &key = item.at(0).get_ref<const std::string&>(), &kind = item.at(1).get_ref<const std::string&>();
-      entries.add_from(*file_, key, read_value(kind, item.at(2), tensors.find(key)));
+      Value value = read_value(kind, item.at(2), tensors.find(key));
+      if (item.size() > 3) value.grouping = grouping_numbered(integer(item[3]));
+      entries.add_from(*file_, key, std::move(value));
     }
   }
 
@@ -211,7 +215,7 @@ void check_json_nesting(const Source& file, std::string_view text) {
       i += text[i] == '\\';
     else
       depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-    if (depth > kMostNesting) file.refuse("has JSON nested more deeply than the limit of {}.", kMostNesting);
+    if (depth > kMaxNesting) file.refuse("has JSON nested more deeply than the limit of {}.", kMaxNesting);
   }
 }
 
@@ -225,8 +229,8 @@ void read_safetensors(const SourcePtr& file, Entries& entries) {
 
 SafetensorsWriter::SafetensorsWriter(Entries& entries) {
   std::vector<Entry*> all = entries.under("");
-  PULLBACK_CHECK(all.size() <= kMostEntries, ValueError, "{} entries are over the limit of {}. Stack small tensors.",
-                 all.size(), kMostEntries);
+  PULLBACK_CHECK(all.size() <= kMaxEntries, ValueError, "{} entries are over the limit of {}. Stack small tensors.",
+                 all.size(), kMaxEntries);
   std::map<std::string, std::string> notes = entries.metadata;
   notes.emplace("format", "pt");
   notes[kVersionKey] = kVersion;
@@ -253,9 +257,9 @@ SafetensorsWriter::SafetensorsWriter(Entries& entries) {
   header_ += "}";
   header_.append(-header_.size() % 8, ' ');
   const uint64_t length = header_.size() - kLengthBytes;
-  PULLBACK_CHECK(length <= kMostHeaderBytes, ValueError,
+  PULLBACK_CHECK(length <= kMaxHeaderBytes, ValueError,
                  "the names and values take {} bytes, over the limit of {}. Put long lists into tensors.", length,
-                 kMostHeaderBytes);
+                 kMaxHeaderBytes);
   std::memcpy(header_.data(), &length, kLengthBytes);
 }
 

@@ -35,7 +35,7 @@ struct Index {
 };
 
 Index read_index(const Source& file) {
-  if (file.size() > kMostHeaderBytes) file.refuse("is over the limit of {} bytes for an index.", kMostHeaderBytes);
+  if (file.size() > kMaxHeaderBytes) file.refuse("is over the limit of {} bytes for an index.", kMaxHeaderBytes);
   const std::string text = file.read_text(0, file.size());
   check_json_nesting(file, text);
   const auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);

@@ -75,6 +75,7 @@ nn::IncompatibleKeys nn::Module::load_state_dict(const StateDict& state, bool st
 namespace serialize {
 
 OutputArchive& operator<<(OutputArchive& archive, const nn::StateDict& tensors) {
+  archive.entries().is_state_dict = true;
   for (const auto& [name, tensor] : tensors) archive.write(name, tensor);
   return archive;
 }

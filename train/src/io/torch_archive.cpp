@@ -37,6 +37,7 @@ PythonFilePtr open_zipped_pickle(const std::map<std::string, SourcePtr>& members
 }
 
 void read_torch_archive(const std::map<std::string, SourcePtr>& members, Entries& entries) {
+  if (read_listing(members, entries)) return;
   flatten(*open_zipped_pickle(members, "data.pkl"), entries);
   // Freezing a TorchScript module turns its weights into constants, which its code calls CONSTANTS.c0 and so on.
   const PythonFilePtr constants = open_zipped_pickle(members, "constants.pkl", "constants/");

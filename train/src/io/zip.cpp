@@ -141,7 +141,7 @@ void check_alone(const Source& file) {
 
 // Members that overlap, or that declare huge sizes, would make a small file cost any amount of time and memory.
 void check_members(const Source& file, Zip& zip, uint64_t max_unpacked_bytes) {
-  if (zip.count() > kMostEntries) file.refuse("is over the limit of {} entries.", kMostEntries);
+  if (zip.count() > kMaxEntries) file.refuse("is over the limit of {} entries.", kMaxEntries);
   uint64_t packed_room = file.size(), unpacked_room = max_unpacked_bytes;
   for (uint64_t index = 0; index < zip.count(); ++index) {
     const zip_stat_t member = zip.describe(index);

@@ -8,6 +8,7 @@
 #include "pullback/train/io/archive.h"
 #include "pullback/train/io/checkpoint.h"
 #include "pullback/train/io/dlpack.h"
+#include "pullback/train/io/pickle.h"
 #include "pullback/train/log/progress_bar.h"
 #include "pullback/train/log/writers.h"
 #include "pullback/train/nn/nn.h"

@@ -55,12 +55,12 @@ struct LoadOptions {
   TORCH_ARG(uint64_t, max_unpacked_bytes) = uint64_t{16} << 30;
 };
 
-/// The entries that a module's load passed over.
+/// The entries that a module's load passed over. A map's load lists as `surplus` those that it could not read.
 struct LoadReport {
   std::vector<std::string> missing, misshapen, surplus;
 };
 
-/// Collects named tensors and values, without copying the tensors, and writes them as one safetensors file.
+/// Collects named tensors and values, without copying the tensors, and writes them as one file.
 class OutputArchive {
  public:
   OutputArchive();
@@ -68,7 +68,7 @@ class OutputArchive {
   OutputArchive& operator=(OutputArchive&&) noexcept;
   ~OutputArchive();
 
-  /// Writing a key again replaces its value.
+  /// Writing a key again replaces its value. libtorch's `read` must be given the same `is_buffer`.
   void write(const std::string& key, const Tensor& tensor, bool is_buffer = false);
   void write(const std::string& key, const IValue& value);
   /// Its entries become `key.name`.
@@ -81,6 +81,7 @@ class OutputArchive {
   /// A note in the file's header, for any safetensors reader.
   void set_metadata(const std::string& key, const std::string& text);
 
+  /// A path that ends in .pt or .pth gets libtorch's archive; any other, and a stream, gets safetensors.
   /// Atomic: whatever happens, the path holds either its earlier file or the whole new one.
   void save_to(const std::string& path) const;
   void save_to(std::ostream& stream) const;
@@ -94,8 +95,8 @@ class OutputArchive {
   std::unique_ptr<detail::Entries> entries_;
 };
 
-/// The entries of a safetensors, libtorch, PyTorch, .npy or .npz file, which is recognised by its content. Opening
-/// checks the whole file; a tensor is read from it when it is asked for.
+/// The entries of a safetensors, libtorch, PyTorch, pickle, .npy or .npz file, which is recognised by its content.
+/// Opening checks the whole file; a tensor is read from it when it is asked for.
 class InputArchive {
  public:
   /// Promises that a stream or a buffer outlives the archive, which then need not copy it.
@@ -108,7 +109,8 @@ class InputArchive {
   InputArchive& operator=(InputArchive&&) noexcept;
   ~InputArchive();
 
-  /// Opens a path, a stream, a buffer, or what two functions read and measure.
+  /// Opens a path, a stream, a buffer, or what two functions read and measure. The path may be that of an index of
+  /// shards, or of a folder of weights.
   void load_from(const std::string& path, const LoadOptions& options = {});
   void load_from(std::istream& stream, const LoadOptions& options = {});
   void load_from(const char* data, size_t size, const LoadOptions& options = {});
@@ -136,7 +138,7 @@ class InputArchive {
   std::vector<std::string> keys() const;
   /// A safetensors file's note of that name.
   std::optional<std::string> metadata(const std::string& key) const;
-  /// Of the latest module that was loaded from this file.
+  /// Of the latest module or map that was loaded from this file.
   LoadReport report() const;
 
   /// For the library.
@@ -158,7 +160,7 @@ OutputArchive& operator<<(OutputArchive& archive, const nn::Module& module);
 InputArchive& operator>>(InputArchive& archive, Tensor& tensor);
 /// Appends.
 InputArchive& operator>>(InputArchive& archive, std::vector<Tensor>& tensors);
-/// Every tensor in the archive, by its dotted path.
+/// Every tensor in the archive that can be read, by its dotted path. A warning lists what cannot.
 InputArchive& operator>>(InputArchive& archive, std::map<std::string, Tensor>& tensors);
 InputArchive& operator>>(InputArchive& archive, Generator& generator);
 InputArchive& operator>>(InputArchive& archive, nn::Module& module);
