@@ -11,6 +11,7 @@
 #include "pullback/engine/ivalue.h"
 #include "pullback/train/io/archive.h"
 #include "pullback/train/optim/optim.h"
+#include "support/folder.h"
 #include "support/standard_error.h"
 #include "support/testing.h"
 
@@ -331,6 +332,24 @@ TEST_CASE("a saved optimizer goes on with the same bits") {
     take_steps(*first, 4, 6);
     take_steps(*second, 4, 6);
     CHECK(same_bits(resumed, unbroken));
+  }
+}
+
+TEST_CASE("libtorch's layout holds the whole state, master copies included") {
+  const Folder folder;
+  std::vector<Variant> all = variants();
+  all.push_back({"LBFGS", maker<LBFGS>(LBFGSOptions(0.1).max_iter(2)), nullptr});
+  all.push_back({"Adam, decoupled", maker<Adam>(AdamOptions().decoupled_weight_decay(true)), nullptr});
+  for (const Variant& variant : all) {
+    INFO(variant.name);
+    const Tensor w = parameter_of({9}, kBFloat16);
+    const auto saved = variant.make({w}), loaded = variant.make({w});
+    for (int step = 0; step < 2; ++step) descend(*saved, [&] { return w.square().sum(); });
+    saved->param_groups()[0].options().set_lr(1.0 / 30);
+    save(*saved, folder / "optimizer.pt");
+    load(*loaded, folder / "optimizer.pt");
+    CHECK(loaded->param_groups()[0].options() == saved->param_groups()[0].options());
+    CHECK(*loaded->state().at(w.unsafeGetTensorImpl()) == *saved->state().at(w.unsafeGetTensorImpl()));
   }
 }
 
