@@ -17,6 +17,8 @@ using detail::IValueItems;
 namespace {
 
 using SharedItems = std::shared_ptr<IValueItems>;
+// So that `dict.at(key).toStringRef()` lives as long as the dict.
+using SharedString = std::shared_ptr<const std::string>;
 
 // A list can be put into itself.
 constexpr int kMaxDepth = 64;
@@ -126,7 +128,7 @@ IValue::IValue(const Scalar& value)
       tag_(value.isBoolean()         ? Tag::Bool
            : value.isFloatingPoint() ? Tag::Double
                                      : Tag::Int) {}
-IValue::IValue(std::string value) : value_(std::move(value)), tag_(Tag::String) {}
+IValue::IValue(std::string value) : value_(std::make_shared<const std::string>(std::move(value))), tag_(Tag::String) {}
 IValue::IValue(Tensor value) : value_(std::move(value)), tag_(Tag::Tensor) {}
 IValue::IValue(ScalarType value) : value_(value), tag_(Tag::Dtype) {}
 IValue::IValue(Device value) : value_(value), tag_(Tag::Device) {}
@@ -153,7 +155,7 @@ IValue IValue::opaque(std::string description) {
 std::string IValue::tagKind() const {
   constexpr const char* kNames[] = {"nothing", "a bool",   "an integer", "a double", "a string", "a tensor",
                                     "a dtype", "a device", "a list",     "a tuple",  "a dict"};
-  return isOpaque() ? held<std::string>(value_) : kNames[static_cast<int>(tag_)];
+  return isOpaque() ? *held<SharedString>(value_) : kNames[static_cast<int>(tag_)];
 }
 
 const IValue& IValue::expect(bool holds, const char* wanted) const {
@@ -180,8 +182,8 @@ Scalar IValue::toScalar() const {
 bool IValue::toBool() const { return expect(isScalar(), "a bool").toScalar().toBool(); }
 int64_t IValue::toInt() const { return held<int64_t>(expect(isInt() || isBool(), "an integer").value_); }
 double IValue::toDouble() const { return expect(isScalar(), "a double").toScalar().toDouble(); }
-const std::string& IValue::toStringRef() const { return held<std::string>(expect(isString(), "a string").value_); }
-const Tensor& IValue::toTensor() const { return held<Tensor>(expect(isTensor(), "a tensor").value_); }
+const std::string& IValue::toStringRef() const { return *held<SharedString>(expect(isString(), "a string").value_); }
+const Tensor& IValue::toTensor() const& { return held<Tensor>(expect(isTensor(), "a tensor").value_); }
 ScalarType IValue::toScalarType() const { return held<ScalarType>(expect(isScalarType(), "a dtype").value_); }
 Device IValue::toDevice() const { return held<Device>(expect(isDevice(), "a device").value_); }
 

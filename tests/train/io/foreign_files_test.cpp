@@ -476,6 +476,11 @@ TEST_CASE("lists, dicts and tuples share their items with an IValue") {
   CHECK_REFUSED(held.toList(), TypeError, "a dict", "a list");
   CHECK_REFUSED(held.toGenericDict().insert(held, 1), TypeError, "key");
 
+  const impl::GenericList mixed{"text", constant({1})};
+  const std::string& text = mixed.get(0).toStringRef();
+  const Tensor& tensor = mixed.get(1).toTensor();
+  CHECK((&text == &mixed.get(0).toStringRef() && holds(tensor, {1})));
+
   const List<int64_t> list{1, 2};
   const IValue numbers = list;
   list.push_back(3);

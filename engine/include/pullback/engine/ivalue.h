@@ -25,7 +25,7 @@ class IValueItems;
 }
 
 /// A value of any kind that a custom function keeps for its backward, or that a file holds. Asking for another kind
-/// than it holds throws. Copies share a list, a tuple or a dict.
+/// than it holds throws. Copies share a string, a list, a tuple or a dict.
 class IValue {
  public:
   IValue() = default;
@@ -81,7 +81,8 @@ class IValue {
   int64_t toInt() const;
   double toDouble() const;
   const std::string& toStringRef() const;
-  const Tensor& toTensor() const;
+  const Tensor& toTensor() const&;
+  Tensor toTensor() const&& { return toTensor(); }
   ScalarType toScalarType() const;
   Device toDevice() const;
   /// These five take a list or a tuple.
