@@ -1,5 +1,6 @@
 // The `_out` forms that compute their op's results and then copy them.
 
+#include "autocast.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/comparison.h"
@@ -54,12 +55,14 @@ void write_outs(TensorList outs, TensorList results) {
 #define OUT(name, parameters, ...)                         \
   Tensor& name##_out(const Tensor& out, LIST parameters) { \
     PULLBACK_OP(#name "_out", out);                        \
+    const autocast::Off exact_dtypes;                      \
     return write_out(out, name(__VA_ARGS__));              \
   }
 
 #define PAIR_OUT(name, parameters, ...)                                                              \
   std::tuple<Tensor&, Tensor&> name##_out(const Tensor& out0, const Tensor& out1, LIST parameters) { \
     PULLBACK_OP(#name "_out", out0, out1);                                                           \
+    const autocast::Off exact_dtypes;                                                                \
     const auto [first, second] = name(__VA_ARGS__);                                                  \
     write_outs({out0, out1}, {first, second});                                                       \
     return {as_result(out0), as_result(out1)};                                                       \
@@ -69,6 +72,7 @@ void write_outs(TensorList outs, TensorList results) {
   std::tuple<Tensor&, Tensor&, Tensor&> name##_out(const Tensor& out0, const Tensor& out1, const Tensor& out2, \
                                                    LIST parameters) {                                          \
     PULLBACK_OP(#name "_out", out0, out1, out2);                                                               \
+    const autocast::Off exact_dtypes;                                                                          \
     const auto [first, second, third] = name(__VA_ARGS__);                                                     \
     write_outs({out0, out1, out2}, {first, second, third});                                                    \
     return {as_result(out0), as_result(out1), as_result(out2)};                                                \

@@ -131,3 +131,30 @@ TEST_CASE("a long signal is padded as its ends would be") {
       CHECK(autograd::grad({actual}, {signal}, {seed})[0].allclose(autograd::grad({expected}, {signal}, {seed})[0]));
     }
 }
+
+TEST_CASE("a few long signals are pooled and resized as many are, which share one map") {
+  const Tensor signal = sample({1, 1, 70001}).requires_grad_();
+  const std::function<Tensor(const Tensor&)> ops[] = {
+      [](const Tensor& x) { return avg_pool1d(x, 5, 2, 2, true, false); },
+      [](const Tensor& x) { return adaptive_avg_pool1d(x, 2); },
+      [](const Tensor& x) { return upsample_linear1d(x, {100000}, false); },
+      [](const Tensor& x) {
+        return upsample_nearest2d(x.unsqueeze(3), {3, 2});
+      },
+  };
+  for (const auto& op : ops) {
+    const Tensor few = op(signal), many = op(signal.expand({32, 1, -1})).slice(0, 0, 1), seed = sample(few.sizes());
+    CHECK(few.allclose(many, 0, 1e-12));
+    CHECK(autograd::grad({few}, {signal}, {seed})[0].allclose(autograd::grad({many}, {signal}, {seed})[0], 0, 1e-12));
+  }
+}
+
+TEST_CASE("a multilabel margin loss forms no pairs of classes") {
+  constexpr int64_t kClasses = 2000;
+  const Tensor scores = zeros({1, kClasses}, requires_grad());
+  const Tensor labels = arange(kClasses).masked_fill(arange(kClasses).ge(kClasses / 2), -1).unsqueeze(0);
+  Tensor loss;
+  CHECK(peak_during([&] { (loss = multilabel_margin_loss(scores, labels)).backward(); }) < 200 * kClasses);
+  CHECK(holds(loss, {kClasses / 4.0}));
+  CHECK(scores.grad().equal(labels.lt(0).to(kFloat).sub(0.5)));
+}

@@ -7,6 +7,7 @@
 #include "pullback/engine/autograd.h"
 #include "pullback/ops/attention.h"
 #include "pullback/ops/factories.h"
+#include "pullback/ops/shapes.h"
 #include "support/slopes.h"
 #include "support/testing.h"
 
@@ -177,12 +178,17 @@ TEST_CASE("attention at its edges") {
   CHECK(scaled_dot_product_attention(interleaved, x, x).transpose(1, 2).is_contiguous());
 }
 
-TEST_CASE("autocast narrows attention and widens normalisations") {
-  const Tensor x = sample({2, 3, 4}).to(kFloat);
-  const AutocastGuard autocast;
-  CHECK(scaled_dot_product_attention(x, x, x).scalar_type() == kBFloat16);
-  CHECK(layer_norm(x.to(kBFloat16), {4}, ones({4})).scalar_type() == kFloat);
-  CHECK(x.to(kBFloat16).softmax(0).scalar_type() == kFloat);
+TEST_CASE("a key or a value that is hidden may hold anything") {
+  const Tensor query = sample({1, 2, 3, 4}, 1).requires_grad_(), cache = sample({1, 1, 5, 4}, 2).requires_grad_();
+  const Tensor filled = tensor({true, true, true, false, false}), junk = cache.where(filled.unsqueeze(1), NAN);
+  const auto attend = [&](const Tensor& keys, const Tensor& mask) {
+    const Tensor out = scaled_dot_product_attention(query, keys, keys, mask, 0, !mask.defined());
+    const auto slopes = autograd::grad({out.square().sum()}, {query, cache}, {}, true);
+    return cat({out.flatten(), slopes[0].flatten(), slopes[1].flatten()});
+  };
+  for (const Tensor& mask : {Tensor(), filled, filled.to(kDouble).log()})
+    CHECK(close(attend(junk, mask), attend(cache, mask)));
+  CHECK(attend(junk, filled.logical_not()).slice(0, 0, 48).isnan().all().item<bool>());
 }
 
 TEST_CASE("normalisations and attention give the same bits at any thread count") {

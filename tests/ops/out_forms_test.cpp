@@ -37,3 +37,17 @@ TEST_CASE("an _out form that is refused writes to none of its outputs") {
                   {CALL(zeros_out(Tensor(), 2)), "zeros_out"}});
   CHECK(holds(values, {0, 0}));
 }
+
+TEST_CASE("an _out form that outgrows its output takes the output's views along") {
+  const Tensor out = zeros(2, kDouble), first = out[0], x = constant({1, 2, 3});
+  add_out(out, x, x);
+  CHECK(holds(first, {2}));
+}
+
+TEST_CASE("autocast leaves in-place and _out forms alone") {
+  const Tensor x = sample({3, 3}).to(kFloat), expected = x.mm(x), narrow = x.to(kBFloat16);
+  Tensor out = empty(0);
+  const AutocastGuard autocast;
+  CHECK(same_bits(mm_out(out, x, x), expected));
+  CHECK(same_bits(narrow.clone().exp_(), narrow.exp().to(kBFloat16)));
+}

@@ -156,9 +156,16 @@ void for_input_on_cpu(const View& input, const View& output, const View& weight,
 }
 
 /// Each element of a patch is a sum over the output channels, which must be long enough to repay adding it.
+/// Under a filter that is nearly as large as the image, though, the transpose would multiply little but padding.
 bool suits_overlap_add(const Correlation& shape) {
+  constexpr double kMaxWaste = 64;
   int64_t phases = 1;
-  for (const Axis& axis : shape.axes) phases *= phases_of(axis);
+  double waste = 1;
+  for (const Axis& axis : shape.axes) {
+    phases *= phases_of(axis);
+    waste *= static_cast<double>(axis.in) / static_cast<double>(axis.out) / static_cast<double>(axis.stride);
+  }
+  if (waste > kMaxWaste) return true;
   return phases > 4 && shape.out.count >= (shape.in.count <= 8 ? 96 : 256);
 }
 

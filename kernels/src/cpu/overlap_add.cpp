@@ -12,7 +12,7 @@
 namespace pullback::kernels::conv {
 namespace {
 
-constexpr int64_t kCachedElements = 1 << 19, kLeastPositions = 128;
+constexpr int64_t kCachedElements = 1 << 19, kLeastPositions = 128, kMaxElements = 1 << 24;
 
 /// The patches of a box of outputs. Within a group's patch, elements are in the order of the weight's.
 struct Patches {
@@ -25,7 +25,8 @@ struct Patches {
     for (const int i : order) tap_steps[i] = step, step *= i == 0 ? shape.in.count : shape.axes[i].taps;
 
     elements = size * shape.groups;
-    int64_t room = std::max(kLeastPositions, kCachedElements / elements);
+    int64_t room =
+        std::max(std::clamp<int64_t>(kMaxElements / elements, 1, kLeastPositions), kCachedElements / elements);
     for (int i = kAxes - 1; i >= 0; --i) {
       most[i] = tiles::even_piece(shape.axes[i].out, room);
       steps[i] = elements, elements *= most[i];

@@ -4,10 +4,12 @@
 #include <cmath>
 #include <limits>
 
+#include "autocast.h"
 #include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/attention.h"
+#include "pullback/kernels/internal/non_finite.h"
 #include "pullback/ops/random.h"
 
 namespace pullback {
@@ -46,7 +48,7 @@ Tensor weights_of(const Heads& heads) {
 
 /// The differentiable twin of the backward kernel.
 void composite_backward(const JointBackward& backward, const Heads& heads) {
-  const AutocastGuard full_precision(kBFloat16, false);
+  const autocast::Off full_precision;
   const int64_t count = heads.query.size(1);
   const auto summed = [&](const Tensor& t) { return t.unflatten(1, {heads.key.size(1), -1}).sum(2); };
   const Tensor grad = backward.grad_or_zeros(), weights = weights_of(heads);
@@ -94,6 +96,27 @@ Tensor fused_attention(const Heads& heads) {
   record_joint("ScaledDotProductFlashAttentionForCpuBackward0", out, {query, heads.key, heads.value},
                {query, heads.key, heads.value, heads.mask, out, statistics}, formula);
   return out;
+}
+
+Tensor attention_of(const Heads& heads, double dropout_p) {
+  if (dropout_p == 0 && !records(heads.mask) && heads.query.numel() > 0 && heads.value.numel() > 0)
+    return fused_attention(heads);
+  return dropout(weights_of(heads), dropout_p, true).matmul(repeated(heads.value, heads.query.size(1)));
+}
+
+/// A hidden key has the weight zero, but zero times NaN is NaN. So whatever is not finite is left out, and then spoils
+/// the results of the queries that see it.
+Tensor attention_past_non_finite(Heads heads, double dropout_p) {
+  const Tensor bad_keys = heads.key.isfinite().all(-1, true).logical_not_();
+  const Tensor bad_values = heads.value.isfinite().logical_not_();
+  const Tensor bad = repeated(bad_values.logical_or(bad_keys), heads.query.size(1)).to(kFloat);
+  const Tensor visible = heads.causal                        ? bad.new_ones({heads.query.size(2), bad.size(2)}).tril()
+                         : heads.mask.scalar_type() == kBool ? heads.mask
+                                                             : heads.mask.ne(kMasked);
+  const Tensor spoiled = visible.to(kFloat).matmul(bad).gt(0);
+  heads.key = heads.key.masked_fill(bad_keys, 0), heads.value = heads.value.masked_fill(bad_values, 0);
+  const Tensor out = attention_of(heads, dropout_p);
+  return out.mul(out.new_ones(out.sizes()).masked_fill_(spoiled, NAN));
 }
 
 Dims batch_of(const Tensor& tensor) { return tensor.sizes().slice(0, tensor.dim() - 2); }
@@ -151,7 +174,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   PULLBACK_OP("scaled_dot_product_attention", query, key, value, attn_mask);
   const Tensor q = autocast_down(query), k = autocast_down(key), v = autocast_down(value),
                &mask = or_undefined(attn_mask);
-  const AutocastGuard full_precision(kBFloat16, false);
+  const autocast::Off full_precision;
   check_operands(q, k, v);
   PULLBACK_CHECK(dropout_p >= 0 && dropout_p <= 1, ValueError, "dropout_p is {}. Pass a probability from 0 to 1.",
                  dropout_p);
@@ -176,10 +199,12 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                     scale.value_or(1 / std::sqrt(static_cast<double>(std::max<int64_t>(q.size(-1), 1)))),
                     is_causal};
 
-  const bool fuses = dropout_p == 0 && !records(heads.mask) && heads.query.numel() > 0 && heads.value.numel() > 0;
-  const Tensor out =
-      fuses ? fused_attention(heads)
-            : dropout(weights_of(heads), dropout_p, true).matmul(repeated(heads.value, heads.query.size(1)));
+  Tensor out = attention_of(heads, dropout_p);
+  // The result is searched first, since a cache of keys is far larger. Searching on a device would wait for it.
+  const auto is_finite = [](const Tensor& t) { return kernels::all_finite(raw(t)); };
+  if ((is_causal || mask.defined()) && out.is_cpu() && (records(out) || !is_finite(out)) &&
+      !(is_finite(heads.key) && is_finite(heads.value)))
+    out = attention_past_non_finite(heads, dropout_p);
   batch.append({q.size(-2), v.size(-1)});
   return in_dtype(batch == out.sizes() ? out : out.reshape(batch), q.scalar_type());
 }

@@ -4,6 +4,7 @@
 
 #include <numbers>
 
+#include "autocast.h"
 #include "elementwise/define.h"
 #include "elementwise/formulas.h"
 #include "pullback/ops/arithmetic.h"
@@ -156,10 +157,9 @@ PULLBACK_ELEMENTWISE_FUNCTIONS(leaky_relu, (const Scalar& negative_slope), (nega
 
 Tensor prelu(const Tensor& self, const Tensor& weight) {
   PULLBACK_OP("prelu", self, weight);
+  PULLBACK_AUTOCAST(Lower, prelu, self, weight);
   require_floating(self);
-  // Under autocast, the input may be narrower than the weight.
-  const Tensor slopes = AutocastGuard::is_enabled() ? weight.to(self.scalar_type()) : weight;
-  PULLBACK_CHECK(slopes.scalar_type() == self.scalar_type(), TypeError,
+  PULLBACK_CHECK(weight.scalar_type() == self.scalar_type(), TypeError,
                  "the input {} and the weight {} differ in dtype. Convert one with .to(dtype).", self, weight);
   const int64_t channels = self.dim() > 1 ? self.size(1) : 1;
   PULLBACK_CHECK(weight.dim() <= 1 && (weight.numel() == 1 || weight.numel() == channels), ShapeError,
@@ -167,7 +167,7 @@ Tensor prelu(const Tensor& self, const Tensor& weight) {
                  channels, self);
   Dims sizes(self.dim() > 1 ? self.dim() - 1 : 0, 1);
   if (!sizes.empty()) sizes[0] = weight.numel();
-  return leaky("PreluKernelBackward0", fresh, self, slopes.reshape(sizes));
+  return leaky("PreluKernelBackward0", fresh, self, weight.reshape(sizes));
 }
 PULLBACK_METHOD(prelu, (const Tensor& weight), (weight))
 
@@ -203,6 +203,7 @@ PULLBACK_ELEMENTWISE_FUNCTIONS(silu, (), ()) { return activate("SiluBackward0", 
 PULLBACK_ELEMENTWISE_FUNCTIONS(mish, (), ()) { return activate("MishBackward0", into, kMish, kMishSlope, self); }
 
 PULLBACK_ELEMENTWISE_FUNCTIONS(softplus, (const Scalar& beta, const Scalar& threshold), (beta, threshold)) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, softplus, self, beta, threshold);
   return activate("SoftplusBackward0", into, kSoftplus, kSoftplusSlope, self, {beta.toDouble(), threshold.toDouble()});
 }
 PULLBACK_ELEMENTWISE_FUNCTIONS(log_sigmoid, (), ()) {

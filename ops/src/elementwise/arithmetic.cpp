@@ -2,6 +2,7 @@
 
 #include "pullback/ops/arithmetic.h"
 
+#include "autocast.h"
 #include "elementwise/define.h"
 #include "elementwise/formulas.h"
 
@@ -157,6 +158,7 @@ PULLBACK_ELEMENTWISE(neg, (), ()) {
 PULLBACK_ALIAS(negative, neg, (), ())
 
 PULLBACK_ELEMENTWISE(reciprocal, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, reciprocal, self);
   return record(
       "ReciprocalBackward0", into(kDiv, {1, self}),
       wrt(self, saving(kResult), [](const Tensor& grad, const Tensor& y) { return product(grad, y, y, -1); }));

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "autocast.h"
 #include "elementwise/define.h"
 #include "elementwise/formulas.h"
 #include "pullback/ops/activations.h"
@@ -69,6 +70,7 @@ constinit const Slope kLogitSlope{"LogitBackwardBackward0", kLogitBackward,
 }  // namespace
 
 PULLBACK_ELEMENTWISE(pow, (const Scalar& exponent), (exponent)) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, pow, self, exponent);
   const double p = exponent.toDouble();
   PULLBACK_CHECK(self.is_floating_point() || exponent.isFloatingPoint() || p >= 0, ValueError,
                  "integers cannot be raised to the negative power {}. Convert with .to(kFloat).", exponent);
@@ -81,6 +83,7 @@ PULLBACK_ELEMENTWISE(pow, (const Scalar& exponent), (exponent)) {
 }
 
 PULLBACK_ELEMENTWISE(pow, (const Tensor& exponent), (exponent)) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, pow, self, exponent);
   return record("PowBackward1", into(kPow, {self, exponent}),
                 wrt(self, saving(self, exponent),
                     [](const Tensor& grad, const Tensor& x, const Tensor& exponent) {
@@ -94,6 +97,7 @@ PULLBACK_ELEMENTWISE(pow, (const Tensor& exponent), (exponent)) {
 
 Tensor pow(const Scalar& base, const Tensor& exponent) {
   PULLBACK_OP("pow", exponent);
+  PULLBACK_AUTOCAST(Float32, pow, base, exponent);
   return raise_number(fresh, base, exponent);
 }
 Tensor& pow_out(const Tensor& out, const Scalar& base, const Tensor& exponent) {
@@ -107,6 +111,7 @@ PULLBACK_ELEMENTWISE(sqrt, (), ()) {
                 wrt(self, saving(kResult), [](const Tensor& grad, const Tensor& y) { return grad / (y * 2); }));
 }
 PULLBACK_ELEMENTWISE(rsqrt, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, rsqrt, self);
   return record(
       "RsqrtBackward0", into(kRsqrt, {self}),
       wrt(self, saving(kResult), [](const Tensor& grad, const Tensor& y) { return product(grad, pow(y, 3), -0.5); }));
@@ -121,6 +126,7 @@ PULLBACK_ELEMENTWISE(hypot, (const Tensor& other), (other)) {
 }
 
 PULLBACK_ELEMENTWISE(exp, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, exp, self);
   return record("ExpBackward0", into(kExp, {self}),
                 wrt(self, saving(kResult), [](const Tensor& grad, const Tensor& y) { return grad * y; }));
 }
@@ -129,6 +135,7 @@ PULLBACK_ELEMENTWISE(exp2, (), ()) {
                 wrt(self, saving(kResult), [](const Tensor& grad, const Tensor& y) { return product(grad, y, ln2); }));
 }
 PULLBACK_ELEMENTWISE(expm1, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, expm1, self);
   // Adding one to the result would cancel far below zero.
   const Tensor slope = records(self) ? exp(self) : Tensor();
   return record("Expm1Backward0", into(kExpm1, {self}),
@@ -136,18 +143,22 @@ PULLBACK_ELEMENTWISE(expm1, (), ()) {
 }
 
 PULLBACK_ELEMENTWISE(log, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, log, self);
   return record("LogBackward0", into(kLog, {self}),
                 wrt(self, saving(self), [](const Tensor& grad, const Tensor& x) { return grad / x; }));
 }
 PULLBACK_ELEMENTWISE(log2, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, log2, self);
   return record("Log2Backward0", into(kLog2, {self}),
                 wrt(self, saving(self), [](const Tensor& grad, const Tensor& x) { return grad / (x * ln2); }));
 }
 PULLBACK_ELEMENTWISE(log10, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, log10, self);
   return record("Log10Backward0", into(kLog10, {self}),
                 wrt(self, saving(self), [](const Tensor& grad, const Tensor& x) { return grad / (x * ln10); }));
 }
 PULLBACK_ELEMENTWISE(log1p, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, log1p, self);
   return record("Log1PBackward0", into(kLog1p, {self}),
                 wrt(self, saving(self), [](const Tensor& grad, const Tensor& x) { return grad / (x + 1); }));
 }

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "autocast.h"
 #include "elementwise/define.h"
 #include "elementwise/formulas.h"
 #include "pullback/ops/arithmetic.h"
@@ -58,15 +59,18 @@ PULLBACK_ELEMENTWISE(cos, (), ()) {
                      [](auto& grad, auto& x) { return product(grad, sin(x), -1); });
 }
 PULLBACK_ELEMENTWISE(tan, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, tan, self);
   return record("TanBackward0", into(kTan, {self}),
                 wrt(self, saving(kResult), [](const Tensor& grad, const Tensor& y) { return grad * (square(y) + 1); }));
 }
 
 PULLBACK_ELEMENTWISE(asin, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, asin, self);
   return of_argument("AsinBackward0", into(kAsin, {self}), self,
                      [](auto& grad, auto& x) { return grad * rsqrt(one_minus_square(x)); });
 }
 PULLBACK_ELEMENTWISE(acos, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, acos, self);
   return of_argument("AcosBackward0", into(kAcos, {self}), self,
                      [](auto& grad, auto& x) { return product(grad, rsqrt(one_minus_square(x)), -1); });
 }
@@ -97,9 +101,11 @@ PULLBACK_ELEMENTWISE(rad2deg, (), ()) {
 }
 
 PULLBACK_ELEMENTWISE(sinh, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, sinh, self);
   return of_argument("SinhBackward0", into(kSinh, {self}), self, [](auto& grad, auto& x) { return grad * cosh(x); });
 }
 PULLBACK_ELEMENTWISE(cosh, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, cosh, self);
   return of_argument("CoshBackward0", into(kCosh, {self}), self, [](auto& grad, auto& x) { return grad * sinh(x); });
 }
 PULLBACK_ELEMENTWISE(asinh, (), ()) {
@@ -132,6 +138,7 @@ PULLBACK_ELEMENTWISE(erfc, (), ()) {
                      [](auto& grad, auto& x) { return product(grad, exp(product(x, x, -1)), -kErfSlope); });
 }
 PULLBACK_ELEMENTWISE(erfinv, (), ()) {
+  PULLBACK_AUTOCAST_ELEMENTWISE(Float32, erfinv, self);
   return of_argument("ErfinvBackward0", into(kErfinv, {self}), self,
                      [](auto& grad, auto& x) { return product(grad, exp(square(erfinv(x))), 1 / kErfSlope); });
 }

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "autocast.h"
 #include "indexing/choice.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/ops/indexing.h"
@@ -131,6 +132,7 @@ Tensor& reduce_into(const Tensor& self, const Write& plan, std::string_view redu
 #define PULLBACK_WRITING_OP(name, parameters, arguments, operands, plan) \
   Tensor name(const Tensor& self, PULLBACK_UNPACK parameters) {          \
     PULLBACK_OP(#name, self, PULLBACK_UNPACK operands);                  \
+    PULLBACK_AUTOCAST(Promote, name, self, PULLBACK_UNPACK arguments);   \
     return (plan).into_copy_of(self);                                    \
   }                                                                      \
   Tensor& Tensor::name##_ parameters const {                             \
@@ -170,6 +172,7 @@ PULLBACK_WRITING_OP(put, (const Tensor& index, const Tensor& source, bool accumu
 
 Tensor masked_scatter(const Tensor& self, const Tensor& mask, const Tensor& source) {
   PULLBACK_OP("masked_scatter", self, or_cpu(mask), source);
+  PULLBACK_AUTOCAST(Promote, masked_scatter, self, mask, source);
   const Tensor whole = lookup::broadcast_with(self, mask);
   return plan_masked(whole, mask, source).into_copy_of(whole);
 }
@@ -182,6 +185,7 @@ Tensor& Tensor::masked_scatter_(const Tensor& mask, const Tensor& source) const 
 Tensor scatter_reduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
                       std::string_view reduce, bool include_self) {
   PULLBACK_OP("scatter_reduce", self, or_cpu(index), source);
+  PULLBACK_AUTOCAST(Promote, scatter_reduce, self, dim, index, source, reduce, include_self);
   return reduced(self, plan_elements("ScatterReduceBackward0", self, dim, index, source), reduce, include_self);
 }
 
@@ -194,6 +198,7 @@ Tensor& Tensor::scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& 
 Tensor index_reduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                     bool include_self) {
   PULLBACK_OP("index_reduce", self, or_cpu(index), source);
+  PULLBACK_AUTOCAST(Promote, index_reduce, self, dim, index, source, reduce, include_self);
   return reduced(self, plan_slices("IndexReduceBackward0", self, dim, index, source), reduce, include_self);
 }
 

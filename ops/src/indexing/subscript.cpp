@@ -4,6 +4,7 @@
 #include <ostream>
 #include <utility>
 
+#include "autocast.h"
 #include "indexing/lookup.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/indexing.h"
@@ -180,6 +181,7 @@ Tensor index(const Tensor& self, ArrayRef<TensorIndex> indices) {
 
 Tensor index_put(const Tensor& self, ArrayRef<TensorIndex> indices, const Tensor& values, bool accumulate) {
   PULLBACK_OP("index_put", self, or_cpu_scalar(values));
+  PULLBACK_AUTOCAST(Promote, index_put, self, indices, values, accumulate);
   // Index tensors alone take no view, so the copy can be made and recorded in one step.
   const auto chooses = [](const TensorIndex& item) { return item.is_tensor() && item.tensor().dim() > 0; };
   if (!indices.empty() && std::all_of(indices.begin(), indices.end(), chooses)) {

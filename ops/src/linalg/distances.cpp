@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "autocast.h"
 #include "linalg/matrices.h"
 #include "pullback/core/function_ref.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -98,6 +99,7 @@ void distances_backward(const JointBackward& backward, double p) {
 
 Tensor cdist(const Tensor& x1, const Tensor& x2, double p, std::optional<int64_t> compute_mode) {
   PULLBACK_OP("cdist", x1, x2);
+  PULLBACK_AUTOCAST(Float32, cdist, x1, x2, p, compute_mode);
   const Tensor first = autocast_up(x1), second = autocast_up(x2);
   check_matrices(first);
   check_matrices(second);
@@ -122,6 +124,7 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, double p, std::optional<int64_t
 
 Tensor pdist(const Tensor& self, double p) {
   PULLBACK_OP("pdist", self);
+  PULLBACK_AUTOCAST(Float32, pdist, self, p);
   PULLBACK_CHECK(self.dim() == 2, ShapeError, "the input is {}, but must be a matrix with a point in each row.", self);
   // Each band of rows meets only the rows from its own first one on.
   constexpr int64_t kBand = 128;

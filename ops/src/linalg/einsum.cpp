@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "autocast.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/contractions.h"
 
@@ -213,9 +214,10 @@ Tensor einsum(std::string_view equation, TensorList tensors, OptionalIntArrayRef
 
 Tensor tensordot(const Tensor& self, const Tensor& other, IntArrayRef dims_self, IntArrayRef dims_other) {
   PULLBACK_OP("tensordot", self, other);
+  PULLBACK_AUTOCAST(Promote, tensordot, self, other, dims_self, dims_other);
   PULLBACK_CHECK(dims_self.size() == dims_other.size(), ValueError,
                  "the lists of dimensions, {} and {}, must be equally long.", dims_self, dims_other);
-  PULLBACK_CHECK(autocast_down(self).scalar_type() == autocast_down(other).scalar_type(), TypeError,
+  PULLBACK_CHECK(self.scalar_type() == other.scalar_type(), TypeError,
                  "the operands are {} and {}. Cast one to the other's dtype.", self, other);
   const Dims own = wrap_dims(dims_self, self.dim()), others = wrap_dims(dims_other, other.dim());
   PULLBACK_CHECK(self.dim() + other.dim() <= kLabels, ShapeError,

@@ -37,9 +37,4 @@ void check_info(const Tensor& info, const char* problem);
 /// A number for each matrix, shaped to broadcast over it.
 inline Tensor per_matrix(const Tensor& numbers) { return numbers.unsqueeze(-1).unsqueeze(-1); }
 
-/// Keeps autocast from rounding the products inside a linear algebra op.
-struct FullPrecision : AutocastGuard {
-  FullPrecision() : AutocastGuard(kBFloat16, /*enabled=*/false) {}
-};
-
 }  // namespace pullback::matrices

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "autocast.h"
 #include "linalg/matrices.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/ops/factories.h"
@@ -58,7 +59,6 @@ Pseudoinverse pseudoinverse(const Tensor& a, const Tensor& atol, const Tensor& r
   Pseudoinverse result;
   {
     const NoGradGuard no_history;
-    const FullPrecision full_precision;
     const Tensor wide = a.to(compute_dtype(a.scalar_type()));
     const auto [u, s, vh] = linalg_svd(hermitian ? mirrored_lower_triangle(wide) : wide, /*full_matrices=*/false);
     const Tensor kept = significant(s, a, atol, rtol), weights = s.reciprocal().masked_fill(kept.logical_not(), 0);
@@ -113,11 +113,13 @@ Tensor small_exponential(const Tensor& x) {
 Tensor linalg_pinv(const Tensor& a, const std::optional<Tensor>& atol, const std::optional<Tensor>& rtol,
                    bool hermitian) {
   PULLBACK_OP("linalg_pinv", a, atol, rtol);
+  PULLBACK_AUTOCAST(Float32, linalg_pinv, a, atol, rtol, hermitian);
   return pseudoinverse(a, or_undefined(atol), or_undefined(rtol), hermitian).matrix;
 }
 
 Tensor linalg_pinv(const Tensor& a, std::optional<double> atol, std::optional<double> rtol, bool hermitian) {
   PULLBACK_OP("linalg_pinv", a);
+  PULLBACK_AUTOCAST(Float32, linalg_pinv, a, atol, rtol, hermitian);
   return pseudoinverse(a, as_tolerance(atol, a), as_tolerance(rtol, a), hermitian).matrix;
 }
 
@@ -135,6 +137,7 @@ Tensor Tensor::pinverse(double rcond) const { PULLBACK_FORWARD(pullback::pinvers
 Tensor linalg_matrix_rank(const Tensor& a, const std::optional<Tensor>& atol, const std::optional<Tensor>& rtol,
                           bool hermitian) {
   PULLBACK_OP("linalg_matrix_rank", a, atol, rtol);
+  PULLBACK_AUTOCAST(Float32, linalg_matrix_rank, a, atol, rtol, hermitian);
   const NoGradGuard no_history;
   const Tensor s = linalg_svdvals(hermitian ? mirrored_lower_triangle(a.detach()) : a.detach());
   return significant(s, a, or_undefined(atol), or_undefined(rtol)).sum(-1);
@@ -142,6 +145,7 @@ Tensor linalg_matrix_rank(const Tensor& a, const std::optional<Tensor>& atol, co
 
 Tensor linalg_matrix_rank(const Tensor& a, std::optional<double> atol, std::optional<double> rtol, bool hermitian) {
   PULLBACK_OP("linalg_matrix_rank", a);
+  PULLBACK_AUTOCAST(Float32, linalg_matrix_rank, a, atol, rtol, hermitian);
   return linalg_matrix_rank(a, std::optional(as_tolerance(atol, a)), std::optional(as_tolerance(rtol, a)), hermitian);
 }
 
@@ -152,6 +156,7 @@ Tensor linalg_matrix_rank(const Tensor& a, double tol, bool hermitian) {
 std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond,
                                                         std::optional<std::string_view> driver) {
   PULLBACK_OP("linalg_lstsq", a, b);
+  PULLBACK_AUTOCAST(Float32, linalg_lstsq, a, b, rcond, driver);
   check_matrices(a);
   const std::string_view name = driver.value_or("gelsy");
   const bool by_svd = name == "gelsd" || name == "gelss";
@@ -162,7 +167,6 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
   PULLBACK_CHECK(targets.dim() >= 2 && targets.size(-2) == a.size(-2), ShapeError,
                  "the matrix is {}, so the right-hand side {} must have {} rows.", a, b, a.size(-2));
 
-  const FullPrecision full_precision;
   const Pseudoinverse inverse = pseudoinverse(a, {}, as_tolerance(rcond >= 0.0 ? rcond : std::nullopt, a), false);
   const Tensor x = least_squares_solution(inverse, targets);
   const bool with_residuals =
@@ -174,6 +178,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
 
 Tensor linalg_matrix_norm(const Tensor& a, const Scalar& ord, IntArrayRef dim, bool keepdim, OptionalDtype dtype) {
   PULLBACK_OP("linalg_matrix_norm", a);
+  PULLBACK_AUTOCAST(Float32, linalg_matrix_norm, a, ord, dim, keepdim, dtype);
   const double order = ord.toDouble(), kind = std::abs(order);
   PULLBACK_CHECK(kind == 1 || kind == 2 || std::isinf(kind), ValueError,
                  "the order is {}, but a matrix norm's must be plus or minus 1, 2 or infinity.", ord);
@@ -186,6 +191,7 @@ Tensor linalg_matrix_norm(const Tensor& a, const Scalar& ord, IntArrayRef dim, b
 
 Tensor linalg_matrix_norm(const Tensor& a, std::string_view ord, IntArrayRef dim, bool keepdim, OptionalDtype dtype) {
   PULLBACK_OP("linalg_matrix_norm", a);
+  PULLBACK_AUTOCAST(Float32, linalg_matrix_norm, a, ord, dim, keepdim, dtype);
   PULLBACK_CHECK(ord == "fro" || ord == "nuc", ValueError, "the order is \"{}\", but must be \"fro\" or \"nuc\".", ord);
   return over_matrices(a, dim, keepdim, dtype, [&](const Tensor& matrices) {
     return ord == "fro" ? linalg_vector_norm(matrices, 2, {-2, -1}) : linalg_svdvals(matrices).sum(-1);
@@ -204,6 +210,7 @@ Tensor nuclear_norm(const Tensor& self, IntArrayRef dim, bool keepdim) {
 
 Tensor linalg_cond(const Tensor& a, const std::optional<Scalar>& p) {
   PULLBACK_OP("linalg_cond", a);
+  PULLBACK_AUTOCAST(Float32, linalg_cond, a, p);
   check_matrices(a);
   const double order = p.value_or(2).toDouble();
   if (a.numel() == 0) return a.sum({-2, -1});
@@ -214,15 +221,16 @@ Tensor linalg_cond(const Tensor& a, const std::optional<Scalar>& p) {
 
 Tensor linalg_cond(const Tensor& a, std::string_view p) {
   PULLBACK_OP("linalg_cond", a);
+  PULLBACK_AUTOCAST(Float32, linalg_cond, a, p);
   return condition_by_inverse(a, p);
 }
 
 // Each matrix is halved until it is small, and its exponential then squared as often.
 Tensor linalg_matrix_exp(const Tensor& a) {
   PULLBACK_OP("linalg_matrix_exp", a);
+  PULLBACK_AUTOCAST(Float32, linalg_matrix_exp, a);
   check_square(a);
   if (a.numel() == 0) return a.clone();
-  const FullPrecision full_precision;
   const Tensor x = a.to(kDouble);
   const Tensor halvings = per_matrix(linalg_matrix_norm(x.detach(), 1).log2().add(1).ceil().nan_to_num(0, 0, 0).relu());
   Tensor result = small_exponential(x.mul(halvings.neg().exp2()));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "autocast.h"
 #include "linalg/matrices.h"
 #include "pullback/kernels/internal/factorise.h"
 #include "pullback/ops/factories.h"
@@ -117,6 +118,7 @@ Triple decompose(const Tensor& a, bool full_matrices, bool with_vectors, std::op
 
 Pair linalg_qr(const Tensor& a, std::string_view mode) {
   PULLBACK_OP("linalg_qr", a);
+  PULLBACK_AUTOCAST(Float32, linalg_qr, a, mode);
   check_matrices(a);
   PULLBACK_CHECK(mode == "reduced" || mode == "complete" || mode == "r", ValueError,
                  "mode is \"{}\", but must be \"reduced\", \"complete\" or \"r\".", mode);
@@ -135,26 +137,31 @@ Pair qr(const Tensor& self, bool some) {
 
 Pair linalg_eigh(const Tensor& a, std::string_view triangle) {
   PULLBACK_OP("linalg_eigh", a);
+  PULLBACK_AUTOCAST(Float32, linalg_eigh, a, triangle);
   return eigh(a, triangle, /*with_vectors=*/true);
 }
 
 Tensor linalg_eigvalsh(const Tensor& a, std::string_view triangle) {
   PULLBACK_OP("linalg_eigvalsh", a);
+  PULLBACK_AUTOCAST(Float32, linalg_eigvalsh, a, triangle);
   return std::get<0>(eigh(a, triangle, records(a)));
 }
 
 Triple linalg_svd(const Tensor& a, bool full_matrices, std::optional<std::string_view> driver) {
   PULLBACK_OP("linalg_svd", a);
+  PULLBACK_AUTOCAST(Float32, linalg_svd, a, full_matrices, driver);
   return decompose(a, full_matrices, /*with_vectors=*/true, driver);
 }
 
 Tensor linalg_svdvals(const Tensor& a, std::optional<std::string_view> driver) {
   PULLBACK_OP("linalg_svdvals", a);
+  PULLBACK_AUTOCAST(Float32, linalg_svdvals, a, driver);
   return std::get<1>(decompose(a, /*full_matrices=*/false, records(a), driver));
 }
 
 Triple svd(const Tensor& self, bool some, bool compute_uv) {
   PULLBACK_OP("svd", self);
+  PULLBACK_AUTOCAST(Float32, svd, self, some, compute_uv);
   if (compute_uv) {
     const auto [u, s, vh] = linalg_svd(self, !some);
     return {u, s, vh.mT()};

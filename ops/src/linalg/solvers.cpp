@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "autocast.h"
 #include "linalg/matrices.h"
 #include "pullback/kernels/internal/factorise.h"
 #include "pullback/ops/factories.h"
@@ -111,6 +112,7 @@ Tensor lu_gradient(const Tensor& grad, const Tensor& lu, const Tensor& pivots) {
 
 Pair linalg_inv_ex(const Tensor& a, bool check_errors) {
   PULLBACK_OP("linalg_inv_ex", a);
+  PULLBACK_AUTOCAST(Float32, linalg_inv_ex, a, check_errors);
   check_square(a);
   Pair result = invert(a);
   if (check_errors) check_info(std::get<1>(result), kSingular);
@@ -129,6 +131,7 @@ Tensor inverse(const Tensor& self) {
 
 Pair linalg_solve_ex(const Tensor& a, const Tensor& b, bool left, bool check_errors) {
   PULLBACK_OP("linalg_solve_ex", a, b);
+  PULLBACK_AUTOCAST(Float32, linalg_solve_ex, a, b, left, check_errors);
   check_square(a);
   const bool vectors = holds_vectors(a, b);
   const Tensor matrix = vectors ? b.unsqueeze(left ? -1 : -2) : b;
@@ -145,12 +148,14 @@ Tensor linalg_solve(const Tensor& a, const Tensor& b, bool left) {
 
 Tensor linalg_solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left, bool unitriangular) {
   PULLBACK_OP("linalg_solve_triangular", a, b);
+  PULLBACK_AUTOCAST(Float32, linalg_solve_triangular, a, b, upper, left, unitriangular);
   check_system(a, b, left);
   return left ? divide_left(a, b, upper, unitriangular) : divide_right(b, a, upper, unitriangular);
 }
 
 Pair triangular_solve(const Tensor& b, const Tensor& a, bool upper, bool transpose, bool unitriangular) {
   PULLBACK_OP("triangular_solve", b, a);
+  PULLBACK_AUTOCAST(Float32, triangular_solve, b, a, upper, transpose, unitriangular);
   check_system(a, b, /*left=*/true);
   const Tensor x = divide_left(transpose ? a.mT() : a, b, upper != transpose, unitriangular);
   return {x, a.expand(joined(batch_of(x), {a.size(-2), a.size(-1)})).clone()};
@@ -158,6 +163,7 @@ Pair triangular_solve(const Tensor& b, const Tensor& a, bool upper, bool transpo
 
 Tensor linalg_det(const Tensor& a) {
   PULLBACK_OP("linalg_det", a);
+  PULLBACK_AUTOCAST(Float32, linalg_det, a);
   check_square(a);
   Tensor value = allocate(batch_of(a), a.scalar_type(), a.device());
   kernels::determinant(raw(value), {}, {}, raw(a));
@@ -176,6 +182,7 @@ Tensor det(const Tensor& self) {
 
 Pair linalg_slogdet(const Tensor& a) {
   PULLBACK_OP("linalg_slogdet", a);
+  PULLBACK_AUTOCAST(Float32, linalg_slogdet, a);
   check_square(a);
   const Tensor sign = allocate(batch_of(a), a.scalar_type(), a.device()), magnitude = allocate_like(sign);
   kernels::determinant({}, raw(sign), raw(magnitude), raw(a));
@@ -196,6 +203,7 @@ Tensor logdet(const Tensor& self) {
 
 Pair linalg_cholesky_ex(const Tensor& a, bool upper, bool check_errors) {
   PULLBACK_OP("linalg_cholesky_ex", a);
+  PULLBACK_AUTOCAST(Float32, linalg_cholesky_ex, a, upper, check_errors);
   check_square(a);
   const Tensor info = allocate_info(batch_of(a), a), factor = allocate_matrices(batch_of(a), a.size(-1), a.size(-1), a);
   kernels::cholesky(upper ? transposed_view(factor) : raw(factor), raw(info), upper ? transposed_view(a) : raw(a));
@@ -221,6 +229,7 @@ Tensor cholesky(const Tensor& self, bool upper) {
 
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper) {
   PULLBACK_OP("cholesky_solve", b, factor);
+  PULLBACK_AUTOCAST(Float32, cholesky_solve, b, factor, upper);
   check_system(factor, b, /*left=*/true);
   const Tensor l = upper ? factor.mT() : factor;
   return divide_left(l.mT(), divide_left(l, b, /*upper=*/false), /*upper=*/true);
@@ -228,6 +237,7 @@ Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper) {
 
 Tensor cholesky_inverse(const Tensor& factor, bool upper) {
   PULLBACK_OP("cholesky_inverse", factor);
+  PULLBACK_AUTOCAST(Float32, cholesky_inverse, factor, upper);
   check_square(factor);
   check_info(factor.diagonal(0, -2, -1).eq(0).any(-1).to(kInt), "has a zero on its diagonal, so it has no inverse.");
   return cholesky_solve(identity_like(factor), factor, upper);
@@ -235,6 +245,7 @@ Tensor cholesky_inverse(const Tensor& factor, bool upper) {
 
 Triple linalg_lu_factor_ex(const Tensor& a, bool pivot, bool check_errors) {
   PULLBACK_OP("linalg_lu_factor_ex", a);
+  PULLBACK_AUTOCAST(Float32, linalg_lu_factor_ex, a, pivot, check_errors);
   check_matrices(a);
   const Tensor info = allocate_info(batch_of(a), a), lu = allocate_matrices(batch_of(a), a.size(-2), a.size(-1), a);
   const Tensor pivots = allocate_info(joined(batch_of(a), {std::min(a.size(-2), a.size(-1))}), a);
@@ -258,6 +269,7 @@ Triple linalg_lu(const Tensor& a, bool pivot) {
 
 Triple lu_unpack(const Tensor& lu, const Tensor& pivots, bool unpack_data, bool unpack_pivots) {
   PULLBACK_OP("lu_unpack", lu, pivots);
+  PULLBACK_AUTOCAST(Float32, lu_unpack, lu, pivots, unpack_data, unpack_pivots);
   check_matrices(lu);
   const Tensor p = unpack_pivots ? permutation_of(lu, pivots) : nothing_like(lu);
   if (!unpack_data) return {p, nothing_like(lu), nothing_like(lu)};
@@ -267,9 +279,9 @@ Triple lu_unpack(const Tensor& lu, const Tensor& pivots, bool unpack_data, bool 
 
 Tensor linalg_lu_solve(const Tensor& lu, const Tensor& pivots, const Tensor& b, bool left, bool adjoint) {
   PULLBACK_OP("linalg_lu_solve", lu, pivots, b);
+  PULLBACK_AUTOCAST(Float32, linalg_lu_solve, lu, pivots, b, left, adjoint);
   check_system(lu, b, left);
   if (!left) return linalg_lu_solve(lu, pivots, b.mT(), /*left=*/true, !adjoint).mT();
-  const FullPrecision full_precision;
   const Tensor p = permutation_of(lu, pivots);
   if (adjoint)
     return p.matmul(divide_left(lu.mT(), divide_left(lu.mT(), b, /*upper=*/false), /*upper=*/true, /*unit=*/true));

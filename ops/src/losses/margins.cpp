@@ -1,4 +1,6 @@
 // Losses that rank pairs, triplets and classes.
+#include <cmath>
+
 #include "losses/common.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/losses.h"
@@ -6,6 +8,8 @@
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/normalization.h"
+#include "pullback/ops/sorting.h"
+#include "pullback/ops/spatial.h"
 
 namespace pullback {
 namespace {
@@ -90,10 +94,14 @@ Tensor multilabel_margin_loss(const Tensor& self, const Tensor& target, int64_t 
   const Tensor listed = lists.lt(0).cumsum(1).eq(0), labels = lists.clamp_min(0);
   const Tensor is_label = zeros_like(lists).scatter_add(1, labels, listed.to(kLong)).gt(0);
   const int64_t longest = listed.any(0).sum().item<int64_t>();
-  // Each listed class against each that is not: [N, longest, C].
-  const Tensor picked = scores.gather(1, labels.narrow(1, 0, longest)).unsqueeze(2);
-  const Tensor counts = listed.narrow(1, 0, longest).unsqueeze(2).logical_and(is_label.logical_not().unsqueeze(1));
-  const Tensor terms = scores.unsqueeze(1).sub(picked).add(1).relu().where(counts, 0).sum({1, 2}).div(classes);
+  // A class that is not listed pays its lead over each threshold below it. Sorted, those are a prefix, so no pairs are
+  // formed. The difference of the two sums needs float64.
+  const Tensor x = scores.to(kDouble), picked = x.gather(1, labels.narrow(1, 0, longest));
+  const Tensor thresholds = std::get<0>(picked.sub(1).where(listed.narrow(1, 0, longest), INFINITY).sort(1));
+  const Tensor counts = searchsorted(thresholds, x).masked_fill_(is_label, 0);
+  const Tensor leads = x.mul(counts).sub(constant_pad_nd(thresholds.cumsum(1), {1, 0}).gather(1, counts));
+  const Tensor totals = leads.where(counts.gt(0), 0).sum(1).masked_fill(thresholds.isnan().any(1), NAN);
+  const Tensor terms = totals.div(classes).to(scores.scalar_type());
   return reduce_terms(self.dim() == 2 ? terms : terms.view(IntArrayRef()), reduction);
 }
 

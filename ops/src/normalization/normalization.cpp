@@ -78,7 +78,7 @@ class Normalizer {
  public:
   Normalizer(const Tensor& input, MemoryFormat format, IntArrayRef parameter_sizes, const OptionalTensor& weight,
              const OptionalTensor& bias)
-      : input_(autocast_up(input)), parameter_sizes_(parameter_sizes) {
+      : input_(input), parameter_sizes_(parameter_sizes) {
     check_floating(input);
     const ScalarType dtype = compute_dtype(input_.scalar_type());
     const auto prepared = [&](const Tensor& parameter, const char* role) {
@@ -183,7 +183,7 @@ Tensor normalize_rows(const char* name, Normalization::Kind kind, const Tensor& 
   PULLBACK_CHECK(
       !shape.empty() && shape.size() <= sizes.size() && sizes.slice(sizes.size() - shape.size()) == shape, ShapeError,
       "the input {} does not end with the normalized shape {}. Pass the sizes of its last dimensions.", input, shape);
-  const Normalizer normalizer(input, MemoryFormat::Contiguous, shape, weight, bias);
+  const Normalizer normalizer(autocast_up(input), MemoryFormat::Contiguous, shape, weight, bias);
   const int64_t length = checked_numel(shape);
   return normalizer.run(name, {kind, length, eps},
                         normalizer.new_statistics(input.numel() / std::max<int64_t>(length, 1)));
@@ -230,7 +230,7 @@ Tensor group_norm(const Tensor& input, int64_t num_groups, const OptionalTensor&
   PULLBACK_CHECK(num_groups > 0 && channels % num_groups == 0, ValueError,
                  "the {} channels of the input {} cannot be split into {} equal groups. Pass a divisor of {}.",
                  channels, input, num_groups, channels);
-  const Normalizer normalizer(input, input.suggest_memory_format(), channels, weight, bias);
+  const Normalizer normalizer(autocast_up(input), input.suggest_memory_format(), channels, weight, bias);
   return normalizer.run("NativeGroupNormBackward0", {Normalization::Group, num_groups, eps},
                         normalizer.new_statistics(input.numel() > 0 ? input.size(0) * num_groups : 0));
 }

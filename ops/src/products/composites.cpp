@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 
+#include "autocast.h"
 #include "products/operands.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
@@ -38,6 +39,7 @@ Tensor linalg_vander(const Tensor& x, std::optional<int64_t> n) {
 
 Tensor linalg_vecdot(const Tensor& x, const Tensor& y, int64_t dim) {
   PULLBACK_OP("linalg_vecdot", x, y);
+  PULLBACK_AUTOCAST(Lower, linalg_vecdot, x, y, dim);
   products::check_dtypes(x, y, {});
   const ScalarType dtype = x.scalar_type(), wide = compute_dtype(dtype);
   return x.to(wide).mul(y.to(wide)).sum(dim).to(dtype);
@@ -65,6 +67,7 @@ Tensor kron(const Tensor& self, const Tensor& other) {
 
 Tensor linalg_cross(const Tensor& self, const Tensor& other, int64_t dim) {
   PULLBACK_OP("linalg_cross", self, other);
+  PULLBACK_AUTOCAST(Promote, linalg_cross, self, other, dim);
   PULLBACK_CHECK(self.dim() == other.dim() && self.dim() > 0, ShapeError,
                  "{} and {} must have the same number of dimensions, at least one. Use `unsqueeze`.", self, other);
   dim = wrap_dim(dim, self.dim());
@@ -100,6 +103,7 @@ Tensor cross(const Tensor& self, const Tensor& other, std::optional<int64_t> dim
 
 Tensor bilinear(const Tensor& input1, const Tensor& input2, const Tensor& weight, const std::optional<Tensor>& bias) {
   PULLBACK_OP("bilinear", input1, input2, weight, bias);
+  PULLBACK_AUTOCAST(Promote, bilinear, input1, input2, weight, bias);
   const int64_t leading = input1.dim() - 1;
   PULLBACK_CHECK(leading >= 0 && input2.dim() == input1.dim() &&
                      input1.sizes().slice(0, leading) == input2.sizes().slice(0, leading),
@@ -113,9 +117,8 @@ Tensor bilinear(const Tensor& input1, const Tensor& input2, const Tensor& weight
                  "the bias {} must be [{}], one number for each out feature.", addend, weight.size(0));
   const Tensor result = matmul(inner(input2, weight), input1.unsqueeze(-1)).squeeze(-1);
   if (!addend.defined()) return result;
-  const Tensor shift = autocast_down(addend);
-  products::check_dtypes(result, result, shift);
-  return result.add(shift);
+  products::check_dtypes(result, result, addend);
+  return result.add(addend);
 }
 
 Tensor trace(const Tensor& self) {

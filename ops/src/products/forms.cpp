@@ -1,3 +1,4 @@
+#include "autocast.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/products.h"
 
@@ -15,6 +16,7 @@ Tensor linalg_matrix_power(const Tensor& self, int64_t n) { PULLBACK_FORWARD(mat
   METHOD(name)                                                               \
   Tensor& name##_out(Tensor& out, const Tensor& self, const Tensor& other) { \
     PULLBACK_OP(#name "_out", out, self, other);                             \
+    const autocast::Off exact_dtypes;                                        \
     return write_out(out, name(self, other));                                \
   }
 
@@ -32,6 +34,7 @@ Tensor linalg_matrix_power(const Tensor& self, int64_t n) { PULLBACK_FORWARD(mat
   Tensor& name##_out(Tensor& out, const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta, \
                      const Scalar& alpha) {                                                                 \
     PULLBACK_OP(#name "_out", out, self, a, b);                                                             \
+    const autocast::Off exact_dtypes;                                                                       \
     return write_out(out, name(self, a, b, beta, alpha));                                                   \
   }
 
@@ -63,11 +66,13 @@ Tensor& addmv_(Tensor& self, const Tensor& a, const Tensor& b, const Scalar& bet
 
 Tensor& cross_out(Tensor& out, const Tensor& self, const Tensor& other, std::optional<int64_t> dim) {
   PULLBACK_OP("cross_out", out, self, other);
+  const autocast::Off exact_dtypes;
   return write_out(out, cross(self, other, dim));
 }
 
 Tensor& linear_out(Tensor& out, const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias) {
   PULLBACK_OP("linear_out", out, input, weight, bias);
+  const autocast::Off exact_dtypes;
   return write_out(out, linear(input, weight, bias));
 }
 

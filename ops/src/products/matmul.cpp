@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "autocast.h"
 #include "products/operands.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/running_sum.h"
@@ -70,7 +71,7 @@ Tensor product(const char* node, IntArrayRef sizes, const Tensor& a, const Tenso
                const Scaling& scaling = {}) {
   if (AutocastGuard::is_enabled()) {
     const Tensor left = autocast_down(a), right = autocast_down(b), addend = products::autocast_addend(scaling.addend);
-    const AutocastGuard already_cast(kBFloat16, false);
+    const autocast::Off already_cast;
     return product(node, sizes, left, right, axes, {addend, scaling.beta, scaling.alpha});
   }
   products::check_dtypes(a, b, scaling.addend);
@@ -161,11 +162,13 @@ Tensor addmv(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar&
 
 Tensor dot(const Tensor& self, const Tensor& other) {
   PULLBACK_OP("dot", self, other);
+  PULLBACK_AUTOCAST(Promote, dot, self, other);
   return vector_vector("DotBackward0", self, other);
 }
 
 Tensor vdot(const Tensor& self, const Tensor& other) {
   PULLBACK_OP("vdot", self, other);
+  PULLBACK_AUTOCAST(Promote, vdot, self, other);
   return vector_vector("VdotBackward0", self, other);
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "autocast.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/reductions.h"
@@ -21,6 +22,7 @@ void check_weights(const char* name, const Tensor& weights, int64_t observations
 Tensor cov(const Tensor& self, int64_t correction, const std::optional<Tensor>& frequencies,
            const std::optional<Tensor>& importances) {
   PULLBACK_OP("cov", self, frequencies, importances);
+  const autocast::Off full_precision;
   PULLBACK_CHECK(self.dim() <= 2, ShapeError, "the input must have a row for each variable, and not be {}.", self);
   PULLBACK_CHECK(self.scalar_type() != kBool, TypeError, "the input cannot be {}. Convert with .to(kFloat).", self);
   const ScalarType dtype = self.is_floating_point() ? self.scalar_type() : get_default_dtype_as_scalartype();

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "autocast.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
@@ -131,12 +132,14 @@ Tensor norm_except_dim(const Tensor& self, int64_t p, int64_t dim) {
 
 Tensor dist(const Tensor& self, const Tensor& other, const Scalar& p) {
   PULLBACK_OP("dist", self, other);
+  PULLBACK_AUTOCAST(Float32, dist, self, other, p);
   const Tensor difference = self.sub(other);
   return vector_norm("DistBackward0", difference, p, ReducedDims(difference));
 }
 
 Tensor renorm(const Tensor& self, const Scalar& p, int64_t dim, const Scalar& max_norm) {
   PULLBACK_OP("renorm", self);
+  PULLBACK_AUTOCAST(Float32, renorm, self, p, dim, max_norm);
   const double limit = max_norm.toDouble();
   check_floating(self);
   PULLBACK_CHECK(self.dim() >= 2, ShapeError, "the input {} has no slices to scale. Give it two dimensions or more.",
@@ -153,6 +156,7 @@ Tensor renorm(const Tensor& self, const Scalar& p, int64_t dim, const Scalar& ma
 
 Tensor logsumexp(const Tensor& self, IntArrayRef dims, bool keepdim) {
   PULLBACK_OP("logsumexp", self);
+  PULLBACK_AUTOCAST(Float32, logsumexp, self, dims, keepdim);
   const ScalarType type = self.is_floating_point() ? self.scalar_type() : get_default_dtype_as_scalartype();
   const ReducedDims reduced(self, dims, keepdim);
   const Tensor x = in_dtype(self, compute_dtype(type));

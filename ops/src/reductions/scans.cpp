@@ -1,6 +1,7 @@
 // Running sums and products, differences and integrals.
 #include <limits>
 
+#include "autocast.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
@@ -84,7 +85,8 @@ Tensor shifted(const Tensor& self, int64_t dim, const Scalar& first) {
 Tensor cumsum(const Tensor& self, int64_t dim, OptionalDtype dtype) {
   PULLBACK_OP("cumsum", self);
   dim = wrap_dim(dim, self.dim());
-  return scan_as(self, total_dtype(self, dtype), [dim](const Tensor& x) { return recurrence(x, {}, dim, false); });
+  return scan_as(self, total_dtype(self, autocast::or_float32(dtype, self)),
+                 [dim](const Tensor& x) { return recurrence(x, {}, dim, false); });
 }
 
 Tensor& cumsum_out(Tensor& out, const Tensor& self, int64_t dim, OptionalDtype dtype) {
@@ -95,7 +97,7 @@ Tensor& cumsum_out(Tensor& out, const Tensor& self, int64_t dim, OptionalDtype d
 Tensor cumprod(const Tensor& self, int64_t dim, OptionalDtype dtype) {
   PULLBACK_OP("cumprod", self);
   dim = wrap_dim(dim, self.dim());
-  return scan_as(self, total_dtype(self, dtype), [dim](const Tensor& x) {
+  return scan_as(self, total_dtype(self, autocast::or_float32(dtype, self)), [dim](const Tensor& x) {
     return record("CumprodBackward0", scan_value(Scan::Product, x, dim),
                   wrt(x, saving(x, kResult), [dim](const Tensor& grad, const Tensor& x, const Tensor& y) {
                     return recurrence(grad, x, dim, true).mul(shifted(y, dim, 1));

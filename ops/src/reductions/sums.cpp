@@ -1,4 +1,5 @@
 // Sums, means, products and counts.
+#include "autocast.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
@@ -49,7 +50,7 @@ bool is_normal(const Tensor& products) {
 }
 
 Tensor product(const char* name, const Tensor& self, const ReducedDims& dims, OptionalDtype dtype) {
-  const ScalarType type = total_dtype(self, dtype);
+  const ScalarType type = total_dtype(self, autocast::or_float32(dtype, self));
   const Tensor factors = as_terms(self, type);
   return record(name, dims.fold(Fold::Product, factors, type),
                 wrt(factors, saving(factors, kResult), [dims](const Tensor& grad, const Tensor& x, const Tensor& y) {
@@ -77,12 +78,13 @@ Tensor truth(Quantifier quantifier, const Tensor& self, OptionalIntArrayRef dims
 
 Tensor sum(const Tensor& self, OptionalDtype dtype) {
   PULLBACK_OP("sum", self);
-  return divided_sum("SumBackward0", self, ReducedDims(self), total_dtype(self, dtype), 1);
+  return divided_sum("SumBackward0", self, ReducedDims(self), total_dtype(self, autocast::or_float32(dtype, self)), 1);
 }
 
 Tensor sum(const Tensor& self, OptionalIntArrayRef dims, bool keepdim, OptionalDtype dtype) {
   PULLBACK_OP("sum", self);
-  return divided_sum("SumBackward1", self, ReducedDims(self, *dims, keepdim), total_dtype(self, dtype), 1);
+  return divided_sum("SumBackward1", self, ReducedDims(self, *dims, keepdim),
+                     total_dtype(self, autocast::or_float32(dtype, self)), 1);
 }
 
 Tensor& sum_out(Tensor& out, const Tensor& self, OptionalIntArrayRef dims, bool keepdim, OptionalDtype dtype) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "autocast.h"
 #include "indexing/lookup.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/random.h"
@@ -184,24 +185,28 @@ Pair mode(const Tensor& self, int64_t dim, bool keepdim) {
 Tensor quantile(const Tensor& self, const Tensor& q, std::optional<int64_t> dim, bool keepdim,
                 std::string_view interpolation) {
   PULLBACK_OP("quantile", self, or_cpu(q));
+  PULLBACK_AUTOCAST(Float32, quantile, self, q, dim, keepdim, interpolation);
   return quantiles(self, q, dim, keepdim, interpolation, Nans::Spoil);
 }
 
 Tensor quantile(const Tensor& self, double q, std::optional<int64_t> dim, bool keepdim,
                 std::string_view interpolation) {
   PULLBACK_OP("quantile", self);
+  PULLBACK_AUTOCAST(Float32, quantile, self, q, dim, keepdim, interpolation);
   return quantiles(self, self.new_full({}, q, kDouble), dim, keepdim, interpolation, Nans::Spoil);
 }
 
 Tensor nanquantile(const Tensor& self, const Tensor& q, std::optional<int64_t> dim, bool keepdim,
                    std::string_view interpolation) {
   PULLBACK_OP("nanquantile", self, or_cpu(q));
+  PULLBACK_AUTOCAST(Float32, nanquantile, self, q, dim, keepdim, interpolation);
   return quantiles(self, q, dim, keepdim, interpolation, Nans::LeftOut);
 }
 
 Tensor nanquantile(const Tensor& self, double q, std::optional<int64_t> dim, bool keepdim,
                    std::string_view interpolation) {
   PULLBACK_OP("nanquantile", self);
+  PULLBACK_AUTOCAST(Float32, nanquantile, self, q, dim, keepdim, interpolation);
   return quantiles(self, self.new_full({}, q, kDouble), dim, keepdim, interpolation, Nans::LeftOut);
 }
 

@@ -1,6 +1,7 @@
 #include <utility>
 #include <vector>
 
+#include "autocast.h"
 #include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/grid_sample.h"
@@ -131,7 +132,7 @@ Tensor affine_grid_generator(const Tensor& theta, IntArrayRef size, bool align_c
     rows.push_back(linspace(-edge, edge, count, theta.options()).view(along).expand(extents));
   }
   rows.push_back(ones(extents, theta.options()));
-  const AutocastGuard full_precision(kBFloat16, /*enabled=*/false);
+  const autocast::Off full_precision;
   return theta.matmul(stack(rows).flatten(1)).mT().contiguous().view(shape);
 }
 

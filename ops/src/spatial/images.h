@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "pullback/engine/internal/record.h"
@@ -29,9 +30,18 @@ MemoryFormat format_of(const Tensor& self, int rank);
 /// What kernels read: the values of `self` in `dtype`, dense in `format`. A copy has no history.
 Tensor dense(const Tensor& self, ScalarType dtype, MemoryFormat format = MemoryFormat::Contiguous);
 
+/// Describes a linear map along one axis. A whole `AxisMap` takes some 100 bytes a position, which for a long signal is
+/// many times its data, so it may be built a block at a time.
+struct LinearAxis {
+  int64_t inputs;
+  int64_t outputs;
+  /// Adds one output's inputs to a map. It is kept for backward.
+  std::function<void(kernels::AxisMap& map, int64_t output)> add_taps;
+};
+
 /// Applies one map to each spatial axis, and records it as `node`. For a tensor that is not floating, each output must
 /// be a copy of one input.
-Tensor resample(const char* node, const Tensor& self, std::vector<kernels::AxisMap> maps, MemoryFormat format);
+Tensor resample(const char* node, const Tensor& self, std::vector<LinearAxis> axes, MemoryFormat format);
 
 /// Throws, before any map is built, if a result of these spatial sizes cannot exist.
 void check_result_fits(const Tensor& self, IntArrayRef spatial);

@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 
+#include "autocast.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/shapes.h"
 #include "pullback/ops/spatial.h"
@@ -13,8 +14,7 @@ namespace {
 using namespace spatial;
 
 constexpr int64_t kLargestPad = int64_t{1} << 56;
-// A map pads all axes in one pass, but takes some 100 bytes a position. Longer axes are joined to their borders
-// instead.
+// Maps pad all axes in one pass, but building one for a long axis takes longer than joining its borders to it.
 constexpr int64_t kLongestMappedAxis = 1 << 13;
 
 enum class Edge { Reflect, Replicate, Wrap };
@@ -37,10 +37,9 @@ struct PaddedAxis {
     return first + ((position - first) % kept + kept) % kept;
   }
 
-  kernels::AxisMap map() const {
-    kernels::AxisMap map(size, end - begin);
-    for (int64_t position = begin; position < end; ++position) map.add(source_of(position), 1), map.end_output();
-    return map;
+  LinearAxis linear() const {
+    return {size, end - begin,
+            [*this](kernels::AxisMap& map, int64_t output) { map.add(source_of(begin + output), 1); }};
   }
 
   // The positions from `from` up to `to`, picked from no more of `input` than holds them, which bounds their gradient.
@@ -68,6 +67,8 @@ struct PaddedAxis {
 };
 
 Tensor pad_from_edges(const Tensor& self, IntArrayRef pad, int rank, Edge edge) {
+  if (edge == Edge::Replicate || (edge == Edge::Reflect && rank < 3))
+    PULLBACK_AUTOCAST(Float32, pad_from_edges, self, pad, rank, edge);
   constexpr const char* kNodes[][3] = {
       {"ReflectionPad1DBackward0", "ReflectionPad2DBackward0", "ReflectionPad3DBackward0"},
       {"ReplicationPad1DBackward0", "ReplicationPad2DBackward0", "ReplicationPad3DBackward0"},
@@ -103,8 +104,8 @@ Tensor pad_from_edges(const Tensor& self, IntArrayRef pad, int rank, Edge edge) 
     for (const PaddedAxis& axis : axes) result = axis.joined(result);
     return result.contiguous(format);
   }
-  std::vector<kernels::AxisMap> maps;
-  for (const PaddedAxis& axis : axes) maps.push_back(axis.map());
+  std::vector<LinearAxis> maps;
+  for (const PaddedAxis& axis : axes) maps.push_back(axis.linear());
   return resample(kNodes[static_cast<int>(edge)][rank - 1], self, std::move(maps), format);
 }
 

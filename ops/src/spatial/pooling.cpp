@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "autocast.h"
 #include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/max_pool.h"
@@ -101,6 +102,7 @@ Tensor through_winners(const Tensor& values, const Tensor& winners, const Pool& 
 }
 
 Pair max_pool(const char* node, const Tensor& self, const Pool& pool, bool with_indices) {
+  if (pool.rank == 3) PULLBACK_AUTOCAST(Float32, max_pool, node, self, pool, with_indices);
   const Tensor in = dense(self, self.is_floating_point() ? compute_dtype(self.scalar_type()) : kLong, pool.format);
   const Tensor out = pool.allocate_for(in, &WindowAxis::output, in.scalar_type());
   Tensor winners;
@@ -130,24 +132,23 @@ Tensor average_pool(const char* node, const Tensor& self, const Pool& pool, bool
   PULLBACK_CHECK(divisor_override != 0, ValueError,
                  "divisor_override is 0. Leave it out to divide by the window's size.");
   check_result_fits(self, pool.sizes(&WindowAxis::output));
-  std::vector<AxisMap> maps;
+  std::vector<LinearAxis> maps;
   maps.reserve(pool.rank);
   for (int i = 0; i < pool.rank; ++i) {
-    const WindowAxis& axis = pool.axis(i);
-    AxisMap& map = maps.emplace_back(axis.input, axis.output);
-    for (int64_t window = 0; window < axis.output; ++window) {
+    const auto add_window = [=, axis = pool.axis(i)](AxisMap& map, int64_t window) {
       const WindowAxis::Taps taps = axis.taps(window);
       int64_t divisor = taps.count;
       if (count_include_pad) divisor = std::min(axis.kernel, axis.input + axis.padding - axis.origin(window));
       if (divisor_override) divisor = i == 0 ? *divisor_override : 1;
       map.add(taps.first, 1 / static_cast<double>(divisor), taps.count);
-      map.end_output();
-    }
+    };
+    maps.push_back({pool.axis(i).input, pool.axis(i).output, add_window});
   }
   return resample(node, self, std::move(maps), pool.rank == 3 ? MemoryFormat::Contiguous : pool.format);
 }
 
 Tensor adaptive_average_pool(const char* node, const Tensor& self, int rank, IntArrayRef output_size) {
+  if (rank == 3) PULLBACK_AUTOCAST(Float32, adaptive_average_pool, node, self, rank, output_size);
   const Pool pool = adaptive_pool(self, rank, output_size);
   if (!self.is_floating_point() || pool.sizes(&WindowAxis::output) != Dims(rank, 1))
     return average_pool(node, self, pool, /*count_include_pad=*/false, std::nullopt);
@@ -159,6 +160,7 @@ Tensor adaptive_average_pool(const char* node, const Tensor& self, int rank, Int
 }
 
 Tensor max_unpool(const Tensor& self, const Tensor& indices, int rank, IntArrayRef output_size) {
+  PULLBACK_AUTOCAST(Float32, max_unpool, self, indices, rank, output_size);
   check_images(self, rank);
   PULLBACK_CHECK(indices.scalar_type() == kLong, TypeError, "the indices are {}, but must be int64.", indices);
   PULLBACK_CHECK(indices.sizes() == self.sizes(), ShapeError, "the indices are {}, but must have the shape of {}.",
@@ -218,6 +220,8 @@ Tensor avg_pool2d(const Tensor& self, IntArrayRef kernel_size, IntArrayRef strid
 Tensor avg_pool3d(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, bool ceil_mode,
                   bool count_include_pad, std::optional<int64_t> divisor_override) {
   PULLBACK_OP("avg_pool3d", self);
+  PULLBACK_AUTOCAST(Float32, avg_pool3d, self, kernel_size, stride, padding, ceil_mode, count_include_pad,
+                    divisor_override);
   const Pool pool = sliding_pool(self, 3, kernel_size, stride, padding, 1, ceil_mode);
   return average_pool("AvgPool3DBackward0", self, pool, count_include_pad, divisor_override);
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "autocast.h"
 #include "dtypes.h"
 #include "pullback/ops/spatial.h"
 #include "spatial/images.h"
@@ -32,11 +33,11 @@ double cubic(double distance, double a) {
   return x < 2 ? a * (((x - 5) * x + 8) * x - 4) : 0;
 }
 
-// The map of one axis.
+// Describes the map of one axis.
 class Resizing {
  public:
   Resizing(const Method& method, int64_t inputs, int64_t outputs, Scale scale)
-      : method_(method), map_(inputs, outputs), last_(static_cast<double>(inputs - 1)) {
+      : method_(method), last_(static_cast<double>(inputs - 1)) {
     if (method.align_corners)
       step_ = outputs > 1 ? last_ / static_cast<double>(outputs - 1) : 0;
     else
@@ -45,18 +46,13 @@ class Resizing {
     const bool nearest_image = method.filter == Filter::Nearest && method.rank == 2;
     if (inputs == outputs && (nearest_image || method.filter == Filter::Linear)) step_ = 1;
     if (2 * inputs == outputs && nearest_image) step_ = 0.5;
-    for (int64_t i = 0; i < outputs; ++i) {
-      add_taps(static_cast<double>(i));
-      map_.end_output();
-    }
   }
 
-  AxisMap map() && { return std::move(map_); }
-
- private:
-  void add(double position, double weight) { map_.add(static_cast<int64_t>(std::clamp(position, 0.0, last_)), weight); }
-
-  void add_taps(double output) {
+  void operator()(AxisMap& map, int64_t index) const {
+    const auto add = [&](double position, double weight) {
+      map.add(static_cast<int64_t>(std::clamp(position, 0.0, last_)), weight);
+    };
+    const auto output = static_cast<double>(index);
     const double source = method_.align_corners ? output * step_ : (output + 0.5) * step_ - 0.5;
     const double pixel = std::floor(source), past = source - pixel;
     switch (method_.filter) {
@@ -72,12 +68,13 @@ class Resizing {
         for (int tap = -1; tap <= 2; ++tap) add(pixel + tap, cubic(tap - past, -0.75));
         return;
       default:
-        return add_smoothed((output + 0.5) * step_);
+        return add_smoothed(map, (output + 0.5) * step_);
     }
   }
 
+ private:
   // The filter is as wide as an output pixel, and is normalised over the part of it that lies within the input.
-  void add_smoothed(double centre) {
+  void add_smoothed(AxisMap& map, double centre) const {
     const bool is_cubic = method_.filter == Filter::SmoothCubic;
     const double width = std::max(step_, 1.0), radius = (is_cubic ? 2 : 1) * width;
     const auto bound = [&](double edge) { return static_cast<int64_t>(std::clamp(edge + 0.5, 0.0, last_ + 1)); };
@@ -88,11 +85,10 @@ class Resizing {
     const int64_t first = bound(centre - radius), end = bound(centre + radius);
     double total = 0;
     for (int64_t pixel = first; pixel < end; ++pixel) total += weight(pixel);
-    for (int64_t pixel = first; pixel < end && total != 0; ++pixel) map_.add(pixel, weight(pixel) / total);
+    for (int64_t pixel = first; pixel < end && total != 0; ++pixel) map.add(pixel, weight(pixel) / total);
   }
 
-  const Method& method_;
-  AxisMap map_;
+  Method method_;
   double last_;
   double step_;  // Input pixels for each output pixel.
 };
@@ -105,17 +101,18 @@ void check_batch(const Tensor& self, int rank) {
 }
 
 Tensor resize(const Method& method, const Tensor& self, IntArrayRef output_size, std::array<Scale, 3> scales) {
+  PULLBACK_AUTOCAST(Float32, resize, method, self, output_size, scales);
   check_batch(self, method.rank);
   if (method.filter != Filter::Nearest && method.filter != Filter::NearestExact) check_floating(self);
   PULLBACK_CHECK(
       std::cmp_equal(output_size.size(), method.rank) && *std::min_element(output_size.begin(), output_size.end()) > 0,
       ValueError, "the output size is {}, but must be {} positive numbers.", output_size, method.rank);
   check_result_fits(self, output_size);
-  std::vector<AxisMap> maps;
+  std::vector<LinearAxis> maps;
   for (int i = 0; i < method.rank; ++i) {
     PULLBACK_CHECK(!(scales[i] > 0.0) || (*scales[i] >= 0x1p-64 && *scales[i] <= 0x1p64), ValueError,
                    "the scale {} is out of range. Leave it out to use the ratio of the sizes.", *scales[i]);
-    maps.push_back(Resizing(method, self.size(2 + i), output_size[i], scales[i]).map());
+    maps.push_back({self.size(2 + i), output_size[i], Resizing(method, self.size(2 + i), output_size[i], scales[i])});
   }
   return resample(method.node, self, std::move(maps), format_of(self, method.rank));
 }
