@@ -1,5 +1,5 @@
 # Each rows/<family>.cpp, linked with the driver, is the program table_<family>.
-add_library(table_driver OBJECT ops/table/driver.cpp)
+add_library(table_driver OBJECT ops/table/autocast.cpp ops/table/driver.cpp ops/table/harness.cpp ops/table/large.cpp)
 target_link_libraries(table_driver PUBLIC test_support PRIVATE pullback_simd)
 
 file(GLOB row_sources CONFIGURE_DEPENDS ops/rows/*.cpp)
@@ -39,6 +39,10 @@ target_link_libraries(table_catalogue PRIVATE ${all_rows} test_support)
 add_test(NAME table_catalogue COMMAND table_catalogue WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(table_catalogue PROPERTIES LABELS ops)
 add_dependencies(ops_tests table_catalogue)
+
+add_executable(growth EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tools/bench/growth.cpp)
+target_include_directories(growth PRIVATE .)
+target_link_libraries(growth PRIVATE ${all_rows} pullback::torch)
 
 find_package(benchmark QUIET)
 if(benchmark_FOUND)

@@ -17,8 +17,9 @@ const Rows rows{
     ACTIVATION(leaky_relu, 0.2).convention("the negative slope at zero"),
     Row("prelu", {{2, 3, 2}, {3}}, OF(torch::prelu(x[0], x[1])))
         .convention("the weight at zero")
-        .sweep({{16, 64, 1024}, {64}}),
-    Row("prelu/one slope", {{4}, {1}}, OF(torch::prelu(x[0], x[1]))),
+        .sweep({{16, 64, 1024}, {64}})
+        .autocast(Lower),
+    Row("prelu/one slope", {{4}, {1}}, OF(torch::prelu(x[0], x[1]))).autocast(Lower),
     ACTIVATION(rrelu).convention("the negative slope at zero"),
     ACTIVATION(elu, 1.5, 0.7, 1.2).convention("the slope from below at zero"),
     ACTIVATION(selu).convention("the slope from below at zero"),
@@ -27,7 +28,7 @@ const Rows rows{
     Row("gelu/tanh", kSmall, OF(torch::gelu(x[0], "tanh"))).within(-4, 4).sweep(kLarge),
     ACTIVATION(silu),
     ACTIVATION(mish),
-    ACTIVATION(softplus, 2, 5),
+    ACTIVATION(softplus, 2, 5).autocast(Float32),
     ACTIVATION(log_sigmoid),
     Row("softsign", {{2, 4}}, OF(torch::softsign(x[0]))).within(-4, 4).sweep({{1000, 1000}}),
     ACTIVATION(softshrink, 1).convention("zero at plus and minus lambda"),

@@ -22,11 +22,12 @@ const Rows rows{
     Row("mul/in place", kTwo, OF(x[0].clone().mul_(x[1]))),
     Row("div", kTwo, OF(x[0] / x[1])).within(0.5, 2).also({"divide", "true_divide"}).sweep(kLargeTwo),
     Row("div/numbers", kOne, OF(x[0] / 4 + 3 / x[0])).within(0.5, 2).sweep(kLargeOne),
-    Row("div/trunc", kTwo, OF(torch::div(x[0] * -3, x[1], "trunc"))).within(0.5, 2).sweep(kLargeTwo),
+    Row("div/trunc", kTwo, OF(torch::div(x[0] * -3, x[1], "trunc"))).within(0.5, 2).sweep(kLargeTwo).with_jumps(),
     Row("floor_divide", kTwo, OF(torch::floor_divide(x[0] * -3, x[1])))
         .within(0.5, 2)
         .convention("zero everywhere")
-        .sweep(kLargeTwo),
+        .sweep(kLargeTwo)
+        .with_jumps(),
     Row("remainder", kTwo, OF(torch::remainder(x[0], x[1]))).within(0.5, 4).sweep(kLargeTwo),
     Row("remainder/numbers", kOne, OF(x[0] % -0.75 + 5 % x[0])).within(0.5, 4),
     Row("fmod", kTwo, OF(torch::fmod(x[0], x[1]))).within(0.5, 4).sweep(kLargeTwo),
@@ -34,8 +35,8 @@ const Rows rows{
     Row("neg", kOne, OF(-x[0])).also({"negative"}).sweep(kLargeOne),
     Row("abs", kOne, OF(torch::abs(x[0]))).also({"absolute"}).convention("zero at zero").sweep(kLargeOne),
     Row("sign", kOne, OF(torch::sign(x[0]))).also({"sgn"}).convention("zero everywhere").sweep(kLargeOne),
-    Row("square", kOne, OF(torch::square(x[0]))).sweep(kLargeOne),
-    Row("reciprocal", kOne, OF(torch::reciprocal(x[0]))).within(0.5, 2).sweep(kLargeOne),
+    Row("square", kOne, OF(torch::square(x[0]))).sweep(kLargeOne).autocast(Float32),
+    Row("reciprocal", kOne, OF(torch::reciprocal(x[0]))).within(0.5, 2).sweep(kLargeOne).autocast(Float32),
     Row("floor", kOne, OF(torch::floor(x[0]))).within(-4, 4).convention("zero everywhere").sweep(kLargeOne),
     Row("ceil", kOne, OF(torch::ceil(x[0]))).within(-4, 4).convention("zero everywhere").sweep(kLargeOne),
     Row("round", kOne, OF(torch::round(x[0]))).within(-4, 4).convention("zero everywhere").sweep(kLargeOne),
@@ -46,8 +47,11 @@ const Rows rows{
         .convention("zero everywhere")
         .sweep(kLargeOne),
     Row("frac", kOne, OF(torch::frac(x[0]))).within(-4, 4).convention("one everywhere").sweep(kLargeOne),
-    Row("addcmul", kThree, OF(torch::addcmul(x[0], x[1], x[2], -0.3))).sweep(kLargeThree),
-    Row("addcdiv", kThree, OF(torch::addcdiv(x[0], x[1], x[2], 0.7))).within(0.5, 2).sweep(kLargeThree),
+    Row("addcmul", kThree, OF(torch::addcmul(x[0], x[1], x[2], -0.3))).sweep(kLargeThree).autocast(Promote),
+    Row("addcdiv", kThree, OF(torch::addcdiv(x[0], x[1], x[2], 0.7)))
+        .within(0.5, 2)
+        .sweep(kLargeThree)
+        .autocast(Promote),
     Row("lerp", kThree, OF(torch::lerp(x[0], x[1], x[2]))).sweep(kLargeThree),
     Row("lerp/number", kTwo, OF(torch::lerp(x[0], x[1], 0.8))).sweep(kLargeTwo),
 };

@@ -61,7 +61,7 @@ const Rows rows{
         .also({"clip"})
         .convention("zero at a bound that is a number; half each at one that is a tensor")
         .sweep(kLargeOne),
-    Row("clamp/tensors", kThree, OF(torch::clamp(x[0], x[1] - 0.3, x[2] + 0.3))).sweep(kLargeThree),
+    Row("clamp/tensors", kThree, OF(torch::clamp(x[0], x[1] - 0.3, x[2] + 0.3))).sweep(kLargeThree).with_jumps(),
     Row("clamp_min", kTwo, OF(torch::clamp_min(x[0], x[1]) * x[0].clamp_min(0.1)))
         .convention("as for clamp")
         .sweep(kLargeTwo),

@@ -82,32 +82,50 @@ const Rows reads{
 const Rows writes{
     Row("index_put", {{4, 3}, {2, 3}}, OF(x[0].index_put({slices(x, 0)}, x[1])))
         .convention("Where positions repeat the last value stays, and each gets that element's gradient.")
-        .sweep(kTwoMatrices),
-    Row("index_put/accumulate", {{2, 3}, {5}}, OF(x[0].index_put({slices(x, 0), positions(x[0], 5, 3)}, x[1], true))),
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
+    Row("index_put/accumulate", {{2, 3}, {5}}, OF(x[0].index_put({slices(x, 0), positions(x[0], 5, 3)}, x[1], true)))
+        .autocast(Promote),
     Row("index_put/in_a_view", {{3, 4}, {2}},
         OF(x[0].clone().index_put_({Slice(1, None), positions(x[0], 2, 4)}, x[1]))),
-    Row("index_add", {{3, 2}, {5, 2}}, OF(torch::index_add(x[0], 0, slices(x, 0), x[1], -0.5))).sweep(kTwoMatrices),
-    Row("index_copy", {{2, 4}, {2, 3}}, OF(torch::index_copy(x[0], 1, slices(x, 1), x[1]))).sweep(kTwoMatrices),
+    Row("index_add", {{3, 2}, {5, 2}}, OF(torch::index_add(x[0], 0, slices(x, 0), x[1], -0.5)))
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
+    Row("index_copy", {{2, 4}, {2, 3}}, OF(torch::index_copy(x[0], 1, slices(x, 1), x[1])))
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
     Row("index_fill", {{2, 4}, {}}, OF(torch::index_fill(x[0], 1, positions(x[0], 3, 2), x[1])))
         .sweep({{1000, 1000}, {}}),
     Row("index_reduce", {{3, 2}, {5, 2}}, OF(torch::index_reduce(x[0], 0, slices(x, 0), x[1], "mean")))
-        .sweep(kTwoMatrices),
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
     Row("scatter", {{2, 4}, {2, 3}}, OF(torch::scatter(x[0], 1, elements(x, 1), x[1])))
         .convention("Where positions repeat the last value stays, and each gets that element's gradient.")
-        .sweep(kTwoMatrices),
-    Row("scatter_add", {{3, 2}, {2, 2}}, OF(torch::scatter_add(x[0], 1, elements(x, 1), x[1]))).sweep(kTwoMatrices),
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
+    Row("scatter_add", {{3, 2}, {2, 2}}, OF(torch::scatter_add(x[0], 1, elements(x, 1), x[1])))
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
     Row("scatter_reduce/amax", {{3}, {5}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "amax")))
         .convention("Equal extremes share the gradient evenly.")
-        .sweep(kTwoMatrices),
-    Row("scatter_reduce/amin", {{4}, {3}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "amin", false))),
+        .sweep(kTwoMatrices)
+        .spreading_nan()
+        .autocast(Promote),
+    Row("scatter_reduce/amin", {{4}, {3}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "amin", false)))
+        .autocast(Promote),
     Row("scatter_reduce/prod", {{2}, {5}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "prod")))
         .within(0.5, 1.5)
-        .sweep(kTwoMatrices),
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
     Row("scatter_reduce/mean", {{3}, {5}}, OF(torch::scatter_reduce(x[0], 0, elements(x, 0), x[1], "mean", false)))
-        .sweep(kTwoMatrices),
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
     Row("put", {{2, 2}, {5}}, OF(torch::put(x[0], positions(x[0], x[1].sizes(), x[0].numel()), x[1], true)))
-        .sweep({{1000, 1000}, {1000000}}),
-    Row("masked_scatter", {{3, 4}, {3, 4}}, OF(torch::masked_scatter(x[0], half_of(x[0]), x[1]))).sweep(kTwoMatrices),
+        .sweep({{1000, 1000}, {1000000}})
+        .autocast(Promote),
+    Row("masked_scatter", {{3, 4}, {3, 4}}, OF(torch::masked_scatter(x[0], half_of(x[0]), x[1])))
+        .sweep(kTwoMatrices)
+        .autocast(Promote),
 };
 
 const Rows order{
@@ -129,7 +147,7 @@ const Rows order{
     Row("mode", {{2, 4}}, OF(first(torch::mode(x[0]))))
         .convention("The last occurrence gets the gradient.")
         .sweep(kMatrix),
-    Row("quantile", {{2, 5}}, OF(torch::quantile(x[0], 0.3, 1))).also({"nanquantile"}).sweep(kMatrix),
+    Row("quantile", {{2, 5}}, OF(torch::quantile(x[0], 0.3, 1))).also({"nanquantile"}).sweep(kMatrix).autocast(Float32),
     Row("unique_dim", {{4, 2}}, OF(std::get<0>(torch::unique_dim(x[0], 0))))
         .convention("The first of equal slices gets the gradient.")
         .sweep(kMatrix),

@@ -27,7 +27,8 @@ const Rows rows{
     Row("max_pool2d/dilated", {{2, 6, 9}}, OF(torch::max_pool2d(x[0], {2, 3}, {1, 3}, {1, 1}, {3, 2}, true))),
     Row("max_pool3d", {{1, 2, 3, 4, 5}}, OF(torch::max_pool3d(x[0], 2, 1, {1, 0, 1})))
         .convention(kFirstWins)
-        .sweep({{2, 16, 32, 32, 32}}),
+        .sweep({{2, 16, 32, 32, 32}})
+        .autocast(Float32),
     Row("max_pool1d_with_indices", {{2, 7}}, OF(std::get<0>(torch::max_pool1d_with_indices(x[0], 2))))
         .convention(kFirstWins)
         .sweep({{16, 64, 1024}}),
@@ -36,19 +37,22 @@ const Rows rows{
         .sweep({{32, 32, 32, 32}}),
     Row("max_pool3d_with_indices", {{1, 2, 2, 4, 3}}, OF(std::get<0>(torch::max_pool3d_with_indices(x[0], 2))))
         .convention(kFirstWins)
-        .sweep({{2, 16, 32, 32, 32}}),
+        .sweep({{2, 16, 32, 32, 32}})
+        .autocast(Float32),
     Row("avg_pool1d", {{2, 3, 10}}, OF(torch::avg_pool1d(x[0], 3, 2, 1))).sweep({{16, 64, 1024}}),
     Row("avg_pool2d", {{2, 2, 4, 19}}, OF(torch::avg_pool2d(x[0], 2))).sweep({{32, 32, 32, 32}}),
     Row("avg_pool2d/overlapping", {{1, 3, 6, 7}}, OF(torch::avg_pool2d(x[0], 3, 2, 1, true, false)))
         .sweep({{8, 32, 64, 64}}),
     Row("avg_pool3d", {{1, 2, 3, 4, 5}}, OF(torch::avg_pool3d(x[0], 2, 1, 1, false, true, 3)))
-        .sweep({{2, 16, 32, 32, 32}}),
+        .sweep({{2, 16, 32, 32, 32}})
+        .autocast(Float32),
     Row("adaptive_avg_pool1d", {{2, 3, 11}}, OF(torch::adaptive_avg_pool1d(x[0], 4))).sweep({{16, 64, 1024}}),
     Row("adaptive_avg_pool2d", {{1, 2, 7, 3}}, OF(torch::adaptive_avg_pool2d(x[0], {3, 5}))).sweep({{32, 32, 32, 32}}),
     Row("adaptive_avg_pool2d/global", {{2, 3, 3, 4}}, OF(torch::adaptive_avg_pool2d(x[0], {1, 1})))
         .sweep({{64, 256, 8, 8}}),
     Row("adaptive_avg_pool3d", {{1, 2, 3, 4, 5}}, OF(torch::adaptive_avg_pool3d(x[0], {2, 2, 3})))
-        .sweep({{2, 16, 32, 32, 32}}),
+        .sweep({{2, 16, 32, 32, 32}})
+        .autocast(Float32),
     Row("adaptive_max_pool1d", {{2, 3, 8}}, OF(std::get<0>(torch::adaptive_max_pool1d(x[0], 4))))
         .convention(kFirstWins)
         .sweep({{16, 64, 1024}}),
@@ -57,9 +61,10 @@ const Rows rows{
         .sweep({{32, 32, 32, 32}}),
     Row("adaptive_max_pool3d", {{1, 2, 3, 4, 5}}, OF(std::get<0>(torch::adaptive_max_pool3d(x[0], {2, 2, 3}))))
         .convention(kFirstWins)
-        .sweep({{2, 16, 32, 32, 32}}),
-    Row("max_unpool2d", {{1, 2, 4, 5}}, OF(unpooled2d(x[0]))).sweep({{32, 32, 32, 32}}),
-    Row("max_unpool3d", {{1, 2, 2, 4, 3}}, OF(unpooled3d(x[0]))).sweep({{2, 16, 32, 32, 32}}),
+        .sweep({{2, 16, 32, 32, 32}})
+        .autocast(Float32),
+    Row("max_unpool2d", {{1, 2, 4, 5}}, OF(unpooled2d(x[0]))).sweep({{32, 32, 32, 32}}).autocast(Float32),
+    Row("max_unpool3d", {{1, 2, 2, 4, 3}}, OF(unpooled3d(x[0]))).sweep({{2, 16, 32, 32, 32}}).autocast(Float32),
 };
 
 }  // namespace

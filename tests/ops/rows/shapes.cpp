@@ -55,8 +55,11 @@ const Rows views{
 };
 
 const Rows copies{
-    Row("cat", {{2, 1}, {2, 3}}, OF(torch::cat(x, 1))).also({"concat", "concatenate"}).sweep(kTwoHalves),
-    Row("stack", {{2, 3}, {2, 3}}, OF(torch::stack(x, 1))).sweep(kTwoHalves),
+    Row("cat", {{2, 1}, {2, 3}}, OF(torch::cat(x, 1)))
+        .also({"concat", "concatenate"})
+        .sweep(kTwoHalves)
+        .autocast(Promote),
+    Row("stack", {{2, 3}, {2, 3}}, OF(torch::stack(x, 1))).sweep(kTwoHalves).autocast(Promote),
     Row("hstack", {{2}, {3}}, OF(torch::hstack(x))).sweep(kTwoHalves),
     Row("vstack", {{3}, {2, 3}}, OF(torch::vstack(x))).also({"row_stack"}).sweep(kTwoHalves),
     Row("dstack", {{3}, {1, 3}}, OF(torch::dstack(x))).sweep(kTwoHalves),

@@ -152,6 +152,23 @@ std::string section_for(const Header& header) {
   return section;
 }
 
+std::string autocast_table(const std::vector<Header>& headers) {
+  const std::pair<Autocast, const char*> policies[] = {
+      {Lower, "The guard's dtype"}, {Float32, "float32"}, {Promote, "The widest of their dtypes"}};
+  std::string table = "\n| Operands take | Ops |\n|---|---|\n";
+  for (const auto& [policy, title] : policies) {
+    std::set<std::string> functions;
+    for (const Header& header : headers)
+      for (const std::string& function : header.functions)
+        for (const Row* row : rows_for(function))
+          if (row->under_autocast == policy) functions.insert(function);
+    std::string ops;
+    for (const std::string& function : functions) ops += (ops.empty() ? "`" : ", `") + function + "`";
+    table += std::string("| ") + title + " | " + ops + " |\n";
+  }
+  return table;
+}
+
 }  // namespace
 
 TEST_CASE("the scanner finds the functions that return tensors") {
@@ -188,7 +205,9 @@ TEST_CASE("the page of ops says what the table says") {
   const std::string page = contents_of(kPage);
   REQUIRE(page.find(kMarker) != page.npos);
   std::string expected = page.substr(0, page.find(kMarker)) + kMarker;
-  for (const Header& header : op_headers()) expected += section_for(header);
+  const std::vector<Header> headers = op_headers();
+  expected += autocast_table(headers);
+  for (const Header& header : headers) expected += section_for(header);
   if (std::getenv("PULLBACK_WRITE_DOCS")) std::ofstream(kPage) << expected;
   const bool current = contents_of(kPage) == expected;
   INFO("Run this test from the project's root with PULLBACK_WRITE_DOCS=1 to update " << kPage);

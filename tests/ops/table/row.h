@@ -16,6 +16,15 @@ using pullback::Tensor;
 using Tensors = std::vector<Tensor>;
 using Shapes = std::vector<std::vector<int64_t>>;
 
+/// What autocast does to an op's floating operands, bar those in float64.
+enum class Autocast {
+  Unchanged,
+  Lower,    ///< They take the autocast dtype.
+  Float32,  ///< They take float32.
+  Promote,  ///< They take the widest of their dtypes.
+};
+using enum Autocast;
+
 struct Row {
   using Function = Tensor (*)(const Tensors&);
 
@@ -34,9 +43,24 @@ struct Row {
     differentiable = false;
     return std::move(*this);
   }
-  /// The inputs' shapes in the benchmark sweep: about a million elements.
+  /// The inputs' shapes in the large checks and the benchmark sweep: about a million elements.
   Row&& sweep(Shapes large) && {
     sweep_shapes = std::move(large);
+    return std::move(*this);
+  }
+  /// For an op that autocast changes. The table checks this, and that it changes no other.
+  Row&& autocast(Autocast policy) && {
+    under_autocast = policy;
+    return std::move(*this);
+  }
+  /// The result or the gradient jumps at a value that the op computes, so among a million a few round across.
+  Row&& with_jumps() && {
+    jumps = true;
+    return std::move(*this);
+  }
+  /// A NaN rightly changes outputs that no finite value in its place would.
+  Row&& spreading_nan() && {
+    spreads_nan = true;
     return std::move(*this);
   }
 
@@ -59,6 +83,9 @@ struct Row {
   double low = -1;
   double high = 1;
   bool differentiable = true;
+  bool jumps = false;
+  bool spreads_nan = false;
+  Autocast under_autocast = Autocast::Unchanged;
   Shapes sweep_shapes;
 };
 
