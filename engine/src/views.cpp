@@ -5,6 +5,7 @@
 #include "gradients.h"
 #include "node_builder.h"
 #include "pullback/core/internal/global_mutex.h"
+#include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
@@ -50,16 +51,51 @@ Tensor restride(const Tensor& values, const Region& from, const Region& to) {
                 wrt(values, [from, to](const Tensor& grad) { return restride(grad, to, from); }));
 }
 
-// The node of a view whose elements are `part` of a source that is laid out as `whole`.
-class ViewNode final : public Node {
+// What a node of `Kind::Part` is: one whose gradient reaches only some elements of a source that is laid out as
+// `whole`.
+class PartNode : public Node {
+ public:
+  PartNode(const char* name, Kind kind, Region whole) : Node(name, kind), whole(std::move(whole)) {}
+
+  virtual void add_to(const Tensor& sum, const Tensor& grad, bool sum_is_zero) const = 0;
+
+  const Region whole;
+};
+
+class ViewNode final : public PartNode {
  public:
   ViewNode(const char* name, Kind kind, Region part, Region whole)
-      : Node(name, kind), part(std::move(part)), whole(std::move(whole)) {}
+      : PartNode(name, kind, std::move(whole)), part_(std::move(part)) {}
 
-  void apply(const autograd::Invocation& call) override { call.results[0] = restride(call.grads[0], part, whole); }
+  void apply(const autograd::Invocation& call) override { call.results[0] = restride(call.grads[0], part_, whole); }
 
-  const Region part, whole;
+  void add_to(const Tensor& sum, const Tensor& grad, bool sum_is_zero) const override {
+    const StridedView part{raw(sum).as<char>() + part_.offset * sum.element_size(), part_.geometry};
+    sum_is_zero ? kernels::copy(part, raw(grad)) : kernels::add_gradients(part, part, raw(grad));
+  }
+
+ private:
+  const Region part_;
 };
+
+class ReadNode final : public PartNode {
+ public:
+  ReadNode(const char* name, Kind kind, Region whole, AddGradient add)
+      : PartNode(name, kind, std::move(whole)), add_(std::move(add)) {}
+
+  void apply(const autograd::Invocation& call) override {
+    add_(call.results[0] = allocate_zeros(whole.geometry), call.grads[0]);
+  }
+
+  void add_to(const Tensor& sum, const Tensor& grad, bool /*sum_is_zero*/) const override { add_(sum, grad); }
+
+ private:
+  const AddGradient add_;
+};
+
+Region packed_region_of(const Tensor& tensor) {
+  return {Geometry::packed(tensor.sizes(), tensor.scalar_type(), tensor.device()), 0};
+}
 
 autograd::Edge view_edge(const char* name, Node::Kind kind, const Tensor& source, const Tensor& view, Region part,
                          Region whole) {
@@ -106,24 +142,31 @@ Tensor make_view(const Tensor& source, IntArrayRef sizes, IntArrayRef strides, i
 Tensor record_part(const char* name, const Tensor& source, Tensor view, const Placement& placement) {
   if (!records(source)) return view;
   const Geometry& geometry = source.geometry();
-  Region whole{Geometry::packed(geometry.sizes(), geometry.dtype(), geometry.device()), 0};
   Region part{Geometry::strided(view.sizes(), placement.strides, geometry.dtype(), geometry.device()),
               placement.offset};
   impl_of(view).node =
-      view_edge(name, kind_for_part_of(source), source, view, std::move(part), std::move(whole)).function;
+      view_edge(name, kind_for_part_of(source), source, view, std::move(part), packed_region_of(source)).function;
   return view;
 }
 
+Tensor record_read(const char* name, const Tensor& source, Tensor result, AddGradient add) {
+  if (!records(source)) return result;
+  auto node =
+      NodeBuilder::make<ReadNode>(1, 0, name, kind_for_part_of(source), packed_region_of(source), std::move(add));
+  NodeBuilder::connect(*node, 0, edge_of(source));
+  NodeBuilder::finish(*node, result.geometry());
+  impl_of(result).node = std::move(node);
+  return result;
+}
+
 void autograd::add_part_to(Tensor& sum, const Tensor& grad, const Node& node) {
-  const auto& view = static_cast<const ViewNode&>(node);
+  const auto& part = static_cast<const PartNode&>(node);
   const bool is_first = !sum.defined();
   if (is_first)
-    sum = allocate_zeros(view.whole.geometry);
+    sum = allocate_zeros(part.whole.geometry);
   else if (!sum.is_contiguous() || !take_over(sum))
-    sum = copy_as(view.whole.geometry, sum);
-  if (grad.numel() == 0) return;
-  const StridedView part{raw(sum).as<char>() + view.part.offset * sum.element_size(), view.part.geometry};
-  is_first ? kernels::copy(part, raw(grad)) : kernels::add_gradients(part, part, raw(grad));
+    sum = copy_as(part.whole.geometry, sum);
+  if (grad.numel() > 0) part.add_to(sum, grad, is_first);
 }
 
 Tensor strided_view(const Tensor& source, IntArrayRef sizes, IntArrayRef strides, int64_t storage_offset) {

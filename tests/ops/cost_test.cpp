@@ -103,6 +103,25 @@ TEST_CASE("backward through a loop of writes to a table keeps one gradient for i
   CHECK(holds(row.grad(), Values(kWidth, 10 + 1 + 20)));
 }
 
+TEST_CASE("backward through a loop of reads from a table keeps one gradient for it, and has the next derivative") {
+  const Device device = GENERATE(Device(kCPU), Device(kSim, 0));
+  const Tensor table = values({kRows, kWidth}, 1, GENERATE(kFloat, kBFloat16)).round().to(device).requires_grad_();
+  const auto loss_of = [&](const Tensor& weight) {
+    Tensor loss = weight.new_zeros({});
+    for (int64_t i = 0; i < 4; ++i) {
+      const Tensor at = tensor({i, i + 1, i}).to(device);
+      loss = loss + (embedding(weight, at, 2) + weight.index({at}) + weight.gather(0, each_column(at))).square().sum();
+    }
+    return loss;
+  };
+  const Tensor loss = loss_of(table);
+  CHECK(peak_during([&] { loss.backward(); }) < table.numel() * table.element_size() * 3 / 2);
+  const Tensor expected = loss_of(table.slice(0, 0, 8));
+  const auto slope = [&](const Tensor& y) { return autograd::grad({y.sum()}, {table}, {}, true, true)[0]; };
+  CHECK(table.grad().allclose(slope(expected), 0.02));
+  CHECK(slope(slope(loss_of(table))).allclose(slope(slope(expected)), 0.02));
+}
+
 TEST_CASE("reading a few rows of a large table costs those rows") {
   const Tensor words = tensor({5, 900, 5}), offsets = tensor({0, 1});
   for (const Tensor& table : {values({kRows, kWidth}, 1, kBFloat16), values({kWidth, kRows}, 1, kFloat).t()}) {

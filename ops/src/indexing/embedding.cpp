@@ -127,6 +127,10 @@ Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding_id
   PULLBACK_CHECK(padding_idx >= -1 && padding_idx < weight.size(0), IndexError,
                  "padding_idx {} must be a row of {}, or -1 for none.", padding_idx, weight);
   const Tensor table = scale_grad_by_freq ? scaled_by_frequency(weight, rows) : weight;
+  if (records(table) && lookup::chooses_few(table, rows, kRows)) {
+    Tensor words = lookup::read("EmbeddingBackward0", table, rows, kRows);
+    return padding_idx < 0 ? words : words.where(rows.ne(padding_idx).unsqueeze(-1), words.detach());
+  }
   const auto formula = [padding_idx, input = raw(weight).geometry](const Tensor& grad, const Tensor& used) {
     Tensor sums = lookup::spread(grad, used, kRows, input->sizes());
     if (padding_idx >= 0) sums.select(0, padding_idx).zero_();

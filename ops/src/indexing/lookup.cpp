@@ -136,14 +136,6 @@ Tensor record_linear(const Write& write, const Tensor& self, Tensor result) {
                 wrt(self, saving(write.positions), others));
 }
 
-// Whether sorting the positions and working on the chosen elements is cheaper than a few passes over all of `self`.
-bool chooses_few(const Write& write, const Tensor& self) {
-  constexpr int64_t kElementsPerCall = 1 << 14, kElementsPerPosition = 64, kElementsPerChosen = 4;
-  const int64_t chosen = checked_numel(selected_sizes(self, write.positions, write.axes));
-  return chosen < self.numel() &&
-         kElementsPerCall + kElementsPerPosition * write.positions.numel() + kElementsPerChosen * chosen < self.numel();
-}
-
 // The same write, choosing slices. Single elements are counted through the whole of `self`.
 Write in_slices(Write write, const Tensor& self) {
   if (!write.axes.per_element) return write;
@@ -234,6 +226,14 @@ Dims selected_sizes(const Tensor& self, const Tensor& positions, Axes axes) {
   return sizes;
 }
 
+bool chooses_few(const Tensor& self, const Tensor& positions, Axes axes) {
+  constexpr int64_t kElementsPerCall = 1 << 14, kElementsPerPosition = 64, kElementsPerChosen = 4;
+  if (self.numel() <= kElementsPerCall) return false;
+  const int64_t chosen = checked_numel(selected_sizes(self, positions, axes));
+  return chosen < self.numel() &&
+         kElementsPerCall + kElementsPerPosition * positions.numel() + kElementsPerChosen * chosen < self.numel();
+}
+
 Tensor gathered(const Tensor& self, const Tensor& positions, Axes axes, MemoryFormat format) {
   // Working out an uneven offset costs several times as much as copying an element.
   if (!even_step(self, axes) && positions.numel() > self.numel() / 8)
@@ -248,6 +248,14 @@ Tensor gathered(const Tensor& self, const Tensor& positions, Axes axes, MemoryFo
 }
 
 Tensor read(const char* node, const Tensor& self, const Tensor& positions, Axes axes, MemoryFormat format) {
+  if (records(self) && chooses_few(self, positions, axes))
+    return record_read(
+        node, self, gathered(self, positions, axes, format),
+        [axes, at = positions.clone()](const Tensor& sum, const Tensor& grad) {
+          // The sum may be on another stream than the read was.
+          at.record_stream(current_stream(at.device()));
+          Write{axes.per_element ? "ScatterAddBackward0" : "IndexPutBackward0", at, axes, grad, Combine::Add}.into(sum);
+        });
   return record(node, gathered(self, positions, axes, format),
                 wrt(self, saving(positions), [axes, input = raw(self).geometry](const Tensor& grad, const Tensor& at) {
                   return spread(grad, at, axes, input->sizes());
@@ -282,7 +290,7 @@ Tensor& Write::into(const Tensor& self) const {
   const bool recorded = records(self, values),
              widens = working_dtype(self.scalar_type(), combine) != self.scalar_type();
   const bool is_linear = combine == Combine::Assign || combine == Combine::Add;
-  if ((recorded && !is_linear) || (widens && !chooses_few(*this, self))) return into(self, copying);
+  if ((recorded && !is_linear) || (widens && !chooses_few(self, positions, axes))) return into(self, copying);
 
   const Write direct = [&] {
     const NoGradGuard no_grad;
@@ -300,7 +308,7 @@ Tensor& Write::into(const Tensor& self) const {
 }
 
 Tensor& Write::into(const Tensor& self, Update update) const {
-  if (chooses_few(*this, self)) return as_assignment(*this, self, update).into(self);
+  if (chooses_few(self, positions, axes)) return as_assignment(*this, self, update).into(self);
   return write_in_place(self, [&] { return update(self, *this); });
 }
 

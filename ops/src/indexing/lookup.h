@@ -42,6 +42,9 @@ inline int64_t extent(const Tensor& self, int64_t dim) { return self.dim() == 0 
 
 Dims selected_sizes(const Tensor& self, const Tensor& positions, Axes axes);
 
+/// Whether sorting the positions and working on the chosen elements is cheaper than a few passes over all of `self`.
+bool chooses_few(const Tensor& self, const Tensor& positions, Axes axes);
+
 /// The chosen elements, without history. `Preserve` keeps the order that `self` has in memory.
 Tensor gathered(const Tensor& self, const Tensor& positions, Axes axes, MemoryFormat format = MemoryFormat::Contiguous);
 /// The same with history, under the name `node`.

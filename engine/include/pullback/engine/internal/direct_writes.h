@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
+
 #include "pullback/core/function_ref.h"
 #include "pullback/engine/tensor.h"
 
-/// For recorded in-place ops that change a few of many elements, and so must not copy the rest in either direction.
+/// For recorded ops that write or read a few of many elements, and so must not pass over the rest in either direction.
 namespace pullback {
 
 /// `give_history` gets a stand-in for the op's result, and returns it recorded, saving neither it nor `self`. Then
@@ -12,5 +14,12 @@ Tensor& write_directly(const Tensor& self, FunctionRef<Tensor(Tensor)> give_hist
 
 /// Whether nothing else can see `grad`, so that the formula of a node's last edge may write into it and return it.
 bool may_overwrite(const Tensor& grad);
+
+/// Adds an op's incoming gradient into `sum`, which has its source's shape, with differentiable in-place ops.
+using AddGradient = std::function<void(const Tensor& sum, const Tensor& grad)>;
+
+/// Records `result`, which was read from `source`. The engine lets `add` write straight into the sum of the source's
+/// gradients. `add` lives as long as the node, and may hold tensors that have no history and that nobody can change.
+Tensor record_read(const char* name, const Tensor& source, Tensor result, AddGradient add);
 
 }  // namespace pullback
