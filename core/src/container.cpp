@@ -1,6 +1,7 @@
 #include "pullback/core/internal/container.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstdint>
 #include <fstream>
 #include <vector>
@@ -37,6 +38,17 @@ size_t memory_limit(const std::string& root) {
     for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"})
       if (size_t bytes = 0; open(folder + name) >> bytes) least = std::min(least, bytes);
   return least;
+}
+
+int cpu_limit(const std::string& root) {
+  int64_t least = INT_MAX;
+  for (const std::string& folder : folders_of("cpu", root)) {
+    int64_t quota = 0, period = 0;
+    const bool is_set = open(folder + "cpu.max") >> quota >> period ||
+                        (open(folder + "cpu.cfs_quota_us") >> quota && open(folder + "cpu.cfs_period_us") >> period);
+    if (is_set && quota > 0 && period > 0) least = std::min(least, (quota + period - 1) / period);
+  }
+  return static_cast<int>(least);
 }
 
 }  // namespace pullback::container

@@ -115,6 +115,11 @@ void share_cached_blocks() noexcept {
   depot.bytes.fetch_add(moved, std::memory_order_relaxed);
 }
 
+void share_surplus_blocks() noexcept {
+  constexpr size_t kMinSurplus = size_t{1} << 20;
+  if (detail::cache.room + kMinSurplus <= kCacheBytes) share_cached_blocks();
+}
+
 int64_t system_allocations() { return fresh_blocks.load(std::memory_order_relaxed); }
 
 }  // namespace pullback::pool

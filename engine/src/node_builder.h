@@ -56,7 +56,4 @@ class NodeBuilder {
   }
 };
 
-/// Whether each edge has a formula of its own, which any thread may run while another runs the rest.
-bool has_separate_formulas(const Node& node);
-
 }  // namespace pullback::autograd

@@ -1,7 +1,5 @@
 #include "pullback/engine/internal/record.h"
 
-#include <typeinfo>
-
 #include "node_builder.h"
 #include "saved_tensor.h"
 
@@ -123,8 +121,6 @@ void give_history(const Tensor& result, Ref<Node> node, uint32_t input_nr) {
 }
 
 }  // namespace
-
-bool autograd::has_separate_formulas(const Node& node) { return typeid(node) == typeid(FormulaNode); }
 
 bool records(const Tensor& tensor) { return modes.grad && node_of(tensor); }
 

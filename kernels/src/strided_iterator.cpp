@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 

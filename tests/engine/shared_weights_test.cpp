@@ -1,4 +1,4 @@
-// The gradients of weights that a chain uses many times: added in place by products, and summed on a second thread.
+// The gradients of weights that a chain uses many times, which products add in place.
 #include "engine/fixtures.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/ops/products.h"
@@ -78,19 +78,6 @@ TEST_CASE("a weight that is both factors, a slice's source or a joint op's input
   for (const int count : {1, 2, 8}) CHECK(same_bits(gradient(count, [](Tensor result) { return result; }), expected));
 }
 
-TEST_CASE("a second thread sums a shared weight's gradient while the caller walks on") {
-  const ThreadCount threads(2);
-  const Recurrence net;
-  Rendezvous both(2);
-  const auto meet = [&both](const Tensor& g) { return both.arrive(), g; };
-  const auto between = [&](int step, const Tensor& state) {
-    if (step == 20) return touching(state, net.weight, meet);
-    return step == 18 ? record("MeetBackward", state.detach().clone(), wrt(state, meet)) : state;
-  };
-  net.loss(between).backward();
-  CHECK(both.met());
-}
-
 TEST_CASE("a hook runs on the calling thread, after all the work that precedes it") {
   const ThreadCount threads(2);
   const Recurrence net;
@@ -108,7 +95,7 @@ TEST_CASE("a hook runs on the calling thread, after all the work that precedes i
   CHECK(seen == std::vector{kSteps - 10, kSteps});
 }
 
-TEST_CASE("the first error in the order wins, on whichever thread it arose") {
+TEST_CASE("the first error in the order wins") {
   const ThreadCount threads(2);
   const Recurrence net;
   const Rule later = [](const Tensor&) -> Tensor { throw std::logic_error("later"); };
@@ -141,7 +128,7 @@ TEST_CASE("a saved grad() is read before its leaf adds to it") {
   CHECK(same_bits(gradient(2), gradient(1)));
 }
 
-TEST_CASE("values that the second thread used are freed by backward, unless the graph is retained") {
+TEST_CASE("the values that a shared weight's terms use are freed by backward, unless the graph is retained") {
   const ThreadCount threads(2);
   const Recurrence net;
   Tracker tracker;

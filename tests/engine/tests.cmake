@@ -1,3 +1,6 @@
+find_package(TBB REQUIRED)
+target_link_libraries(engine_workers_test PRIVATE TBB::tbb)
+
 find_program(PULLBACK_TASKSET taskset)
 if(PULLBACK_TASKSET)
   # The first core that this process may use, which in a container need not be core 0.

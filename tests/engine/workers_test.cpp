@@ -1,4 +1,5 @@
 // The rules of docs/engine.md on threads and devices.
+#include <oneapi/tbb/task_arena.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -6,8 +7,9 @@
 
 #include "engine/fixtures.h"
 #include "pullback/allocator/accelerator.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/engine/parallel.h"
 #include "pullback/ops/checkpoint.h"
+#include "pullback/ops/shapes.h"
 
 using namespace pullback;
 using namespace testing;
@@ -69,6 +71,81 @@ TEST_CASE("two costly CPU branches meet inside one backward", "[overlap]") {
   (Tap::apply(x.sin(), meet, true).sum() + Tap::apply(x.cos(), meet, true).sum()).backward();
   CHECK(both.met());
   CHECK(close(x.grad(), x.cos() - x.sin()));
+}
+
+TEST_CASE("the nodes of four branches, or of four devices, run at once as tasks of four threads", "[overlap]") {
+  const ThreadCount threads(4);
+  for (const bool on_devices : {false, true}) {
+    Rendezvous all(4);
+    std::mutex mutex;
+    std::set<std::thread::id> seen;
+    std::atomic<int> in_arenas{0};
+    const Rule meet = [&](const Tensor& g) {
+      all.arrive();
+      in_arenas += tbb::this_task_arena::current_thread_index() >= 0;
+      const std::lock_guard lock(mutex);
+      return seen.insert(std::this_thread::get_id()), g;
+    };
+    const Tensor x = large_leaf();
+    Tensor loss = constant({0});
+    for (int i = 0; i < 4; ++i)
+      loss = loss + Tap::apply((on_devices ? x.to(Device(kSim, i)) : x).sin(), meet, !on_devices).sum().cpu();
+    loss.backward();
+    CHECK((all.met() && seen.size() == 4 && in_arenas == 4));
+    if (on_devices) CHECK_FALSE(seen.contains(std::this_thread::get_id()));
+    CHECK(close(x.grad(), 4 * x.cos()));
+  }
+}
+
+TEST_CASE("a loop's body runs in its caller's modes") {
+  const ThreadCount threads(3);
+  Rendezvous all(3);
+  std::atomic<int> as_caller{0};
+  const NoGradGuard no_grad;
+  const AutocastGuard autocast;
+  parallel_for(0, 3, 1, [&](int64_t, int64_t) {
+    all.arrive();
+    as_caller += !GradMode::is_enabled() && AutocastGuard::is_enabled();
+  });
+  CHECK((all.met() && as_caller == 3));
+}
+
+TEST_CASE("a graph that was built in a loop has the same gradient at any thread count, also in a checkpoint") {
+  const Tensor weight = sample({32}).to(kFloat).requires_grad_(), rows = sample({64, 32}, 2).to(kFloat);
+  const auto loss = [&](const Tensor& w) {
+    variable_list terms(64);
+    const Tensor shared = w.sin();
+    parallel_for(0, 64, 1, [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) terms[i] = (rows[i] * shared).tanh().sum(), std::this_thread::yield();
+    });
+    return stack(terms).sum() + shared.square().sum();
+  };
+  const auto gradient = [&](int count, bool checkpointed) {
+    const ThreadCount threads(count);
+    return grad({checkpointed ? checkpoint(loss, weight) : loss(weight)}, {weight})[0];
+  };
+  const Tensor alone = gradient(1, false);
+  for (const int count : {2, 3, 8, 2, 3, 8}) CHECK(same_bits(gradient(count, false), alone));
+  CHECK(same_bits(gradient(3, true), alone));
+}
+
+TEST_CASE("a backward that waits under a lock takes no piece of another thread's loop") {
+  const ThreadCount threads(2);
+  std::mutex model;
+  std::atomic<int> rounds{0};
+  const std::jthread trainer([&] {
+    for (const Tensor x = large_leaf(); rounds < 50; ++rounds, std::this_thread::yield()) {
+      const std::lock_guard lock(model);
+      (x.sin().sin().sum() + x.cos().cos().cos().sum() + x.to(kFirst).exp().sum().cpu()).backward();
+    }
+  });
+  std::atomic<int> on_trainer{0};
+  while (rounds < 50)
+    parallel_for(0, 32, 1, [&](int64_t, int64_t) {
+      if (std::this_thread::get_id() == trainer.get_id()) return void(++on_trainer);
+      const std::lock_guard lock(model);
+    });
+  CHECK(on_trainer == 0);
 }
 
 TEST_CASE("rule 21: the user's code runs on the caller, in the order that one thread would give") {

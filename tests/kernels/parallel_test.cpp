@@ -1,4 +1,4 @@
-#include "pullback/kernels/parallel.h"
+#include "pullback/engine/parallel.h"
 
 #include <atomic>
 #include <numeric>

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "pullback/kernels/parallel.h"
+#include "pullback/engine/parallel.h"
 #include "support/catch.h"
 
 // tests.cmake runs this again with each setting.

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "pullback/engine/internal/op.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/engine/parallel.h"
 
 namespace testing {
 

@@ -70,7 +70,7 @@ std::vector<Edge> targets_for(const variable_list& inputs) {
 void run(Pass& pass, const variable_list& outputs, const variable_list& seeds, bool create_graph) {
   if (watch::active()) watch::begin_backward(pass, outputs, seeds, create_graph);
   try {
-    schedule(pass);
+    execute(pass);
   } catch (...) {
     pass.join();
     throw;

@@ -56,7 +56,7 @@ Pass::Pass(Node& root, ArrayRef<Edge> targets, Options options)
       options_(options),
       first_sequence_nr_(root.sequence_nr()),
       sums_(plan_.num_sums),
-      wanted_(new bool[2 * plan_.links.size()]()) {
+      wanted_(new bool[plan_.links.size()]) {
   modes_.grad = options.create_graph;
   modes_.about_to_change = nullptr;
   modes_.pass = this;
@@ -164,19 +164,6 @@ void Pass::apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tenso
   if (post_hooks && hooks->run_after(node, given, results.grads)) fit(step, wanted, results);
   if (watched) watch::after_formula(grads, results.grads);
   if (!options_.retain_graph) hold.free_for(site_);
-}
-
-void Pass::run_aside(uint32_t index, Tensor& grad, Results& results) {
-  const Plan::Step& step = plan_.steps[index];
-  const bool* wanted = &wanted_[plan_.links.size() + step.first_link];
-  results.grads.clear();
-  results.grads.resize(step.node->num_outputs());
-  results.part = nullptr;
-  enter(step);
-  modes.open_step = index;
-  step.node->apply({{&grad, 1}, results.grads, wanted});
-  fit(step, wanted, results);
-  deliver_all(index, results);
 }
 
 void Pass::fit(const Plan::Step& step, const bool* wanted, Results& results) const {

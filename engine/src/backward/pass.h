@@ -12,7 +12,7 @@
 namespace pullback::autograd {
 
 /// One call of `backward` or `grad`: its plan, its partial sums, and how a single step runs. Which thread runs a step,
-/// and when, is the scheduler's business.
+/// and when, is the executor's business.
 class Pass {
  public:
   struct Options {
@@ -60,12 +60,6 @@ class Pass {
   /// Delivers what a step sent along each of its edges, in their order.
   void deliver_all(uint32_t step, Results& results);
 
-  Tensor& first_sum_of(uint32_t step) { return sums_[plan_.steps[step].first_sum]; }
-  /// Leaves an edge out of `run`. Its node must have a formula for each edge.
-  void set_aside(uint32_t link) { wanted_[link] = false, wanted_[plan_.links.size() + link] = true; }
-  /// Computes and delivers the step's edges that were set aside. The node's saved values must be held.
-  void run_aside(uint32_t step, Tensor& grad, Results& results);
-
   /// Makes the caller's streams wait for those that the pass used, and moves its node clock past the pass.
   void join();
   void add_callback(std::function<void()> callback);
@@ -91,7 +85,7 @@ class Pass {
   const uint64_t first_sequence_nr_;
 
   pool::Vector<Tensor> sums_;
-  std::unique_ptr<bool[]> wanted_;  // For each link, by `run`; then for each, by `run_aside`.
+  std::unique_ptr<bool[]> wanted_;  // For each link.
   std::vector<std::pair<uint32_t, size_t>> targets_by_step_;
   variable_list captured_;
   std::vector<Stream> streams_used_;
@@ -102,6 +96,6 @@ class Pass {
 };
 
 /// Runs every step, on as many threads as pays. When it returns or throws, no thread is working on the pass.
-void schedule(Pass& pass);
+void execute(Pass& pass);
 
 }  // namespace pullback::autograd

@@ -45,12 +45,13 @@ class SharedNodes {
 
 bool is_leaf(const Node& node) { return node.kind() == Node::Kind::Accumulator; }
 
-}  // namespace
-
+// A guess at a node's work, in elements.
 int64_t cost_of(const Node& node) {
   if (is_leaf(node) || node.num_inputs() == 0 || !node.input_geometry(0)) return 0;
   return node.input_geometry(0)->numel();
 }
+
+}  // namespace
 
 Plan::Plan(Node& root, ArrayRef<Edge> targets, bool accumulate) {
   discover(root, targets);
@@ -143,6 +144,27 @@ void Plan::place_leaves() {
   }
   order.erase(order.begin(), order.begin() + static_cast<ptrdiff_t>(next));
   for (uint32_t rank = 0; rank < order.size(); ++rank) steps[order[rank]].rank = rank;
+}
+
+bool Plan::has_costly_branches() const {
+  constexpr int64_t kMinPerBranch = 1 << 14;
+  pool::Vector<int64_t> start(steps.size());
+  int64_t total = 0, longest = 0, branches = 0;
+  for (const uint32_t index : order) {
+    const Step& step = steps[index];
+    const int64_t cost = step.costly ? cost_of(*step.node) : 0, end = start[index] + cost;
+    total += cost;
+    longest = std::max(longest, end);
+    int64_t costly_edges = 0;
+    for (uint32_t edge = 0; edge < step.node->num_outputs(); ++edge) {
+      const uint32_t next = links[step.first_link + edge];
+      if (next == kNone) continue;
+      start[next] = std::max(start[next], end);
+      costly_edges += steps[next].costly;
+    }
+    branches += std::max<int64_t>(0, costly_edges - 1);
+  }
+  return total - longest > std::max(total / 4, (branches + 1) * kMinPerBranch);
 }
 
 }  // namespace pullback::autograd

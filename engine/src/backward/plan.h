@@ -8,9 +8,6 @@
 
 namespace pullback::autograd {
 
-/// A guess at a node's work, in elements.
-int64_t cost_of(const Node& node);
-
 /// The nodes that one call visits, and the one order in which they would run on a single thread: newest first, with
 /// each leaf right after the last node that feeds it. Sums follow this order on any number of threads.
 class Plan {
@@ -35,6 +32,9 @@ class Plan {
   uint32_t step_of_target(size_t target) const { return target_steps_[target]; }
   /// Whether some wanted edge leads to that very gradient of the target's node.
   bool reaches(size_t target) const { return reached_[target]; }
+  /// Whether a good share of the work lies off the longest chain of nodes, in branches long enough to repay moving
+  /// their operands to another core's cache.
+  bool has_costly_branches() const;
 
   pool::Vector<Step> steps;  ///< The root's comes first.
   pool::Vector<uint32_t> order;

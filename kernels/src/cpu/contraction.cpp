@@ -10,12 +10,11 @@
 #include "cpu/contraction.h"
 #include "cpu/gemm_plan.h"
 #include "cpu/tiles.h"
-#include "handover.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 namespace gemm {
@@ -25,7 +24,6 @@ using tiles::kWorkPerTask;
 
 // Below this, moving the operands and the result between distant cores' caches costs more than the second core saves.
 constexpr int64_t kLeastSharedWork = 5 * kWorkPerTask;
-constexpr int64_t kLeastHalvedWork = kWorkPerTask / 2;
 constexpr int64_t kMostCachedElements = 1 << 19;
 constexpr int64_t kColumnUnit = 16;
 constexpr int64_t kRowUnit = 12, kLeastTileRows = 4;
@@ -174,16 +172,6 @@ Grid with_slivers(Grid grid, const Plan& plan, const Product<T>& p) {
 }
 
 template <class T>
-bool repays_halving(double work) {
-  if constexpr (std::is_floating_point_v<T>) {
-    constexpr double kVectorsPerNanosecond = 6;
-    const auto lanes = static_cast<double>(tiles::for_this_processor<T>().panels.lanes);
-    return work >= kLeastHalvedWork && arena::repays_handover(work / lanes / kVectorsPerNanosecond);
-  }
-  return false;
-}
-
-template <class T>
 void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
   const int64_t products = iterations(batch), terms = iterations(sums), threads = get_num_threads();
   const double work = work_of(p) * static_cast<double>(terms);
@@ -198,8 +186,6 @@ void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
       if (room > 0) pack_ahead(plan, p, packed.emplace(room).data()), grid = {grid.rows * grid.columns, 1};
     }
     if (work > 10 * kWorkPerTask * threads) grid = with_slivers(grid, plan, p);
-  } else if (threads > 1 && products == 1 && repays_halving<T>(work)) {
-    grid = grid_for(p.m, p.n, 2);
   }
   const int64_t parts = grid.rows * grid.columns;
   if (products * parts == 1) return run_sum(plan, p, sums, 0, terms);

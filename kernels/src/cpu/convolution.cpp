@@ -11,7 +11,7 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/launch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 // Reduces every convolution to matrix products or to forward correlations.
 namespace pullback::kernels {

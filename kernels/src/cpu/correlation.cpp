@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cpu/correlation_buffers.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels::conv {
 namespace {

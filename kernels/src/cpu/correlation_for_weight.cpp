@@ -10,7 +10,7 @@
 #include "cpu/correlation_buffers.h"
 #include "cpu/correlation_squares.h"
 #include "cpu/gemm.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels::conv {
 namespace {

@@ -10,7 +10,7 @@
 #include "cpu/tiles.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/scratch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels::conv {
 namespace {

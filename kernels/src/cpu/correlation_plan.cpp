@@ -6,7 +6,7 @@
 
 #include "cpu/winograd.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels::conv {
 namespace {

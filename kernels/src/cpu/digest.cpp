@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "pullback/kernels/internal/launch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 namespace {

@@ -9,7 +9,7 @@
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/grid_sample.cpp"

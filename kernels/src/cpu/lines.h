@@ -6,7 +6,7 @@
 #include "pullback/core/function_ref.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/view.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 

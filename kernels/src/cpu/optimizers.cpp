@@ -6,7 +6,7 @@
 
 #include "cpu/elementwise/tile.h"
 #include "pullback/kernels/internal/launch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/optimizers.cpp"

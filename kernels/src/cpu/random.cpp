@@ -14,7 +14,7 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 namespace {

@@ -6,7 +6,7 @@
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/indexing.h"
 #include "pullback/kernels/internal/launch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/row_sums.cpp"

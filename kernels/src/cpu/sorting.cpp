@@ -12,7 +12,7 @@
 #include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/strided_iterator.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 namespace {

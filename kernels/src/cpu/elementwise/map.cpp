@@ -5,20 +5,13 @@
 #include <cstdint>
 
 #include "cpu/elementwise/tile.h"
-#include "handover.h"
 #include "pullback/kernels/internal/launch.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 namespace {
 
 int64_t grain_of(const Functor& functor) { return functor.traits & Functor::kCostly ? 1 << 13 : 1 << 15; }
-
-bool repays_halving(const Functor& functor, int64_t count) {
-  constexpr double kNanosecondsEach = 0.7;
-  return (functor.traits & Functor::kCostly) && count >= 2048 &&
-         arena::repays_handover(kNanosecondsEach * static_cast<double>(count));
-}
 
 // A number, as an operand that repeats it.
 class NumberPlane {
@@ -158,13 +151,7 @@ void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs) 
   for (size_t i = 0; i < inputs.size(); ++i)
     tile.in[i] =
         inputs[i].view ? Plane{inputs[i].view->as<char>(), width, 0, dtype} : held[i].hold(inputs[i].number, dtype);
-  if (!repays_halving(functor, tile.columns)) return functor.loop(tile);
-  parallel_for(0, tile.columns, tile.columns / 2, [&](int64_t first, int64_t last) {
-    Tile half = tile;
-    half.columns = last - first, half.out = tile.out.from(0, first);
-    for (size_t i = 0; i < inputs.size(); ++i) half.in[i] = tile.in[i].from(0, first);
-    functor.loop(half);
-  });
+  functor.loop(tile);
 }
 
 }  // namespace pullback::kernels

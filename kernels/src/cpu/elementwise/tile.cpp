@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "pullback/kernels/internal/strided_iterator.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "cpu/linalg/householder.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels::columns {
 

@@ -12,7 +12,7 @@
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels::linalg {
 

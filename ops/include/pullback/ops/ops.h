@@ -17,7 +17,7 @@
 #include "pullback/engine/profiler.h"
 #include "pullback/engine/saved_tensor_hooks.h"
 #include "pullback/engine/tensor.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/engine/parallel.h"
 #include "pullback/ops/accessor.h"
 #include "pullback/ops/activations.h"
 #include "pullback/ops/arithmetic.h"

@@ -6,13 +6,14 @@
 #include <cstdlib>
 #include <vector>
 
-#include "pullback/kernels/parallel.h"
+#include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::distributed {
 namespace {
 
-bool user_chose_threads(int cores) {
-  return std::getenv("PULLBACK_NUM_THREADS") || std::getenv("OMP_NUM_THREADS") || get_num_threads() != cores;
+bool user_chose_threads() {
+  return std::getenv("PULLBACK_NUM_THREADS") || std::getenv("OMP_NUM_THREADS") ||
+         get_num_threads() != kernels::available_cores();
 }
 
 }  // namespace
@@ -26,12 +27,13 @@ void share_cores(MPI_Comm host) {
   std::vector<int> users(CPU_SETSIZE);
   for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &allowed) != 0;
   PULLBACK_MPI(MPI_Allreduce, MPI_IN_PLACE, users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, host);
-  if (!known || user_chose_threads(CPU_COUNT(&allowed))) return;
+  if (!known || user_chose_threads()) return;
 
   double share = 1e-6;  // Three thirds must not fall short of one.
   for (int core = 0; core < CPU_SETSIZE; ++core)
     if (CPU_ISSET(core, &allowed)) share += 1.0 / users[core];
-  set_num_threads(std::clamp(static_cast<int>(share), 1, get_num_threads()));
+  // A container's quota is divided in the same proportion.
+  set_num_threads(std::clamp(static_cast<int>(share * get_num_threads() / CPU_COUNT(&allowed)), 1, get_num_threads()));
 }
 
 }  // namespace pullback::distributed

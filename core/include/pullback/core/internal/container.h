@@ -8,5 +8,7 @@ namespace pullback::container {
 
 /// In bytes; `SIZE_MAX` if there is none.
 size_t memory_limit(const std::string& root = "");
+/// The CPU quota in cores, rounded up; `INT_MAX` if there is none.
+int cpu_limit(const std::string& root = "");
 
 }  // namespace pullback::container
