@@ -56,6 +56,7 @@ struct Job {
   std::function<void()> work;
   CallSite site;
   bool is_wait;
+  bool updates = false;
 };
 
 struct Queue {
@@ -169,6 +170,7 @@ void SimDevice::serve(Stream stream, Queue& queue) {
     queue.has_job.wait(lock, [&] { return !queue.jobs.empty(); });
     Job job = std::move(queue.jobs.front());
     queue.jobs.pop_front();
+    if (job.updates && queue.failure) job.work = [] {};
     lock.unlock();
 
     std::exception_ptr failure;
@@ -212,11 +214,11 @@ void SimDevice::forget_threads() noexcept {
 
 Runtime& sim_runtime(DeviceIndex index) { return all_devices()[index]; }
 
-void enqueue(Device device, std::function<void()> work) {
+void enqueue(Device device, std::function<void()> work, bool updates) {
   if (device.is_cpu()) return work();
   PULLBACK_CHECK(device.is_sim(), DeviceError, "this kernel has no form for {}. Compute the op on the CPU.", device);
   const Stream stream = current_stream(device);
-  all_devices()[stream.device_index()].push(stream, {std::move(work), caller.site, false});
+  all_devices()[stream.device_index()].push(stream, {std::move(work), caller.site, false, updates});
 }
 
 int sim::device_count() { return sim_devices; }

@@ -63,7 +63,7 @@ struct AccessLog::State {
     }
     Ref<const Geometry> dense = place.geometry->densified(place.dtype(), place.device());
     Ref<Storage> copy = Storage::allocate(dense->numel() * elementSize(place.dtype()), place.device());
-    const StridedView before{copy->data(), std::move(dense)};
+    const StridedView before{copy->data(), std::move(dense), copy.get()};
     kernels::copy(before, place);
     writes.push_back({storage, place, std::move(copy), before});
     if (writes.size() == 1) ++logs_with_writes;

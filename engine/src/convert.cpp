@@ -24,7 +24,7 @@ Tensor allocate_pinned(Ref<const Geometry> geometry) {
 void copy_bytes(const Tensor& to, const Tensor& from, bool non_blocking) {
   const Tensor &host = to.is_cpu() ? to : from, &other = to.is_cpu() ? from : to;
   non_blocking = non_blocking && host.is_cpu() && host.is_pinned();
-  copy_between_devices({raw(to).data, to.device()}, {raw(from).data, from.device()}, to.nbytes(), non_blocking);
+  kernels::copy_across(raw(to), raw(from), non_blocking);
   if (non_blocking) host.record_stream(current_stream(other.device()));
 }
 

@@ -29,6 +29,7 @@ void detail::throw_bad_dimension(const Tensor& tensor, const char* query, int64_
 Tensor make_tensor(Ref<Storage> storage, StridedView view) {
   auto* impl = new TensorImpl;
   impl->view = std::move(view);
+  impl->view.storage = storage.get();
   impl->storage = std::move(storage);
   Tensor tensor(Ref<detail::TensorHead>::adopt(impl));
   if (watch::active()) [[unlikely]]

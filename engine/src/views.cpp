@@ -70,7 +70,7 @@ class ViewNode final : public PartNode {
   void apply(const autograd::Invocation& call) override { call.results[0] = restride(call.grads[0], part_, whole); }
 
   void add_to(const Tensor& sum, const Tensor& grad, bool sum_is_zero) const override {
-    const StridedView part{raw(sum).as<char>() + part_.offset * sum.element_size(), part_.geometry};
+    const StridedView part = raw(sum).through(part_.geometry, part_.offset);
     sum_is_zero ? kernels::copy(part, raw(grad)) : kernels::add_gradients(part, part, raw(grad));
   }
 

@@ -49,7 +49,7 @@ void grow_storage(const Tensor& self, size_t nbytes) {
 
   const Ref<Storage> larger = Storage::successor(*old, nbytes);
   const auto bytes = Geometry::packed(static_cast<int64_t>(old->nbytes()), kByte, self.device());
-  kernels::copy({larger->data(), bytes}, {old->data(), bytes});
+  kernels::copy({larger->data(), bytes, larger.get()}, {old->data(), bytes, old.get()});
   // Each result of `data()` goes on counting writes by itself.
   std::map<const Storage*, Ref<Storage>> replacements;
   for (const Tensor& tensor : tensors)
@@ -60,6 +60,7 @@ void grow_storage(const Tensor& self, size_t nbytes) {
     TensorImpl& impl = impl_of(tensor);
     impl.view.data = static_cast<char*>(larger->data()) + (impl.view.as<char>() - static_cast<char*>(old->data()));
     impl.storage = replacements.at(impl.storage.get());
+    impl.view.storage = impl.storage.get();
   }
 }
 

@@ -5,11 +5,10 @@
 #include <pullback/distributed/distributed.h>
 #include <torch/torch.h>
 
+#include "entries/define_kernel.h"
 #include "ops/table/row.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/internal/record.h"
-#include "pullback/kernels/internal/launch.h"
-#include "pullback/kernels/internal/view.h"
 
 namespace user {
 
@@ -50,7 +49,7 @@ bool it_is_time();
 }  // namespace user
 
 namespace pullback::kernels {
-void reverse_rows(const View& out, const View& in);
+extern Kernel<void(Out out, In in)> reverse_rows;
 }
 
 namespace pullback::contributor {

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "cpu/runs.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/strided_iterator.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -84,19 +84,8 @@ void cpu_keep_band(const View& out, const View& in, int64_t lowest, int64_t high
 
 }  // namespace
 
-void sequence(const View& out, const Scalar& origin, const Scalar& step, int64_t first) {
-  PULLBACK_RETURN_ON_CUDA(out, sequence, out, origin, step, first);
-  launch(out.device(), cpu_sequence, out, origin, step, first);
-}
-
-void flip(const View& out, const View& in, const Dims& dims) {
-  PULLBACK_RETURN_ON_CUDA(out, flip, out, in, dims);
-  launch(out.device(), cpu_flip, out, in, dims);
-}
-
-void keep_band(const View& out, const View& in, int64_t lowest, int64_t highest) {
-  PULLBACK_RETURN_ON_CUDA(out, keep_band, out, in, lowest, highest);
-  launch(out.device(), cpu_keep_band, out, in, lowest, highest);
-}
+PULLBACK_KERNEL(sequence, cpu_sequence);
+PULLBACK_KERNEL(flip, cpu_flip);
+PULLBACK_KERNEL(keep_band, cpu_keep_band);
 
 }  // namespace pullback::kernels

@@ -9,8 +9,8 @@
 #include "cpu/block_copy.h"
 #include "cpu/gemm.h"
 #include "cpu/lines.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
@@ -217,15 +217,7 @@ void backward_on_cpu(const View& query_grad, const View& key_grad, const View& v
 
 }  // namespace
 
-void attend(const View& out, const View& statistics, const Attention& attention) {
-  PULLBACK_RETURN_ON_CUDA(out, attend, out, statistics, attention);
-  launch(out.device(), forward_on_cpu, out, statistics, attention);
-}
-
-void attend_backward(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
-                     const View& out, const View& statistics, const Attention& attention) {
-  PULLBACK_RETURN_ON_CUDA(out, attend_backward, query_grad, key_grad, value_grad, grad, out, statistics, attention);
-  launch(out.device(), backward_on_cpu, query_grad, key_grad, value_grad, grad, out, statistics, attention);
-}
+PULLBACK_KERNEL(attend, forward_on_cpu);
+PULLBACK_KERNEL(attend_backward, backward_on_cpu);
 
 }  // namespace pullback::kernels

@@ -10,9 +10,10 @@
 #include "cpu/contraction.h"
 #include "cpu/gemm_plan.h"
 #include "cpu/tiles.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
+#include "pullback/kernels/internal/functors.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -314,23 +315,23 @@ void contract_on_cpu(const View& out, const View& a, const View& b, ContractionA
     visit_real(out.dtype(), run);
 }
 
-}  // namespace
-
-void contract(const View& out, const View& a, const View& b, ContractionAxes axes, const View& addend,
-              const Scalar& alpha, const Scalar& beta) {
-  PULLBACK_RETURN_ON_CUDA(out, contract, out, a, b, axes, addend, alpha, beta);
-  launch(out.device(), contract_on_cpu, out, a, b, axes, addend, alpha, beta);
-}
-
-bool try_add_contraction(const View& out, const View& a, const View& b, ContractionAxes axes) {
-  if (out.numel() == 0 || (out.dtype() != kFloat && out.dtype() != kDouble)) return false;
+void add_contraction_on_cpu(const View& out, const View& a, const View& b, ContractionAxes axes) {
+  if (out.numel() == 0) return;
   gemm::Loop room[kMostAxes];
   const gemm::Loops loops = loops_of(room, out, a, b, axes, out);
-  return visit_real(out.dtype(), [&]<class T> {
+  visit_real(out.dtype(), [&]<class T> {
     const gemm::Nest<T> nest = gemm::nest_of<T>({a.as<T>(), b.as<T>(), out.as<T>(), out.as<T>(), 1, 1}, loops);
-    if (nest.adds_last()) nest.run();
-    return nest.adds_last();
+    if (nest.adds_last()) return nest.run();
+    const Scratch<T> memory(out.numel());
+    const View product{memory.data(), out.geometry};
+    contract_on_cpu(product, a, b, axes, {}, 1, 1);
+    map_dense.cpu(functors::kAdd, out, {{&out, {}}, {&product, {}}});
   });
 }
+
+}  // namespace
+
+PULLBACK_KERNEL(contract, contract_on_cpu);
+PULLBACK_KERNEL(add_contraction, add_contraction_on_cpu);
 
 }  // namespace pullback::kernels

@@ -7,10 +7,10 @@
 
 #include "cpu/contraction.h"
 #include "cpu/correlation.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/parallel.h"
 
 // Reduces every convolution to matrix products or to forward correlations.
@@ -139,22 +139,6 @@ void visit_number(ScalarType dtype, Visitor visit) {
   visit_real(dtype, visit);
 }
 
-void convolve_on_cpu(const View& output, const View& input, const View& weight, const View& bias,
-                     const Correlation& shape) {
-  visit_number(output.dtype(), [&]<class T> {
-    forward<T>(shape, is_pointwise(shape), output.as<T>(), input.as<T>(), weight.as<T>(), bias.as<T>());
-  });
-}
-
-void for_input_on_cpu(const View& input, const View& output, const View& weight, const View& bias,
-                      const Correlation& shape) {
-  Correlation transposed = shape;
-  std::swap(transposed.in, transposed.out);
-  visit_number(input.dtype(), [&]<class T> {
-    run_phases<T>(shape, transposed, 0, input.as<T>(), output.as<T>(), weight.as<T>(), bias.as<T>());
-  });
-}
-
 /// Each element of a patch is a sum over the output channels, which must be long enough to repay adding it.
 /// Under a filter that is nearly as large as the image, though, the transpose would multiply little but padding.
 bool suits_overlap_add(const Correlation& shape) {
@@ -169,11 +153,47 @@ bool suits_overlap_add(const Correlation& shape) {
   return phases > 4 && shape.out.count >= (shape.in.count <= 8 ? 96 : 256);
 }
 
-void overlap_add_on_cpu(const View& input, const View& output, const View& weight, const Correlation& shape) {
-  visit_real(input.dtype(), [&]<class T> { overlap_add<T>(shape, input.as<T>(), output.as<T>(), weight.as<T>()); });
+void fill_with_bias(const View& image, const View& bias) {
+  if (!bias) return fill.cpu(image, 0);
+  Dims strides(image.dim(), 0);
+  strides[1] = bias.stride(0);
+  copy.cpu(image, bias.restrided(image.sizes(), strides));
 }
 
-void for_weight_on_cpu(const View& weight, const View& input, const View& output, const Correlation& shape) {
+void for_output(const View& output, const View& input, const View& weight, const View& bias,
+                const ConvolutionSteps& steps) {
+  if (output.numel() == 0) return;
+  if (input.numel() == 0 || output.dtype() == kLong) fill_with_bias(output, bias);
+  if (input.numel() == 0) return;
+  const Correlation shape = shape_of(input, weight, output, bias, steps);
+  visit_number(output.dtype(), [&]<class T> {
+    forward<T>(shape, is_pointwise(shape), output.as<T>(), input.as<T>(), weight.as<T>(), bias.as<T>());
+  });
+}
+
+void for_input(const View& input, const View& output, const View& weight, const View& bias,
+               const ConvolutionSteps& steps) {
+  if (input.numel() == 0) return;
+  if (output.numel() == 0) return fill_with_bias(input, bias);
+  const Correlation shape = shape_of(input, weight, output, bias, steps);
+  if (input.dtype() != kLong && suits_overlap_add(shape)) {
+    fill_with_bias(input, bias);
+    return visit_real(input.dtype(),
+                      [&]<class T> { overlap_add<T>(shape, input.as<T>(), output.as<T>(), weight.as<T>()); });
+  }
+  const bool has_gaps = std::ranges::any_of(shape.axes, [](const Axis& axis) { return phases_of(axis) < axis.stride; });
+  if (has_gaps || input.dtype() == kLong) fill_with_bias(input, bias);
+  Correlation transposed = shape;
+  std::swap(transposed.in, transposed.out);
+  visit_number(input.dtype(), [&]<class T> {
+    run_phases<T>(shape, transposed, 0, input.as<T>(), output.as<T>(), weight.as<T>(), bias.as<T>());
+  });
+}
+
+void for_weight(const View& weight, const View& input, const View& output, const ConvolutionSteps& steps) {
+  if (weight.numel() == 0) return;
+  if (input.numel() == 0 || output.numel() == 0) return fill.cpu(weight, 0);
+  const Correlation shape = shape_of(input, weight, output, {}, steps);
   visit_real(weight.dtype(), [&]<class T> {
     if (!is_pointwise(shape)) return correlate_for_weight<T>(shape, weight.as<T>(), input.as<T>(), output.as<T>());
     auto loops = pointwise_loops(shape);
@@ -182,48 +202,11 @@ void for_weight_on_cpu(const View& weight, const View& input, const View& output
   });
 }
 
-void fill_with_bias(const View& image, const View& bias) {
-  if (!bias) return fill(image, 0);
-  Dims strides(image.dim(), 0);
-  strides[1] = bias.stride(0);
-  copy(image, bias.restrided(image.sizes(), strides));
-}
-
 }  // namespace
 }  // namespace conv
 
-void convolve(const View& output, const View& input, const View& weight, const View& bias,
-              const ConvolutionSteps& steps) {
-  PULLBACK_RETURN_ON_CUDA(output, convolve, output, input, weight, bias, steps);
-  if (output.numel() == 0) return;
-  if (input.numel() == 0 || output.dtype() == kLong) conv::fill_with_bias(output, bias);
-  if (input.numel() == 0) return;
-  launch(output.device(), conv::convolve_on_cpu, output, input, weight, bias,
-         conv::shape_of(input, weight, output, bias, steps));
-}
-
-void convolve_for_input(const View& input, const View& output, const View& weight, const View& bias,
-                        const ConvolutionSteps& steps) {
-  PULLBACK_RETURN_ON_CUDA(input, convolve_for_input, input, output, weight, bias, steps);
-  if (input.numel() == 0) return;
-  if (output.numel() == 0) return conv::fill_with_bias(input, bias);
-  const conv::Correlation shape = conv::shape_of(input, weight, output, bias, steps);
-  if (input.dtype() != kLong && conv::suits_overlap_add(shape)) {
-    conv::fill_with_bias(input, bias);
-    return launch(input.device(), conv::overlap_add_on_cpu, input, output, weight, shape);
-  }
-  const bool has_gaps = std::any_of(shape.axes.begin(), shape.axes.end(),
-                                    [](const conv::Axis& axis) { return conv::phases_of(axis) < axis.stride; });
-  if (has_gaps || input.dtype() == kLong) conv::fill_with_bias(input, bias);
-  launch(input.device(), conv::for_input_on_cpu, input, output, weight, bias, shape);
-}
-
-void convolve_for_weight(const View& weight, const View& input, const View& output, const ConvolutionSteps& steps) {
-  PULLBACK_RETURN_ON_CUDA(weight, convolve_for_weight, weight, input, output, steps);
-  if (weight.numel() == 0) return;
-  if (input.numel() == 0 || output.numel() == 0) return fill(weight, 0);
-  launch(weight.device(), conv::for_weight_on_cpu, weight, input, output,
-         conv::shape_of(input, weight, output, {}, steps));
-}
+PULLBACK_KERNEL(convolve, conv::for_output);
+PULLBACK_KERNEL(convolve_for_input, conv::for_input);
+PULLBACK_KERNEL(convolve_for_weight, conv::for_weight);
 
 }  // namespace pullback::kernels

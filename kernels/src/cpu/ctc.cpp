@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/losses.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
@@ -78,10 +78,6 @@ void ctc_on_cpu(const View& losses, const View& slopes, const View& log_probs, c
 
 }  // namespace
 
-void ctc(const View& losses, const View& slopes, const View& log_probs, const View& labels, const View& lengths,
-         int64_t blank) {
-  PULLBACK_RETURN_ON_CUDA(losses, ctc, losses, slopes, log_probs, labels, lengths, blank);
-  launch(losses.device(), ctc_on_cpu, losses, slopes, log_probs, labels, lengths, blank);
-}
+PULLBACK_KERNEL(ctc, ctc_on_cpu);
 
 }  // namespace pullback::kernels

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "pullback/kernels/internal/launch.h"
+#include "entries/define_kernel.h"
 #include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
@@ -25,6 +25,6 @@ void digest_on_host(const View& out, const View& in) {
 
 }  // namespace
 
-void digest(const View& out, const View& in) { launch(out.device(), digest_on_host, out, in); }
+PULLBACK_KERNEL(digest, digest_on_host);
 
 }  // namespace pullback::kernels

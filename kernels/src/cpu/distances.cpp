@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/basic.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -197,16 +197,16 @@ namespace pullback::kernels {
 HWY_EXPORT(distances_simd);
 HWY_EXPORT(weighted_differences_simd);
 
-void distances(const View& out, const View& points, const View& others, Distance distance) {
-  PULLBACK_RETURN_ON_CUDA(out, distances, out, points, others, distance);
-  launch(out.device(), HWY_DYNAMIC_DISPATCH(distances_simd), out, points, others, distance);
+static void cpu_distances(const View& out, const View& points, const View& others, Distance distance) {
+  HWY_DYNAMIC_DISPATCH(distances_simd)(out, points, others, distance);
 }
+PULLBACK_KERNEL(distances, cpu_distances);
 
-void weighted_differences(const View& out, const View& weights, const View& points, const View& others) {
-  PULLBACK_RETURN_ON_CUDA(out, weighted_differences, out, weights, points, others);
-  if (weights.numel() == 0) return fill(out, 0);
-  launch(out.device(), HWY_DYNAMIC_DISPATCH(weighted_differences_simd), out, weights, points, others);
+static void cpu_weighted_differences(const View& out, const View& weights, const View& points, const View& others) {
+  if (weights.numel() == 0) return fill.cpu(out, 0);
+  HWY_DYNAMIC_DISPATCH(weighted_differences_simd)(out, weights, points, others);
 }
+PULLBACK_KERNEL(weighted_differences, cpu_weighted_differences);
 
 }  // namespace pullback::kernels
 #endif

@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "functors/grid_filters.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -308,15 +308,15 @@ namespace pullback::kernels {
 HWY_EXPORT(sample_simd);
 HWY_EXPORT(splat_simd);
 
-void sample_grid(const View& samples, const View& image, const View& grid, const GridSampling& sampling) {
-  PULLBACK_RETURN_ON_CUDA(samples, sample_grid, samples, image, grid, sampling);
-  launch(samples.device(), HWY_DYNAMIC_DISPATCH(sample_simd), samples, image, grid, sampling);
+static void cpu_sample_grid(const View& samples, const View& image, const View& grid, const GridSampling& sampling) {
+  HWY_DYNAMIC_DISPATCH(sample_simd)(samples, image, grid, sampling);
 }
+PULLBACK_KERNEL(sample_grid, cpu_sample_grid);
 
-void splat_grid(const View& image, const View& samples, const View& grid, const GridSampling& sampling) {
-  PULLBACK_RETURN_ON_CUDA(image, splat_grid, image, samples, grid, sampling);
-  launch(image.device(), HWY_DYNAMIC_DISPATCH(splat_simd), image, samples, grid, sampling);
+static void cpu_splat_grid(const View& image, const View& samples, const View& grid, const GridSampling& sampling) {
+  HWY_DYNAMIC_DISPATCH(splat_simd)(image, samples, grid, sampling);
 }
+PULLBACK_KERNEL(splat_grid, cpu_splat_grid);
 
 }  // namespace pullback::kernels
 #endif

@@ -6,9 +6,9 @@
 #include <type_traits>
 
 #include "cpu/runs.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/strided_iterator.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -279,44 +279,13 @@ void cpu_true_positions(const View& out, const View& mask) {
 
 }  // namespace
 
-void gather(const View& out, const View& from, const View& index, int64_t step) {
-  PULLBACK_RETURN_ON_CUDA(out, gather, out, from, index, step);
-  launch(out.device(), cpu_gather, out, from, index, step);
-}
-
-void scatter(const View& to, const View& index, int64_t step, const View& values, Combine combine) {
-  PULLBACK_RETURN_ON_CUDA(to, scatter, to, index, step, values, combine);
-  launch(to.device(), cpu_scatter, to, index, step, values, combine);
-}
-
-std::optional<int64_t> index_outside(const View& index, int64_t lowest, int64_t highest) {
-  PULLBACK_RETURN_ON_CUDA(index, index_outside, index, lowest, highest);
-  return launch_and_wait(index.device(), cpu_index_outside, index, lowest, highest);
-}
-
-void fold_positions(const View& out, const View& major, const View& index, int64_t size) {
-  PULLBACK_RETURN_ON_CUDA(out, fold_positions, out, major, index, size);
-  launch(out.device(), cpu_fold_positions, out, major, index, size);
-}
-
-void offsets_of(const View& out, const View& positions, const Dims& sizes, const Dims& strides) {
-  PULLBACK_RETURN_ON_CUDA(out, offsets_of, out, positions, sizes, strides);
-  launch(out.device(), cpu_offsets_of, out, positions, sizes, strides);
-}
-
-void coordinates_of(const View& out, const View& positions, const Dims& sizes) {
-  PULLBACK_RETURN_ON_CUDA(out, coordinates_of, out, positions, sizes);
-  launch(out.device(), cpu_coordinates_of, out, positions, sizes);
-}
-
-int64_t count_true(const View& mask) {
-  PULLBACK_RETURN_ON_CUDA(mask, count_true, mask);
-  return launch_and_wait(mask.device(), cpu_count_true, mask);
-}
-
-void true_positions(const View& out, const View& mask) {
-  PULLBACK_RETURN_ON_CUDA(out, true_positions, out, mask);
-  launch(out.device(), cpu_true_positions, out, mask);
-}
+PULLBACK_KERNEL(gather, cpu_gather);
+PULLBACK_KERNEL(scatter, cpu_scatter);
+PULLBACK_KERNEL(index_outside, cpu_index_outside);
+PULLBACK_KERNEL(fold_positions, cpu_fold_positions);
+PULLBACK_KERNEL(offsets_of, cpu_offsets_of);
+PULLBACK_KERNEL(coordinates_of, cpu_coordinates_of);
+PULLBACK_KERNEL(count_true, cpu_count_true);
+PULLBACK_KERNEL(true_positions, cpu_true_positions);
 
 }  // namespace pullback::kernels

@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "cpu/lines.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/losses.h"
 
 namespace pullback::kernels {
@@ -66,19 +66,8 @@ void place_on_cpu(const View& scores, const View& grad, const View& labels, int6
 
 }  // namespace
 
-int64_t count_labels(const View& labels, int64_t classes, std::optional<int64_t> ignored) {
-  PULLBACK_RETURN_ON_CUDA(labels, count_labels, labels, classes, ignored);
-  return launch_and_wait(labels.device(), count_on_cpu, labels, classes, ignored);
-}
-
-void pick_labels(const View& out, const View& scores, const View& labels, int64_t ignored) {
-  PULLBACK_RETURN_ON_CUDA(out, pick_labels, out, scores, labels, ignored);
-  launch(out.device(), pick_on_cpu, out, scores, labels, ignored);
-}
-
-void place_at_labels(const View& scores, const View& grad, const View& labels, int64_t ignored, double divisor) {
-  PULLBACK_RETURN_ON_CUDA(scores, place_at_labels, scores, grad, labels, ignored, divisor);
-  launch(scores.device(), place_on_cpu, scores, grad, labels, ignored, divisor);
-}
+PULLBACK_KERNEL(count_labels, count_on_cpu);
+PULLBACK_KERNEL(pick_labels, pick_on_cpu);
+PULLBACK_KERNEL(place_at_labels, place_on_cpu);
 
 }  // namespace pullback::kernels

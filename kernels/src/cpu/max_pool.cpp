@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "cpu/window_max.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -311,19 +311,8 @@ void gather_on_cpu(const View& pooled, const View& whole, const View& winners, c
 
 }  // namespace
 
-void max_pool(const View& pooled, const View& winners, const View& in, const Windows& windows) {
-  PULLBACK_RETURN_ON_CUDA(pooled, max_pool, pooled, winners, in, windows);
-  launch(pooled.device(), max_pool_on_cpu, pooled, winners, in, windows);
-}
-
-void scatter_to_winners(const View& whole, const View& pooled, const View& winners, const Windows& windows) {
-  PULLBACK_RETURN_ON_CUDA(whole, scatter_to_winners, whole, pooled, winners, windows);
-  launch(whole.device(), scatter_on_cpu, whole, pooled, winners, windows);
-}
-
-void gather_winners(const View& pooled, const View& whole, const View& winners, const Windows& windows) {
-  PULLBACK_RETURN_ON_CUDA(pooled, gather_winners, pooled, whole, winners, windows);
-  launch(pooled.device(), gather_on_cpu, pooled, whole, winners, windows);
-}
+PULLBACK_KERNEL(max_pool, max_pool_on_cpu);
+PULLBACK_KERNEL(scatter_to_winners, scatter_on_cpu);
+PULLBACK_KERNEL(gather_winners, gather_on_cpu);
 
 }  // namespace pullback::kernels

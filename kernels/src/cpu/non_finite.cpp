@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "pullback/kernels/internal/launch.h"
+#include "entries/define_kernel.h"
 #include "pullback/kernels/internal/strided_iterator.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -116,15 +116,9 @@ Census census_on_host(const View& view) {
 
 }  // namespace
 
-bool all_finite(const View& view) {
-  PULLBACK_RETURN_ON_CUDA(view, all_finite, view);
-  return launch_and_wait(view.device(), all_finite_on_host, view);
-}
+PULLBACK_KERNEL(all_finite, all_finite_on_host);
 
-Census take_census(const View& view) {
-  PULLBACK_RETURN_ON_CUDA(view, take_census, view);
-  return all_finite(view) ? Census{} : launch_and_wait(view.device(), census_on_host, view);
-}
+PULLBACK_KERNEL(take_census, [](const View& view) { return all_finite_on_host(view) ? Census{} : census_on_host(view); });
 
 }  // namespace pullback::kernels
 #endif

@@ -5,8 +5,8 @@
 
 #include "cpu/fold.h"
 #include "cpu/normalize_loops.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
@@ -259,16 +259,8 @@ void backward_on_cpu(Normalization how, const View& in_grad, const View& weight_
 
 }  // namespace
 
-void normalize(Normalization how, const View& out, const View& statistics, const View& in, const View& weight,
-               const View& bias) {
-  PULLBACK_RETURN_ON_CUDA(in, normalize, how, out, statistics, in, weight, bias);
-  launch(in.device(), forward_on_cpu, how, out, statistics, in, weight, bias);
-}
-
-void normalize_backward(Normalization how, const View& in_grad, const View& weight_grad, const View& bias_grad,
-                        const View& grad, const View& statistics, const View& in, const View& weight) {
-  PULLBACK_RETURN_ON_CUDA(in, normalize_backward, how, in_grad, weight_grad, bias_grad, grad, statistics, in, weight);
-  launch(in.device(), backward_on_cpu, how, in_grad, weight_grad, bias_grad, grad, statistics, in, weight);
-}
+PULLBACK_KERNEL(normalize, forward_on_cpu);
+PULLBACK_KERNEL(normalize_frozen, forward_on_cpu);
+PULLBACK_KERNEL(normalize_backward, backward_on_cpu);
 
 }  // namespace pullback::kernels

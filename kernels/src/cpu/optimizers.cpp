@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "cpu/elementwise/tile.h"
-#include "pullback/kernels/internal/launch.h"
+#include "entries/define_kernel.h"
 #include "pullback/kernels/internal/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -245,19 +245,7 @@ void update_on_cpu(const std::vector<ParameterUpdate>& updates) {
 
 }  // namespace
 
-void update_parameters(const std::vector<ParameterUpdate>& updates) {
-  if (updates.empty()) return;
-  PULLBACK_RETURN_ON_CUDA(updates[0].parameter, update_parameters, updates);
-  const Device device = updates[0].parameter.device();
-  if (device.is_cpu()) return update_on_cpu(updates);
-  try {
-    launch(device, update_on_cpu, updates);
-  } catch (const std::exception&) {
-    // The stream has no memory or no thread for the job, and another device may have stepped already.
-    current_stream(device).synchronize();
-    update_on_cpu(updates);
-  }
-}
+PULLBACK_KERNEL(update_parameters, update_on_cpu);
 
 }  // namespace pullback::kernels
 #endif

@@ -1,5 +1,5 @@
 #include "cpu/lines.h"
-#include "pullback/kernels/internal/launch.h"
+#include "entries/define_kernel.h"
 #include "pullback/kernels/internal/losses.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -83,17 +83,12 @@ void evaluate_on_cpu(PointwiseLoss loss, const View& out, const View& grad, cons
 
 }  // namespace
 
-void loss_terms(PointwiseLoss loss, const View& out, const View& x, const View& t, const View& positive_weight,
+static void cpu_loss_terms(PointwiseLoss loss, const View& out, const View& x, const View& t, const View& positive_weight,
                 double scale) {
-  PULLBACK_RETURN_ON_CUDA(out, loss_terms, loss, out, x, t, positive_weight, scale);
-  launch(out.device(), evaluate_on_cpu, loss, out, View(), x, t, positive_weight, scale);
+  evaluate_on_cpu(loss, out, View(), x, t, positive_weight, scale);
 }
-
-void loss_slopes(PointwiseLoss loss, const View& out, const View& grad, const View& x, const View& t,
-                 const View& positive_weight, double scale) {
-  PULLBACK_RETURN_ON_CUDA(out, loss_slopes, loss, out, grad, x, t, positive_weight, scale);
-  launch(out.device(), evaluate_on_cpu, loss, out, grad, x, t, positive_weight, scale);
-}
+PULLBACK_KERNEL(loss_terms, cpu_loss_terms);
+PULLBACK_KERNEL(loss_slopes, evaluate_on_cpu);
 
 }  // namespace pullback::kernels
 #endif

@@ -10,9 +10,9 @@
 
 #include "cpu/philox.h"
 #include "functors/poisson.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -219,59 +219,16 @@ std::optional<double> cpu_first_value_outside(const View& values, double lowest,
 
 }  // namespace
 
-void draw_uniform(const View& out, Ticket ticket, double low, double high, double highest) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_uniform, out, ticket, low, high, highest);
-  launch(out.device(), cpu_uniform, out, ticket, low, high, highest);
-}
-
-void draw_normal(const View& out, Ticket ticket, double mean, double deviation) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_normal, out, ticket, mean, deviation);
-  launch(out.device(), cpu_normal, out, ticket, mean, deviation);
-}
-
-void draw_exponential(const View& out, Ticket ticket, double rate) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_exponential, out, ticket, rate);
-  launch(out.device(), cpu_exponential, out, ticket, rate);
-}
-
-void draw_bernoulli(const View& out, Ticket ticket, double p, double value) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_bernoulli, out, ticket, p, value);
-  launch(out.device(), cpu_bernoulli, out, ticket, p, value);
-}
-
-void draw_cauchy(const View& out, Ticket ticket, double median, double sigma) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_cauchy, out, ticket, median, sigma);
-  launch(out.device(), cpu_cauchy, out, ticket, median, sigma);
-}
-
-void draw_geometric(const View& out, Ticket ticket, double p) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_geometric, out, ticket, p);
-  launch(out.device(), cpu_geometric, out, ticket, p);
-}
-
-void draw_poisson(const View& out, Ticket ticket, const View& rates) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_poisson, out, ticket, rates);
-  launch(out.device(), cpu_poisson, out, ticket, rates);
-}
-
-void draw_integers(const View& out, Ticket ticket, int64_t lowest, int64_t highest) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_integers, out, ticket, lowest, highest);
-  launch(out.device(), cpu_integers, out, ticket, lowest, highest);
-}
-
-void draw_permutation(const View& out, Ticket ticket) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_permutation, out, ticket);
-  launch(out.device(), cpu_permutation, out, ticket);
-}
-
-void draw_categories(const View& out, Ticket ticket, const View& weights) {
-  PULLBACK_RETURN_ON_CUDA(out, draw_categories, out, ticket, weights);
-  launch(out.device(), cpu_categories, out, ticket, weights);
-}
-
-std::optional<double> first_value_outside(const View& values, double lowest, double highest) {
-  PULLBACK_RETURN_ON_CUDA(values, first_value_outside, values, lowest, highest);
-  return launch_and_wait(values.device(), cpu_first_value_outside, values, lowest, highest);
-}
+PULLBACK_KERNEL(draw_uniform, cpu_uniform);
+PULLBACK_KERNEL(draw_normal, cpu_normal);
+PULLBACK_KERNEL(draw_exponential, cpu_exponential);
+PULLBACK_KERNEL(draw_bernoulli, cpu_bernoulli);
+PULLBACK_KERNEL(draw_cauchy, cpu_cauchy);
+PULLBACK_KERNEL(draw_geometric, cpu_geometric);
+PULLBACK_KERNEL(draw_poisson, cpu_poisson);
+PULLBACK_KERNEL(draw_integers, cpu_integers);
+PULLBACK_KERNEL(draw_permutation, cpu_permutation);
+PULLBACK_KERNEL(draw_categories, cpu_categories);
+PULLBACK_KERNEL(first_value_outside, cpu_first_value_outside);
 
 }  // namespace pullback::kernels

@@ -9,9 +9,9 @@
 #include "cpu/gemm_plan.h"
 #include "cpu/recurrent_cells.h"
 #include "cpu/tiles.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -206,21 +206,24 @@ void recur_backward_as(const View& projected_grad, const View& hidden_grad, cons
   });
 }
 
-}  // namespace
-
-void recur(const View& out, const View& output_state, const View& cell_state, const View& trace, const View& projected,
+void cpu_recur(const View& out, const View& output_state, const View& cell_state, const View& trace, const View& projected,
            const View& bias, const Recurrence& layer) {
   visit_real(out.dtype(), [&]<class T> {
-    launch(out.device(), recur_as<T>, out, output_state, cell_state, trace, projected, bias, layer);
+    recur_as<T>(out, output_state, cell_state, trace, projected, bias, layer);
   });
 }
 
-void recur_backward(const View& projected_grad, const View& hidden_grad, const View& output_grad, const View& cell_grad,
+void cpu_recur_backward(const View& projected_grad, const View& hidden_grad, const View& output_grad, const View& cell_grad,
                     const View& grad, const View& trace, const Recurrence& layer) {
   visit_real(trace.dtype(), [&]<class T> {
-    launch(trace.device(), recur_backward_as<T>, projected_grad, hidden_grad, output_grad, cell_grad, grad, trace,
+    recur_backward_as<T>(projected_grad, hidden_grad, output_grad, cell_grad, grad, trace,
            layer);
   });
 }
+
+}  // namespace
+
+PULLBACK_KERNEL(recur, cpu_recur);
+PULLBACK_KERNEL(recur_backward, cpu_recur_backward);
 
 }  // namespace pullback::kernels

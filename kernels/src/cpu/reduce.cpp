@@ -8,11 +8,11 @@
 
 #include "cpu/elementwise/tile.h"
 #include "cpu/fold.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/function_ref.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -293,21 +293,7 @@ void moments_on_cpu(const View& spread, const View& mean, const View& in, DimMas
 
 }  // namespace
 
-void reduce(Fold fold, const View& out, const View& in, DimMask dims, Finish finish) {
-  PULLBACK_RETURN_ON_CUDA(out, reduce, fold, out, in, dims, finish);
-  launch(out.device(), reduce_on_cpu, fold, out, in, dims, finish);
-}
-
-void moments(const View& spread, const View& mean, const View& in, DimMask dims, Finish finish) {
-  PULLBACK_RETURN_ON_CUDA(spread, moments, spread, mean, in, dims, finish);
-  launch(spread.device(), moments_on_cpu, spread, mean, in, dims, finish);
-}
-
-void sum_to(const View& out, const View& in) {
-  DimMask dims = 0;
-  for (int64_t dim = 0, own = out.dim() - in.dim(); dim < in.dim(); ++dim, ++own)
-    if (own < 0 || out.size(own) == 1) dims |= DimMask{1} << dim;
-  reduce(Fold::Sum, out, in, dims);
-}
+PULLBACK_KERNEL(reduce, reduce_on_cpu);
+PULLBACK_KERNEL(moments, moments_on_cpu);
 
 }  // namespace pullback::kernels

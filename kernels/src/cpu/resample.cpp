@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
 
@@ -374,10 +374,7 @@ void resample_on_cpu(const View& out, const View& in, const AxisMaps& maps, bool
 
 }  // namespace
 
-void resample(const View& out, const View& in, const AxisMaps& maps, bool channels_last) {
-  PULLBACK_RETURN_ON_CUDA(out, resample, out, in, maps, channels_last);
-  launch(out.device(), resample_on_cpu, out, in, maps, channels_last);
-}
+PULLBACK_KERNEL(resample, resample_on_cpu);
 
 }  // namespace pullback::kernels
 #endif

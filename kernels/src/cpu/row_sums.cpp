@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/indexing.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -117,10 +117,7 @@ void cpu_sum_rows(const View& out, const View& to, const View& table, const View
 
 }  // namespace
 
-void sum_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
-  PULLBACK_RETURN_ON_CUDA(out, sum_rows, out, to, table, from, scales);
-  launch(out.device(), cpu_sum_rows, out, to, table, from, scales);
-}
+PULLBACK_KERNEL(sum_rows, cpu_sum_rows);
 
 }  // namespace pullback::kernels
 #endif

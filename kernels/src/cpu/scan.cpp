@@ -7,8 +7,8 @@
 
 #include "cpu/fold.h"
 #include "cpu/lines.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 
 namespace pullback::kernels {
 namespace {
@@ -162,14 +162,7 @@ void locate_on_cpu(Fold fold, const View& values, const View& positions, const V
 
 }  // namespace
 
-void scan(Scan scan, const View& out, const View& in, const View& factors, int64_t dim) {
-  PULLBACK_RETURN_ON_CUDA(out, scan, scan, out, in, factors, dim);
-  launch(out.device(), scan_on_cpu, scan, out, in, factors, dim);
-}
-
-void locate_extremes(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
-  PULLBACK_RETURN_ON_CUDA(in, locate_extremes, fold, values, positions, in, dim, running);
-  launch(in.device(), locate_on_cpu, fold, values, positions, in, dim, running);
-}
+PULLBACK_KERNEL(scan, scan_on_cpu);
+PULLBACK_KERNEL(locate_extremes, locate_on_cpu);
 
 }  // namespace pullback::kernels

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "cpu/lines.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/softmax.cpp"
@@ -104,15 +104,11 @@ void softmax_on_cpu(SoftmaxForm form, const View& out, const View& in, const Vie
 
 }  // namespace
 
-void softmax(SoftmaxForm form, const View& out, const View& in, int64_t dim) {
-  PULLBACK_RETURN_ON_CUDA(out, softmax, form, out, in, dim);
-  launch(out.device(), softmax_on_cpu, form, out, in, View(), dim);
+static void cpu_softmax(SoftmaxForm form, const View& out, const View& in, int64_t dim) {
+  softmax_on_cpu(form, out, in, View(), dim);
 }
-
-void softmax_backward(SoftmaxForm form, const View& out, const View& grad, const View& result, int64_t dim) {
-  PULLBACK_RETURN_ON_CUDA(out, softmax_backward, form, out, grad, result, dim);
-  launch(out.device(), softmax_on_cpu, form, out, grad, result, dim);
-}
+PULLBACK_KERNEL(softmax, cpu_softmax);
+PULLBACK_KERNEL(softmax_backward, softmax_on_cpu);
 
 }  // namespace pullback::kernels
 #endif

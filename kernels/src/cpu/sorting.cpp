@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "cpu/runs.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/strided_iterator.h"
 #include "pullback/kernels/internal/parallel.h"
@@ -192,19 +192,8 @@ void cpu_count_in_bins(const View& counts, const View& values, double low, doubl
 
 }  // namespace
 
-void rank_positions(const View& out, const View& in, int64_t dim, Ranks ranks) {
-  PULLBACK_RETURN_ON_CUDA(out, rank_positions, out, in, dim, ranks);
-  launch(out.device(), cpu_rank_positions, out, in, dim, ranks);
-}
-
-void search_sorted(const View& out, const View& sorted, const View& values, bool after_equals) {
-  PULLBACK_RETURN_ON_CUDA(out, search_sorted, out, sorted, values, after_equals);
-  launch(out.device(), cpu_search_sorted, out, sorted, values, after_equals);
-}
-
-void count_in_bins(const View& counts, const View& values, double low, double high) {
-  PULLBACK_RETURN_ON_CUDA(counts, count_in_bins, counts, values, low, high);
-  launch(counts.device(), cpu_count_in_bins, counts, values, low, high);
-}
+PULLBACK_KERNEL(rank_positions, cpu_rank_positions);
+PULLBACK_KERNEL(search_sorted, cpu_search_sorted);
+PULLBACK_KERNEL(count_in_bins, cpu_count_in_bins);
 
 }  // namespace pullback::kernels

@@ -34,7 +34,7 @@ void sequence(const View& out, const Scalar& origin, const Scalar& step, int64_t
                 origin.unchecked<Wide>(), step.unchecked<Wide>(), first);
   });
 }
-PULLBACK_TWIN(sequence);
+PULLBACK_CUDA_KERNEL(sequence);
 
 void flip(const View& out, const View& in, const Dims& dims) {
   if (out.numel() == 0) return;
@@ -48,7 +48,7 @@ void flip(const View& out, const View& in, const Dims& dims) {
   for (const int64_t dim : order) layout.add(out.size(dim), {out.stride(dim) * width, strides[dim] * width});
   move_elements(out.device(), out.data, in.as<char>() + last * width, layout, width);
 }
-PULLBACK_TWIN(flip);
+PULLBACK_CUDA_KERNEL(flip);
 
 void keep_band(const View& out, const View& in, int64_t lowest, int64_t highest) {
   Layout<2> layout;
@@ -59,6 +59,6 @@ void keep_band(const View& out, const View& in, int64_t lowest, int64_t highest)
                 highest, layout);
   });
 }
-PULLBACK_TWIN(keep_band);
+PULLBACK_CUDA_KERNEL(keep_band);
 
 }  // namespace pullback::kernels::gpu

@@ -298,7 +298,7 @@ void attend(const View& out, const View& statistics, const Attention& attention)
     launch_grid(out.device(), attend_tiles<T>, tasks.grid(), Heads<T>(out), Problem<T>(attention, statistics), tasks);
   });
 }
-PULLBACK_TWIN(attend);
+PULLBACK_CUDA_KERNEL(attend);
 
 void attend_backward(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
                      const View& out, const View& statistics, const Attention& attention) {
@@ -320,6 +320,6 @@ void attend_backward(const View& query_grad, const View& key_grad, const View& v
                 tasks);
   });
 }
-PULLBACK_TWIN(attend_backward);
+PULLBACK_CUDA_KERNEL(attend_backward);
 
 }  // namespace pullback::kernels::gpu

@@ -157,6 +157,6 @@ void contract(const View& out, const View& a, const View& b, ContractionAxes axe
   if (addend) kernels::copy(out, addend);
   multiply(out, a, b, axes, alpha, addend ? beta : Scalar(0));
 }
-PULLBACK_TWIN(contract);
+PULLBACK_CUDA_KERNEL(contract);
 
 }  // namespace pullback::kernels::gpu

@@ -47,17 +47,17 @@ void convolve(const View& output, const View& input, const View& weight, const V
               const ConvolutionSteps& steps) {
   solve({Convolution::kOutput, input, weight, output, steps}, bias);
 }
-PULLBACK_TWIN(convolve);
+PULLBACK_CUDA_KERNEL(convolve);
 
 void convolve_for_input(const View& input, const View& output, const View& weight, const View& bias,
                         const ConvolutionSteps& steps) {
   solve({Convolution::kInput, input, weight, output, steps}, bias);
 }
-PULLBACK_TWIN(convolve_for_input);
+PULLBACK_CUDA_KERNEL(convolve_for_input);
 
 void convolve_for_weight(const View& weight, const View& input, const View& output, const ConvolutionSteps& steps) {
   solve({Convolution::kWeight, input, weight, output, steps}, {});
 }
-PULLBACK_TWIN(convolve_for_weight);
+PULLBACK_CUDA_KERNEL(convolve_for_weight);
 
 }  // namespace pullback::kernels::gpu

@@ -96,7 +96,7 @@ void copy(const View& to, const View& from) {
   if (const int turned = axis_to_turn(layout, width_of(to))) return transpose(to, from, layout, turned);
   move_elements(to.device(), to.data, from.data, layout, width_of(to));
 }
-PULLBACK_TWIN(copy);
+PULLBACK_CUDA_KERNEL(copy);
 
 void fill(const View& to, const Scalar& value) {
   if (to.numel() == 0) return;
@@ -117,6 +117,6 @@ void fill(const View& to, const Scalar& value) {
     launch_grid(to.device(), fill_words<Word>, grid_for(to.device(), layout.count), to.data, word, layout);
   });
 }
-PULLBACK_TWIN(fill);
+PULLBACK_CUDA_KERNEL(fill);
 
 }  // namespace pullback::kernels::gpu

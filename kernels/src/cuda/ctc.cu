@@ -88,6 +88,6 @@ void ctc(const View& losses, const View& slopes, const View& log_probs, const Vi
               Sequences{losses, slopes, log_probs, labels.as<int64_t>(), lengths.as<int64_t>(), batch,
                         log_probs.size(2), labels.size(1), blank, memory.as<double>(), each});
 }
-PULLBACK_TWIN(ctc);
+PULLBACK_CUDA_KERNEL(ctc);
 
 }  // namespace pullback::kernels::gpu

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "cuda/twin.h"
+#include "cuda/kernel.h"
 
 namespace pullback::kernels::gpu {
 

@@ -69,7 +69,7 @@ void distances(const View& out, const View& points, const View& others, Distance
                 others.as<T>(), Pairing{points.size(1), points.size(2), others.size(2), down, across});
   });
 }
-PULLBACK_TWIN(distances);
+PULLBACK_CUDA_KERNEL(distances);
 
 void weighted_differences(const View& out, const View& weights, const View& points, const View& others) {
   if (out.numel() == 0) return;
@@ -79,6 +79,6 @@ void weighted_differences(const View& out, const View& weights, const View& poin
                 Divisor(out.size(2)));
   });
 }
-PULLBACK_TWIN(weighted_differences);
+PULLBACK_CUDA_KERNEL(weighted_differences);
 
 }  // namespace pullback::kernels::gpu

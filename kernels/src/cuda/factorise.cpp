@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "cuda/twin.h"
+#include "cuda/kernel.h"
 #include "pullback/kernels/internal/basic.h"
 
 namespace pullback::kernels::gpu {
@@ -49,69 +49,27 @@ class Detour {
   std::vector<std::pair<View, View>> results_;
 };
 
+View moved(Detour& host, In, const View& view) { return host.in(view); }
+View moved(Detour& host, Out, const View& view) { return host.out(view); }
+bool moved(Detour&, bool, bool flag) { return flag; }
+
+template <auto& kKernel, class... Parameters>
+bool run_on_host(Kernel<void(Parameters...)>& kernel) {
+  kernel.cuda = [](Passed<Parameters>... arguments) {
+    Detour host;
+    kKernel.cpu(moved(host, Parameters(), arguments)...);
+    host.come_back();
+  };
+  return true;
+}
+
+template <auto&... kKernels>
+bool run_all_on_host() {
+  return (run_on_host<kKernels>(kKernels) && ...);
+}
+
+[[maybe_unused]] const bool kAreFilled =
+    run_all_on_host<solve, solve_triangular, determinant, cholesky, lu, qr, eigh, svd, pivots_to_permutation>();
+
 }  // namespace
-
-void solve(const View& x, const View& info, const View& a, const View& b) {
-  Detour host;
-  kernels::solve(host.out(x), host.out(info), host.in(a), host.in(b));
-  host.come_back();
-}
-PULLBACK_TWIN(solve);
-
-void solve_triangular(const View& x, const View& a, const View& b, bool upper, bool unit_diagonal) {
-  Detour host;
-  kernels::solve_triangular(host.out(x), host.in(a), host.in(b), upper, unit_diagonal);
-  host.come_back();
-}
-PULLBACK_TWIN(solve_triangular);
-
-void determinant(const View& value, const View& sign, const View& log_magnitude, const View& a) {
-  Detour host;
-  kernels::determinant(host.out(value), host.out(sign), host.out(log_magnitude), host.in(a));
-  host.come_back();
-}
-PULLBACK_TWIN(determinant);
-
-void cholesky(const View& l, const View& info, const View& a) {
-  Detour host;
-  kernels::cholesky(host.out(l), host.out(info), host.in(a));
-  host.come_back();
-}
-PULLBACK_TWIN(cholesky);
-
-void lu(const View& packed, const View& pivots, const View& info, const View& a, bool pivot) {
-  Detour host;
-  kernels::lu(host.out(packed), host.out(pivots), host.out(info), host.in(a), pivot);
-  host.come_back();
-}
-PULLBACK_TWIN(lu);
-
-void qr(const View& q, const View& r, const View& a) {
-  Detour host;
-  kernels::qr(host.out(q), host.out(r), host.in(a));
-  host.come_back();
-}
-PULLBACK_TWIN(qr);
-
-void eigh(const View& values, const View& vectors, const View& info, const View& a) {
-  Detour host;
-  kernels::eigh(host.out(values), host.out(vectors), host.out(info), host.in(a));
-  host.come_back();
-}
-PULLBACK_TWIN(eigh);
-
-void svd(const View& u, const View& s, const View& v, const View& info, const View& a) {
-  Detour host;
-  kernels::svd(host.out(u), host.out(s), host.out(v), host.out(info), host.in(a));
-  host.come_back();
-}
-PULLBACK_TWIN(svd);
-
-void pivots_to_permutation(const View& p, const View& pivots) {
-  Detour host;
-  kernels::pivots_to_permutation(host.out(p), host.in(pivots));
-  host.come_back();
-}
-PULLBACK_TWIN(pivots_to_permutation);
-
 }  // namespace pullback::kernels::gpu

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "cuda/twin.h"
+#include "cuda/kernel.h"
 
 namespace pullback::kernels::gpu {
 

@@ -173,7 +173,7 @@ void sample_grid(const View& samples, const View& image, const View& grid, const
                 image.as<T>(), Sampler<T>(image, samples, grid, sampling), Divisor(bundles));
   });
 }
-PULLBACK_TWIN(sample_grid);
+PULLBACK_CUDA_KERNEL(sample_grid);
 
 void splat_grid(const View& image, const View& samples, const View& grid, const GridSampling& sampling) {
   if (image.numel() == 0) return;
@@ -199,6 +199,6 @@ void splat_grid(const View& image, const View& samples, const View& grid, const 
     scatter_entries(device, image.dtype(), job);
   });
 }
-PULLBACK_TWIN(splat_grid);
+PULLBACK_CUDA_KERNEL(splat_grid);
 
 }  // namespace pullback::kernels::gpu

@@ -68,13 +68,13 @@ void gather(const View& out, const View& from, const View& index, int64_t step) 
                 step_bytes, layout);
   });
 }
-PULLBACK_TWIN(gather);
+PULLBACK_CUDA_KERNEL(gather);
 
 void fold_positions(const View& out, const View& major, const View& index, int64_t size) {
   launch_grid(out.device(), join_positions, grid_for(out.device(), out.numel()), out.data, major.data, index.data, size,
               layout_of<3>({&out, &major, &index}));
 }
-PULLBACK_TWIN(fold_positions);
+PULLBACK_CUDA_KERNEL(fold_positions);
 
 void offsets_of(const View& out, const View& positions, const Dims& sizes, const Dims& strides) {
   Layout<1> target;
@@ -82,7 +82,7 @@ void offsets_of(const View& out, const View& positions, const Dims& sizes, const
   launch_grid(out.device(), locate_positions, grid_for(out.device(), out.numel()), out.data, positions.data,
               layout_of<2>({&out, &positions}), target);
 }
-PULLBACK_TWIN(offsets_of);
+PULLBACK_CUDA_KERNEL(offsets_of);
 
 void coordinates_of(const View& out, const View& positions, const Dims& sizes) {
   if (out.numel() == 0) return;
@@ -91,7 +91,7 @@ void coordinates_of(const View& out, const View& positions, const Dims& sizes) {
   launch_grid(out.device(), split_positions, grid_for(out.device(), positions.numel()), out.as<int64_t>(),
               positions.as<int64_t>(), positions.numel(), shape);
 }
-PULLBACK_TWIN(coordinates_of);
+PULLBACK_CUDA_KERNEL(coordinates_of);
 
 void true_positions(const View& out, const View& mask) {
   if (out.numel() == 0) return;
@@ -102,6 +102,6 @@ void true_positions(const View& out, const View& mask) {
   launch_grid(device, list_rises, grid_for(device, counts.numel()), out.as<int64_t>(), out.numel(),
               counts.as<int64_t>(), counts.numel());
 }
-PULLBACK_TWIN(true_positions);
+PULLBACK_CUDA_KERNEL(true_positions);
 
 }  // namespace pullback::kernels::gpu

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "cuda/twin.h"
+#include "cuda/kernel.h"
 
 namespace pullback::kernels::gpu {
 

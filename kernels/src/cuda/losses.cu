@@ -118,19 +118,19 @@ void loss_terms(PointwiseLoss loss, const View& out, const View& x, const View& 
                 double scale) {
   evaluate(loss, out, View(), x, t, positive_weight, scale);
 }
-PULLBACK_TWIN(loss_terms);
+PULLBACK_CUDA_KERNEL(loss_terms);
 
 void loss_slopes(PointwiseLoss loss, const View& out, const View& grad, const View& x, const View& t,
                  const View& positive_weight, double scale) {
   evaluate(loss, out, grad, x, t, positive_weight, scale);
 }
-PULLBACK_TWIN(loss_slopes);
+PULLBACK_CUDA_KERNEL(loss_slopes);
 
 void pick_labels(const View& out, const View& scores, const View& labels, int64_t ignored) {
   launch_grid(out.device(), pick_scores, grid_for(out.device(), labels.numel()), Elements(out), Elements(scores),
               Labels(scores, labels, ignored));
 }
-PULLBACK_TWIN(pick_labels);
+PULLBACK_CUDA_KERNEL(pick_labels);
 
 void place_at_labels(const View& scores, const View& grad, const View& labels, int64_t ignored, double divisor) {
   if (scores.numel() == 0) return;
@@ -139,6 +139,6 @@ void place_at_labels(const View& scores, const View& grad, const View& labels, i
   launch_grid(device, place_gradients, grid_for(device, labels.numel()), Elements(scores), Elements(grad),
               grad.numel() > 1, Labels(scores, labels, ignored), divisor);
 }
-PULLBACK_TWIN(place_at_labels);
+PULLBACK_CUDA_KERNEL(place_at_labels);
 
 }  // namespace pullback::kernels::gpu

@@ -171,7 +171,10 @@ ScalarType computing_dtype(const Functor& functor, ScalarType dtype, ArrayRef<In
 void map(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
   run_in(computing_dtype(functor, dtype, inputs), kernels_for(&functor), out, inputs);
 }
-PULLBACK_TWIN(map);
+PULLBACK_CUDA_KERNEL(map);
+
+void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs) { map(functor, out.dtype(), out, inputs); }
+PULLBACK_CUDA_KERNEL(map_dense);
 
 void cast(const View& to, const View& from) {
   const ScalarType through = to.dtype() == kDouble || from.dtype() == kDouble             ? kDouble

@@ -194,7 +194,7 @@ void max_pool(const View& pooled, const View& winners, const View& in, const Win
   visit_among<float, double, int64_t>(in.dtype(),
                                       [&]<class T> { run(find_maxima<T>, pooled.numel(), pooled, in, pool); });
 }
-PULLBACK_TWIN(max_pool);
+PULLBACK_CUDA_KERNEL(max_pool);
 
 void scatter_to_winners(const View& whole, const View& pooled, const View& winners, const Windows& windows) {
   if (whole.numel() == 0) return;
@@ -205,13 +205,13 @@ void scatter_to_winners(const View& whole, const View& pooled, const View& winne
     run(follow_winners<T, true>, pooled.numel(), whole, pooled, pool);
   });
 }
-PULLBACK_TWIN(scatter_to_winners);
+PULLBACK_CUDA_KERNEL(scatter_to_winners);
 
 void gather_winners(const View& pooled, const View& whole, const View& winners, const Windows& windows) {
   if (pooled.numel() == 0) return;
   const Pool pool(windows, winners);
   visit_real(whole.dtype(), [&]<class T> { run(follow_winners<T, false>, pooled.numel(), pooled, whole, pool); });
 }
-PULLBACK_TWIN(gather_winners);
+PULLBACK_CUDA_KERNEL(gather_winners);
 
 }  // namespace pullback::kernels::gpu

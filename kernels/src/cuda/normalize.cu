@@ -115,7 +115,9 @@ void normalize(Normalization how, const View& out, const View& statistics, const
                 bias.as<T>(), teams);
   });
 }
-PULLBACK_TWIN(normalize);
+PULLBACK_CUDA_KERNEL(normalize);
+constexpr auto normalize_frozen = normalize;
+PULLBACK_CUDA_KERNEL(normalize_frozen);
 
 void normalize_backward(Normalization how, const View& in_grad, const View& weight_grad, const View& bias_grad,
                         const View& grad, const View& statistics, const View& in, const View& weight) {
@@ -131,6 +133,6 @@ void normalize_backward(Normalization how, const View& in_grad, const View& weig
     if (in_grad) launch_grid(in.device(), row_gradients<T>, teams.grid(), in_grad.as<T>(), grad.as<T>(), rows, teams);
   });
 }
-PULLBACK_TWIN(normalize_backward);
+PULLBACK_CUDA_KERNEL(normalize_backward);
 
 }  // namespace pullback::kernels::gpu

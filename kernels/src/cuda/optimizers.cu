@@ -174,6 +174,6 @@ void update_parameters(const std::vector<ParameterUpdate>& updates) {
   update_all_of_dtype<float>(updates);
   update_all_of_dtype<double>(updates);
 }
-PULLBACK_TWIN(update_parameters);
+PULLBACK_CUDA_KERNEL(update_parameters);
 
 }  // namespace pullback::kernels::gpu

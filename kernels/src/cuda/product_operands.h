@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/twin.h"
+#include "cuda/kernel.h"
 #include "pullback/kernels/internal/basic.h"
 
 namespace pullback::kernels::gpu {

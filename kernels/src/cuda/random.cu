@@ -247,7 +247,7 @@ void draw_uniform(const View& out, Ticket ticket, double low, double high, doubl
   if (out.dtype() == kDouble) return draw(out, ticket, Uniform<double>{{}, low, high, highest});
   draw(out, ticket, Uniform<float>{{}, static_cast<float>(low), static_cast<float>(high), static_cast<float>(highest)});
 }
-PULLBACK_TWIN(draw_uniform);
+PULLBACK_CUDA_KERNEL(draw_uniform);
 
 void draw_normal(const View& out, Ticket ticket, double mean, double deviation) {
   const Device device = out.device();
@@ -257,40 +257,40 @@ void draw_normal(const View& out, Ticket ticket, double mean, double deviation) 
   launch_grid(device, draw_float_normals, grid_for(device, divide_up(out.numel(), 32) * 4), out.as<float>(),
               out.numel(), ticket, static_cast<float>(mean), static_cast<float>(deviation));
 }
-PULLBACK_TWIN(draw_normal);
+PULLBACK_CUDA_KERNEL(draw_normal);
 
 void draw_exponential(const View& out, Ticket ticket, double rate) {
   if (out.dtype() == kDouble) return draw(out, ticket, DoubleExponential{{}, rate});
   draw(out, ticket, FloatExponential{{}, static_cast<float>(1 / rate)});
 }
-PULLBACK_TWIN(draw_exponential);
+PULLBACK_CUDA_KERNEL(draw_exponential);
 
 void draw_bernoulli(const View& out, Ticket ticket, double p, double value) {
   const auto last_hit = static_cast<int32_t>(std::llround(p * 0x1p31) - 1);
   if (out.dtype() == kDouble) return draw(out, ticket, Bernoulli<double>{{}, last_hit, value});
   draw(out, ticket, Bernoulli<float>{{}, last_hit, static_cast<float>(value)});
 }
-PULLBACK_TWIN(draw_bernoulli);
+PULLBACK_CUDA_KERNEL(draw_bernoulli);
 
 void draw_cauchy(const View& out, Ticket ticket, double median, double sigma) {
   draw(out, ticket, Cauchy{{}, median, sigma});
 }
-PULLBACK_TWIN(draw_cauchy);
+PULLBACK_CUDA_KERNEL(draw_cauchy);
 
 void draw_geometric(const View& out, Ticket ticket, double p) { draw(out, ticket, Geometric{{}, std::log1p(-p)}); }
-PULLBACK_TWIN(draw_geometric);
+PULLBACK_CUDA_KERNEL(draw_geometric);
 
 void draw_poisson(const View& out, Ticket ticket, const View& rates) {
   draw(out, ticket, Poisson{{}, ticket, rates.as<double>()});
 }
-PULLBACK_TWIN(draw_poisson);
+PULLBACK_CUDA_KERNEL(draw_poisson);
 
 void draw_integers(const View& out, Ticket ticket, int64_t lowest, int64_t highest) {
   const uint64_t start = lowest, range = highest - start + 1;
   if (range <= uint64_t{1} << 32) return draw(out, ticket, Integers<2>{{}, start, range});
   draw(out, ticket, Integers<4>{{}, start, range});
 }
-PULLBACK_TWIN(draw_integers);
+PULLBACK_CUDA_KERNEL(draw_integers);
 
 void draw_permutation(const View& out, Ticket ticket) {
   if (out.numel() == 0) return;
@@ -301,7 +301,7 @@ void draw_permutation(const View& out, Ticket ticket) {
   steps.sort(bits_for(out.numel()));
   launch_grid(device, trace_shuffle, grid, out.as<int64_t>(), steps.items(), ticket);
 }
-PULLBACK_TWIN(draw_permutation);
+PULLBACK_CUDA_KERNEL(draw_permutation);
 
 void draw_categories(const View& out, Ticket ticket, const View& weights) {
   if (out.numel() == 0) return;
@@ -310,6 +310,6 @@ void draw_categories(const View& out, Ticket ticket, const View& weights) {
   kernels::scan(Scan::Sum, totals, totals, View(), 1);
   draw(out, ticket, Categories{{}, weights, totals.as<double>(), weights.size(1), out.size(1)});
 }
-PULLBACK_TWIN(draw_categories);
+PULLBACK_CUDA_KERNEL(draw_categories);
 
 }  // namespace pullback::kernels::gpu

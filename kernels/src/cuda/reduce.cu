@@ -211,7 +211,7 @@ void reduce(Fold fold, const View& out, const View& in, DimMask dims, Finish fin
   if (in.dtype() == kDouble) return run(device, Folding<double, 1>(reduction, fold));
   run(device, Folding<int64_t, 1>(reduction, fold));
 }
-PULLBACK_TWIN(reduce);
+PULLBACK_CUDA_KERNEL(reduce);
 
 void split_moments(const View& spread, const View& mean, const View& remainder, const View& in, DimMask dims,
                    Finish finish) {
@@ -230,6 +230,6 @@ void split_moments(const View& spread, const View& mean, const View& remainder, 
 void moments(const View& spread, const View& mean, const View& in, DimMask dims, Finish finish) {
   split_moments(spread, mean, {}, in, dims, finish);
 }
-PULLBACK_TWIN(moments);
+PULLBACK_CUDA_KERNEL(moments);
 
 }  // namespace pullback::kernels::gpu

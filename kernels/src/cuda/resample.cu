@@ -100,6 +100,6 @@ void resample(const View& out, const View& in, const AxisMaps& maps, bool channe
     launch_grid(device, resample_outputs<T>, teams.grid(), out.as<T>(), in.as<T>(), resampling, teams);
   });
 }
-PULLBACK_TWIN(resample);
+PULLBACK_CUDA_KERNEL(resample);
 
 }  // namespace pullback::kernels::gpu

@@ -206,7 +206,7 @@ void scan(Scan scan, const View& out, const View& in, const View& factors, int64
     return scan_lines(device, LinkedSum{out, in, factors, reverse ? lines.stride() : 0}, lines, reverse);
   scan_lines(device, SumOrProduct<double>{out, in, multiplies}, lines, reverse);
 }
-PULLBACK_TWIN(scan);
+PULLBACK_CUDA_KERNEL(scan);
 
 void locate_extremes(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
   if (in.numel() == 0) return;
@@ -217,6 +217,6 @@ void locate_extremes(Fold fold, const View& values, const View& positions, const
   if (running) return scan_lines(in.device(), Extremes<int64_t>{values, in, positions.as<int64_t>(), largest}, lines);
   (in.dtype() == kFloat ? locate<float> : real ? locate<double> : locate<int64_t>)(fold, values, positions, in, lines);
 }
-PULLBACK_TWIN(locate_extremes);
+PULLBACK_CUDA_KERNEL(locate_extremes);
 
 }  // namespace pullback::kernels::gpu

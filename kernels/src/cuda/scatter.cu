@@ -185,7 +185,7 @@ void scatter(const View& to, const View& index, int64_t step, const View& values
   }
   scatter_entries(to.device(), to.dtype(), job);
 }
-PULLBACK_TWIN(scatter);
+PULLBACK_CUDA_KERNEL(scatter);
 
 void sum_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
   kernels::fill(out, 0);
@@ -198,7 +198,7 @@ void sum_rows(const View& out, const View& to, const View& table, const View& fr
   job.columns.add(out.size(1), {width, width});
   scatter_entries(out.device(), out.dtype(), job);
 }
-PULLBACK_TWIN(sum_rows);
+PULLBACK_CUDA_KERNEL(sum_rows);
 
 void add_serially(const View& to, const View& from) {
   Scattering job;
@@ -207,6 +207,6 @@ void add_serially(const View& to, const View& from) {
     job.entries.add(to.size(to.dim() - back), {stride_from_end(to, back), stride_from_end(from, back), 0});
   scatter_entries(to.device(), to.dtype(), job);
 }
-PULLBACK_TWIN(add_serially);
+PULLBACK_CUDA_KERNEL(add_serially);
 
 }  // namespace pullback::kernels::gpu

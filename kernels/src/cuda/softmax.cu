@@ -60,7 +60,7 @@ void softmax(SoftmaxForm form, const View& out, const View& in, int64_t dim) {
     launch_grid(out.device(), softmax_lines<T>, teams.grid(), form, out.as<T>(), in.as<T>(), lines, teams);
   });
 }
-PULLBACK_TWIN(softmax);
+PULLBACK_CUDA_KERNEL(softmax);
 
 void softmax_backward(SoftmaxForm form, const View& out, const View& grad, const View& result, int64_t dim) {
   if (grad.numel() == 0) return;
@@ -71,6 +71,6 @@ void softmax_backward(SoftmaxForm form, const View& out, const View& grad, const
                 lines, teams);
   });
 }
-PULLBACK_TWIN(softmax_backward);
+PULLBACK_CUDA_KERNEL(softmax_backward);
 
 }  // namespace pullback::kernels::gpu

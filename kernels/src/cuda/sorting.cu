@@ -163,13 +163,13 @@ void rank_positions(const View& out, const View& in, int64_t dim, Ranks ranks) {
   if (ranks.kind == Ranks::Kind::Mode) return fold_lines(device, Modes{lanes}, lanes.starts.count, in.size(dim));
   launch_grid(device, pick_ranks, grid_for(device, out.numel()), lanes, ranks);
 }
-PULLBACK_TWIN(rank_positions);
+PULLBACK_CUDA_KERNEL(rank_positions);
 
 void search_sorted(const View& out, const View& sorted, const View& values, bool after_equals) {
   launch_grid(out.device(), search_rows, grid_for(out.device(), out.numel()), out.as<int64_t>(), out.numel(),
               Elements(sorted), sorted.size(1), Elements(values), Divisor(values.size(1)), after_equals);
 }
-PULLBACK_TWIN(search_sorted);
+PULLBACK_CUDA_KERNEL(search_sorted);
 
 void count_in_bins(const View& counts, const View& values, double low, double high) {
   constexpr int64_t kValuesEach = 32;
@@ -180,6 +180,6 @@ void count_in_bins(const View& counts, const View& values, double low, double hi
                 static_cast<T>(high));
   });
 }
-PULLBACK_TWIN(count_in_bins);
+PULLBACK_CUDA_KERNEL(count_in_bins);
 
 }  // namespace pullback::kernels::gpu

@@ -96,10 +96,10 @@ bool all_finite(const View& view) {
   const Census census = census_in(Order::Memory, view);
   return census.nans.count + census.infinities.count == 0;
 }
-PULLBACK_TWIN(all_finite);
+PULLBACK_CUDA_KERNEL(all_finite);
 
 Census take_census(const View& view) { return census_in(Order::Logical, view); }
-PULLBACK_TWIN(take_census);
+PULLBACK_CUDA_KERNEL(take_census);
 
 std::optional<int64_t> index_outside(const View& index, int64_t lowest, int64_t highest) {
   if (index.numel() == 0) return std::nullopt;
@@ -111,7 +111,7 @@ std::optional<int64_t> index_outside(const View& index, int64_t lowest, int64_t 
   if (outside.count == 0) return std::nullopt;
   return element_at<int64_t>(distinct, outside.position);
 }
-PULLBACK_TWIN(index_outside);
+PULLBACK_CUDA_KERNEL(index_outside);
 
 std::optional<double> first_value_outside(const View& values, double lowest, double highest) {
   const bool narrow = values.dtype() == kFloat;
@@ -120,10 +120,10 @@ std::optional<double> first_value_outside(const View& values, double lowest, dou
   if (outside.count == 0) return std::nullopt;
   return narrow ? element_at<float>(values, outside.position) : element_at<double>(values, outside.position);
 }
-PULLBACK_TWIN(first_value_outside);
+PULLBACK_CUDA_KERNEL(first_value_outside);
 
 int64_t count_true(const View& mask) { return survey(mask, OutOfRange<int64_t>{0, 0}).first.count; }
-PULLBACK_TWIN(count_true);
+PULLBACK_CUDA_KERNEL(count_true);
 
 int64_t count_labels(const View& labels, int64_t classes, std::optional<int64_t> ignored) {
   const auto [outside, inside] =
@@ -133,6 +133,6 @@ int64_t count_labels(const View& labels, int64_t classes, std::optional<int64_t>
   int64_t label = element_at<int64_t>(labels, outside.position);
   return kernels::count_labels({&label, Geometry::packed({1}, kLong, kCPU)}, classes, ignored);
 }
-PULLBACK_TWIN(count_labels);
+PULLBACK_CUDA_KERNEL(count_labels);
 
 }  // namespace pullback::kernels::gpu

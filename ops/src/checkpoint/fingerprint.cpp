@@ -34,6 +34,8 @@ Fingerprint::Fingerprint(const Tensor& tensor)
   }
 }
 
+bool Fingerprint::is_exact() const { return kernels::digest.runs_on(geometry_->device()); }
+
 bool Fingerprint::matches(const Fingerprint& other) const {
   if (!geometry_->same_sizes(*other.geometry_) || geometry_->dtype() != other.geometry_->dtype() ||
       stream_ != other.stream_ || summary_.sizes() != other.summary_.sizes())

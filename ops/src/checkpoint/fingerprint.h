@@ -13,7 +13,7 @@ class Fingerprint {
 
   /// Whether one changed bit is noticed. A GPU's kernels need not repeat their bits, so there a sample of the elements
   /// is compared, to within rounding.
-  bool is_exact() const { return !geometry_->device().is_cuda(); }
+  bool is_exact() const;
   const Geometry& geometry() const { return *geometry_; }
   bool matches(const Fingerprint& other) const;
 

@@ -94,7 +94,7 @@ Tensor tensor(const Literal& values, TensorOptions options) {
   if (const ScalarType inferred = dtype_of(values); inferred != ScalarType::Undefined)
     options = creation::or_dtype(options, inferred);
   Tensor result = allocate(sizes_of(values), options.dtype(), kCPU);
-  Writer(result).write(values);
+  kernels::write_constants(raw(result), [&] { Writer(result).write(values); });
   return creation::finished(std::move(result), options);
 }
 

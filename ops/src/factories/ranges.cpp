@@ -8,6 +8,7 @@
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/kernels/internal/arrange.h"
+#include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/factories.h"
 
 namespace pullback {
@@ -36,7 +37,7 @@ Tensor stepped(const Scalar& start, const Scalar& end, const Scalar& step, End l
   const int64_t count = (whole ? static_cast<int64_t>(distance / step.toLong()) : static_cast<int64_t>(steps)) +
                         (last == End::Included || !lands_on_end);
   Tensor values = allocate(count, sequence_dtype(options.dtype(), whole), resolve(options.device()));
-  kernels::sequence(raw(values), start, step);
+  kernels::sequence(raw(values), start, step, 0);
   return creation::finished(std::move(values), options);
 }
 
@@ -46,7 +47,7 @@ Tensor evenly_spaced(double start, double end, int64_t steps, ScalarType dtype, 
   Tensor values = allocate(steps, dtype, resolve(device));
   const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
   const int64_t upper = steps / 2, lower = steps - upper;
-  kernels::sequence(raw(values).restrided(lower, 1), start, step);
+  kernels::sequence(raw(values).restrided(lower, 1), start, step, 0);
   kernels::sequence(raw(values).restrided(upper, 1, lower), end, step, 1 - upper);
   return values;
 }
@@ -72,11 +73,13 @@ Tensor triangle_coordinates(int64_t rows, int64_t columns, int64_t offset, Side 
       top >= bottom ? 0 : sloped * (2 * shortest + sloped - 1) / 2 + (bottom - top - sloped) * columns;
 
   const Tensor coordinates = allocate({2, count}, kLong, kCPU);
+  kernels::write_constants(raw(coordinates), [&] {
   int64_t* next = coordinates.data_ptr<int64_t>();
   for (int64_t row = top; row < bottom; next += end(row) - first(row), ++row) {
     std::fill_n(next, end(row) - first(row), row);
     std::iota(next + count, next + count + (end(row) - first(row)), first(row));
   }
+  });
   return creation::finished(coordinates, creation::or_dtype(options, kLong));
 }
 

@@ -111,7 +111,7 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
                  num_classes);
   constexpr int64_t kMostClasses = int64_t{1} << 59;
   const int64_t limit = num_classes == -1 ? kMostClasses : num_classes;
-  const bool deferred = labels.is_cuda() && num_classes > 0;
+  const bool deferred = !labels.is_cpu() && num_classes > 0;
   const std::optional<int64_t> bad = deferred ? std::nullopt : kernels::index_outside(raw(labels), 0, limit - 1);
   PULLBACK_CHECK(!bad, IndexError, "the label {} is out of range: it must be at least 0 and below {}.", *bad, limit);
   Dims sizes(labels.sizes());

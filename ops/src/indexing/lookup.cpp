@@ -10,7 +10,7 @@
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
-#include "pullback/kernels/internal/confine.h"
+#include "pullback/kernels/internal/check_indices.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/sorting.h"
 
@@ -181,11 +181,11 @@ Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, 
   PULLBACK_CHECK(index.scalar_type() == kLong || index.scalar_type() == kInt, TypeError,
                  "the index must be int64 or int32, not {}. Convert it with to(kLong).", index);
   Tensor positions = converted(index, kLong);
-  if (positions.is_cuda() && self.is_cuda() && size > 0) {
+  if (!positions.is_cpu() && !self.is_cpu() && size > 0) {
     if (!positions.geometry().is_dense()) positions = positions.contiguous();
-    const Tensor confined = allocate_like(positions);
-    kernels::confine_positions(raw(confined), raw(positions), size, negative == Negative::FromTheEnd);
-    return confined.to(self.device());
+    const Tensor checked = allocate_like(positions);
+    kernels::check_positions(raw(checked), raw(positions), size, negative == Negative::FromTheEnd);
+    return checked.to(self.device());
   }
   positions = safe_to_save(std::move(positions));
   std::optional<int64_t> bad = kernels::index_outside(raw(positions), 0, size - 1);

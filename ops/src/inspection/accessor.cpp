@@ -10,7 +10,7 @@ void* detail::accessible_data(const Tensor& tensor, ScalarType dtype, size_t ran
                  "{} cannot be read as {}. Change the accessor's type, or convert the tensor with to.", tensor, dtype);
   PULLBACK_CHECK(tensor.sizes().size() == rank, ShapeError, "{} has {} dimensions, but the accessor has {}.", tensor,
                  tensor.dim(), rank);
-  PULLBACK_CHECK(!tensor.is_cuda(), DeviceError, "the host cannot read {}. Copy it with .cpu() first.", tensor);
+  PULLBACK_CHECK(tensor.is_cpu(), DeviceError, "the host cannot read {}. Copy it with .cpu() first.", tensor);
   return tensor.data_ptr();
 }
 

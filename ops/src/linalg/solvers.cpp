@@ -85,6 +85,7 @@ Tensor permutation_of(const Tensor& lu, const Tensor& pivots) {
                  pivots, lu, sizes);
   Tensor p = allocate(joined(batch_of(lu), {lu.size(-2), lu.size(-2)}), lu.scalar_type(), lu.device());
   kernels::pivots_to_permutation(raw(p), raw(pivots));
+  current_stream(p.device()).synchronize();  // For its verdict on the pivots.
   return p;
 }
 

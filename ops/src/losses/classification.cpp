@@ -3,7 +3,7 @@
 
 #include "losses/common.h"
 #include "pullback/engine/internal/record.h"
-#include "pullback/kernels/internal/confine.h"
+#include "pullback/kernels/internal/check_indices.h"
 #include "pullback/kernels/internal/losses.h"
 
 namespace pullback {
@@ -70,16 +70,16 @@ Tensor along_classes(const Tensor& weight, const Tensor& batch) {
 
 /// Labels that are known to be classes, and what the sum of their terms is divided by.
 struct CheckedLabels {
-  // A GPU's host waits neither for the verdict nor for the count.
+  // An accelerator's host waits neither for the verdict nor for the count.
   CheckedLabels(const Tensor& given, int64_t classes, int64_t ignored, int64_t reduction) : labels(given) {
-    if (!given.is_cuda() || classes == 0) {
+    if (given.is_cpu() || classes == 0) {
       divisor = divisor_of(reduction, kernels::count_labels(raw(given), classes, ignored));
       return;
     }
     check_reduction(reduction);
     labels = allocate_like(given);
     const Tensor count = allocate(IntArrayRef(), kLong, given.device());
-    kernels::confine_labels(raw(labels), raw(count), raw(given), classes, ignored);
+    kernels::check_labels(raw(labels), raw(count), raw(given), classes, ignored);
     if (reduction == Reduction::Mean) divisor_on_device = count;
   }
 

@@ -104,7 +104,8 @@ class Normalizer {
   Tensor run(const char* name, Normalization how, const Tensor& statistics) const {
     PULLBACK_CHECK(how.eps >= 0, ValueError, "eps is {}. Pass zero or a small positive number.", how.eps);
     Tensor out = allocate_like(x_);
-    if (x_.numel() > 0) kernels::normalize(how, raw(out), raw(statistics), raw(x_), raw(weight_), raw(bias_));
+    const auto run = [&](const auto& kernel) { kernel(how, raw(out), raw(statistics), raw(x_), raw(weight_), raw(bias_)); };
+    if (x_.numel() > 0) how.frozen ? run(kernels::normalize_frozen) : run(kernels::normalize);
     if (records(x_, weight_, bias_))
       record_joint(name, out, {x_, weight_, bias_}, {x_, weight_, statistics},
                    [how, sizes = parameter_sizes_](const JointBackward& backward) {

@@ -35,9 +35,11 @@ Tensor contract(const char* node, Ref<const Geometry> geometry, const Tensor& a,
 /// Spares a shared weight a temporary of its own size, and a pass over both, for each of its uses.
 bool add_to_running_sum(const Geometry& result, const Tensor& a, const Tensor& b, ContractionAxes axes) {
   const Tensor* sum = running_sum();
-  return sum && sum->scalar_type() == result.dtype() && sum->sizes() == result.sizes() &&
-         sum->geometry().same_strides(result) && result.device().is_cpu() &&
-         kernels::try_add_contraction(raw(*sum), raw(a), raw(b), axes);
+  if (!sum || sum->scalar_type() != result.dtype() || isReducedFloatingType(result.dtype()) ||
+      !sum->geometry().same_strides(result) || sum->sizes() != result.sizes() || !result.device().is_cpu())
+    return false;
+  kernels::add_contraction(raw(*sum), raw(a), raw(b), axes);
+  return true;
 }
 
 /// The formula for one factor, which receives the other.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/contraction.h"
 
 namespace pullback::products {
 
@@ -19,7 +20,7 @@ void check_dtypes(const Tensor& a, const Tensor& b, const Tensor& addend) {
 Tensor compute(Ref<const Geometry> geometry, const Tensor& a, const Tensor& b, const Tensor& addend, Kernel kernel) {
   Tensor out = allocate(std::move(geometry));
   const ScalarType dtype = out.scalar_type();
-  if (dtype == kFloat || dtype == kDouble || dtype == kLong || (out.is_cuda() && isFloatingType(dtype))) {
+  if (kernels::multiplies_in(dtype, out.device())) {
     kernel(raw(out), raw(a), raw(b), raw(addend));
     return out;
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "indexing/lookup.h"
+#include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/shapes.h"
 
 namespace pullback {
@@ -29,6 +30,7 @@ Tensor combinations(const Tensor& self, int64_t r, bool with_replacement) {
   const int64_t count = ways_to_choose(with_replacement ? __int128{n} + r - 1 : n, r, self);
 
   const Tensor positions = allocate({count, r}, kLong, kCPU);
+  kernels::write_constants(raw(positions), [&] {
   int64_t* row = positions.data_ptr<int64_t>();
   for (int64_t done = 0; done < count; ++done, row += r) {
     // The last place that can still rise does, and those after it start again.
@@ -41,6 +43,7 @@ Tensor combinations(const Tensor& self, int64_t r, bool with_replacement) {
     }
     while (++place < r) row[place] = row[place - 1] + gap;
   }
+  });
   return lookup::read("CombinationsBackward0", self, positions.to(self.device()), lookup::Axes::slices(0));
 }
 

@@ -63,7 +63,7 @@ Tensor Tensor::repeat(IntArrayRef repeats) const {
     add_axis(size, size, axis < 0 ? 0 : strides()[axis]);
   }
   Tensor result = allocate(whole, scalar_type(), device());
-  kernels::copy({raw(result).data, Geometry::packed(tiled, scalar_type(), device())},
+  kernels::copy(raw(result).through(Geometry::packed(tiled, scalar_type(), device())),
                 raw(*this).restrided(tiled, steps));
   return record("RepeatBackward0", std::move(result),
                 wrt(*this, [tiled, single, input = raw(*this).geometry](const Tensor& grad) {

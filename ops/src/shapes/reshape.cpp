@@ -78,7 +78,7 @@ Tensor reshape(const Tensor& self, IntArrayRef sizes) {
   if (const std::optional<Dims> strides = shapes::strides_for_view(self.geometry(), wanted))
     return record_reshape("ViewBackward0", self, make_view(self, wanted, *strides));
   Tensor copy = allocate(wanted, self.scalar_type(), self.device());
-  kernels::copy({raw(copy).data, Geometry::packed(self.sizes(), self.scalar_type(), self.device())}, raw(self));
+  kernels::copy(raw(copy).through(Geometry::packed(self.sizes(), self.scalar_type(), self.device())), raw(self));
   return record_reshape("UnsafeViewBackward0", self, std::move(copy));
 }
 

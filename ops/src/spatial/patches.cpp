@@ -93,7 +93,7 @@ class Patches {
   }
 
   static StridedView split_like(const Tensor& columns, const StridedView& windows) {
-    return {raw(columns).data, Geometry::packed(windows.sizes(), columns.scalar_type(), columns.device())};
+    return raw(columns).through(Geometry::packed(windows.sizes(), columns.scalar_type(), columns.device()));
   }
 
   std::array<int64_t, 2> image_, counts_;

@@ -5,10 +5,10 @@
 #include <limits>
 
 #include "cpu/elementwise/tile.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/functors.h"
-#include "pullback/kernels/internal/launch.h"
 #include "pullback/kernels/internal/strided_iterator.h"
 
 namespace pullback::kernels {
@@ -140,24 +140,8 @@ void copy_plane(const Plane& to, const Plane& from, int64_t rows, int64_t column
   cast_in_blocks(to, from, rows, columns);
 }
 
-void copy(const View& to, const View& from) {
-  PULLBACK_RETURN_ON_CUDA(to, copy, to, from);
-  launch(to.device(), copy_on_host, to, from);
-}
-void fill(const View& to, const Scalar& value) {
-  PULLBACK_RETURN_ON_CUDA(to, fill, to, value);
-  launch(to.device(), fill_on_host, to, value);
-}
-void add_serially(const View& to, const View& from) {
-  PULLBACK_RETURN_ON_CUDA(to, add_serially, to, from);
-  launch(to.device(), add_serially_on_host, to, from);
-}
-
-void add_gradients(const View& out, const View& a, const View& b) {
-  const Input inputs[] = {{&a, {}}, {&b, {}}};
-  if (out.geometry->is_dense() && !isReducedFloatingType(out.dtype()) && same_layout(out, a) && same_layout(out, b))
-    return map_dense(functors::kAdd, out, inputs);
-  map(functors::kAdd, out.dtype(), out, inputs);
-}
+PULLBACK_KERNEL(copy, copy_on_host);
+PULLBACK_KERNEL(fill, fill_on_host);
+PULLBACK_KERNEL(add_serially, add_serially_on_host);
 
 }  // namespace pullback::kernels

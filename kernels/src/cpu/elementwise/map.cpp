@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "cpu/elementwise/tile.h"
-#include "pullback/kernels/internal/launch.h"
+#include "entries/define_kernel.h"
 #include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
@@ -113,36 +113,10 @@ void map_on_host(const Functor& functor, ScalarType given, const View& out, Arra
   });
 }
 
-// Inputs that outlive the call, for a device that runs it later.
-struct KeptInputs {
-  std::array<View, kMostInputs> views;
-  std::array<Scalar, kMostInputs> numbers;
-  size_t count;
-};
-
-void map_kept(const Functor* functor, ScalarType dtype, const View& out, const KeptInputs& kept) {
-  Input inputs[kMostInputs];
-  for (size_t i = 0; i < kept.count; ++i) inputs[i] = {kept.views[i] ? &kept.views[i] : nullptr, kept.numbers[i]};
-  map_on_host(*functor, dtype, out, {inputs, kept.count});
-}
-
-}  // namespace
-
-void map(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
-  if (out.device().is_cpu()) return map_on_host(functor, dtype, out, inputs);
-  PULLBACK_RETURN_ON_CUDA(out, map, functor, dtype, out, inputs);
-  KeptInputs kept{{}, {}, inputs.size()};
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].view) kept.views[i] = *inputs[i].view;
-    kept.numbers[i] = inputs[i].number;
-  }
-  launch(out.device(), map_kept, &functor, dtype, out, kept);
-}
-
-void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs) {
+void map_dense_on_host(const Functor& functor, const View& out, ArrayRef<Input> inputs) {
   const Geometry& geometry = *out.geometry;
   const ScalarType dtype = geometry.dtype();
-  if (geometry.numel() >= 2 * grain_of(functor) || !geometry.device().is_cpu()) return map(functor, dtype, out, inputs);
+  if (geometry.numel() >= 2 * grain_of(functor)) return map_on_host(functor, dtype, out, inputs);
 
   const int64_t width = dtype == kFloat ? sizeof(float) : sizeof(double);
   NumberPlane held[kMostInputs];
@@ -153,5 +127,31 @@ void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs) 
         inputs[i].view ? Plane{inputs[i].view->as<char>(), width, 0, dtype} : held[i].hold(inputs[i].number, dtype);
   functor.loop(tile);
 }
+
+class KeptInputs {
+ public:
+  KeptInputs(ArrayRef<Input> inputs) : count_(inputs.size()) {
+    for (size_t i = 0; i < count_; ++i) views_[i] = inputs[i].view ? *inputs[i].view : View(), inputs_[i] = inputs[i];
+  }
+  operator ArrayRef<Input>() const {
+    for (size_t i = 0; i < count_; ++i) inputs_[i].view = views_[i] ? &views_[i] : nullptr;
+    return {inputs_, count_};
+  }
+
+ private:
+  View views_[kMostInputs];
+  mutable Input inputs_[kMostInputs];
+  size_t count_;
+};
+
+}  // namespace
+
+template <>
+struct Kept<ArrayRef<Input>> {
+  using Type = KeptInputs;
+};
+
+PULLBACK_KERNEL(map, map_on_host);
+PULLBACK_KERNEL(map_dense, map_dense_on_host);
 
 }  // namespace pullback::kernels

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "cpu/linalg/batch.h"
+#include "entries/define_kernel.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/kernels/internal/factorise.h"
-#include "pullback/kernels/internal/launch.h"
 
 namespace pullback::kernels {
 namespace {
@@ -221,34 +221,11 @@ void permutation_on_cpu(const View& p, const View& pivots) {
 
 }  // namespace
 
-void solve(const View& x, const View& info, const View& a, const View& b) {
-  PULLBACK_RETURN_ON_CUDA(a, solve, x, info, a, b);
-  launch(a.device(), solve_on_cpu, x, info, a, b);
-}
-
-void solve_triangular(const View& x, const View& a, const View& b, bool upper, bool unit_diagonal) {
-  PULLBACK_RETURN_ON_CUDA(a, solve_triangular, x, a, b, upper, unit_diagonal);
-  launch(a.device(), solve_triangular_on_cpu, x, a, b, upper, unit_diagonal);
-}
-
-void determinant(const View& value, const View& sign, const View& log_magnitude, const View& a) {
-  PULLBACK_RETURN_ON_CUDA(a, determinant, value, sign, log_magnitude, a);
-  launch(a.device(), determinant_on_cpu, value, sign, log_magnitude, a);
-}
-
-void cholesky(const View& l, const View& info, const View& a) {
-  PULLBACK_RETURN_ON_CUDA(a, cholesky, l, info, a);
-  launch(a.device(), cholesky_on_cpu, l, info, a);
-}
-
-void lu(const View& packed, const View& pivots, const View& info, const View& a, bool pivot) {
-  PULLBACK_RETURN_ON_CUDA(a, lu, packed, pivots, info, a, pivot);
-  launch(a.device(), lu_on_cpu, packed, pivots, info, a, pivot);
-}
-
-void pivots_to_permutation(const View& p, const View& pivots) {
-  PULLBACK_RETURN_ON_CUDA(p, pivots_to_permutation, p, pivots);
-  launch_and_wait(p.device(), permutation_on_cpu, p, pivots);
-}
+PULLBACK_KERNEL(solve, solve_on_cpu);
+PULLBACK_KERNEL(solve_triangular, solve_triangular_on_cpu);
+PULLBACK_KERNEL(determinant, determinant_on_cpu);
+PULLBACK_KERNEL(cholesky, cholesky_on_cpu);
+PULLBACK_KERNEL(lu, lu_on_cpu);
+PULLBACK_KERNEL(pivots_to_permutation, permutation_on_cpu);
 
 }  // namespace pullback::kernels

@@ -8,8 +8,8 @@
 #include "cpu/linalg/householder.h"
 #include "cpu/linalg/singular_values.h"
 #include "cpu/linalg/symmetric_eigen.h"
+#include "entries/define_kernel.h"
 #include "pullback/kernels/internal/factorise.h"
-#include "pullback/kernels/internal/launch.h"
 
 // These follow the settings that batch.h makes.
 #include <Eigen/Eigenvalues>
@@ -150,19 +150,8 @@ void svd_on_cpu(const View& u, const View& s, const View& v, const View& info, c
 
 }  // namespace
 
-void qr(const View& q, const View& r, const View& a) {
-  PULLBACK_RETURN_ON_CUDA(a, qr, q, r, a);
-  launch(a.device(), qr_on_cpu, q, r, a);
-}
-
-void eigh(const View& values, const View& vectors, const View& info, const View& a) {
-  PULLBACK_RETURN_ON_CUDA(a, eigh, values, vectors, info, a);
-  launch(a.device(), eigh_on_cpu, values, vectors, info, a);
-}
-
-void svd(const View& u, const View& s, const View& v, const View& info, const View& a) {
-  PULLBACK_RETURN_ON_CUDA(a, svd, u, s, v, info, a);
-  launch(a.device(), svd_on_cpu, u, s, v, info, a);
-}
+PULLBACK_KERNEL(qr, qr_on_cpu);
+PULLBACK_KERNEL(eigh, eigh_on_cpu);
+PULLBACK_KERNEL(svd, svd_on_cpu);
 
 }  // namespace pullback::kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// Attention, a tile at a time, in float32 or float64.
 namespace pullback::kernels {
@@ -13,11 +13,19 @@ struct Attention {
   bool causal;
 };
 
+template <>
+struct Parameter<const Attention&> {
+  using Type = const Attention&;
+  static void for_each_operand(Type attention, auto&& visit) {
+    for (const View* view : {&attention.query, &attention.key, &attention.value, &attention.mask})
+      visit(*view, Role::Read);
+  }
+};
+
 /// `statistics`, a contiguous `[B, H, 2, L]`, receives each query's highest score and its softmax's scale.
-void attend(const View& out, const View& statistics, const Attention& attention);
+extern Kernel<void(Out out, Out statistics, const Attention& attention)> attend;
 
 /// Any of the three gradients may be absent. Their last dimension has a stride of 1.
-void attend_backward(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
-                     const View& out, const View& statistics, const Attention& attention);
+extern Kernel<void(Out query_grad, Out key_grad, Out value_grad, In grad, In out, In statistics, const Attention& attention)> attend_backward;
 
 }  // namespace pullback::kernels

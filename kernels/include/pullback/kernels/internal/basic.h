@@ -1,16 +1,21 @@
 #pragma once
 
 #include "pullback/core/scalar.h"
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
-/// The kernels that the engine itself needs. As for all kernels, the caller has checked the arguments, they are on one
-/// device, and an output either is an input, element for element, or does not overlap it.
+/// The kernels that the engine itself needs.
 namespace pullback::kernels {
 
 /// Converts between any two dtypes and broadcasts `from`.
-void copy(const View& to, const View& from);
+extern Kernel<void(Out to, In from)> copy;
 
-void fill(const View& to, const Scalar& value);
+extern Kernel<void(Out to, const Scalar& value)> fill;
+
+/// Between two devices, for dense views of one dtype and one set of strides. See `copy_between_devices`.
+extern Kernel<void(Out to, In from, bool non_blocking)> copy_across;
+
+/// Lets the host fill a view on the CPU with values that depend on no tensor's memory.
+extern Kernel<void(Out out, FunctionRef<void()> write)> write_constants;
 
 /// `out = a + b`, in one floating dtype and one shape.
 void add_gradients(const View& out, const View& a, const View& b);
@@ -19,6 +24,6 @@ void add_gradients(const View& out, const View& a, const View& b);
 void sum_to(const View& out, const View& in);
 
 /// `to += from`, one element after another, so that elements of `to` may share an address.
-void add_serially(const View& to, const View& from);
+extern Kernel<void(InOut to, In from)> add_serially;
 
 }  // namespace pullback::kernels

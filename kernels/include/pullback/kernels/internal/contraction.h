@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "pullback/core/scalar.h"
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 namespace pullback::kernels {
 
@@ -18,11 +18,15 @@ struct ContractionAxes {
 
 /// `out = alpha * sum(a * b) + beta * addend`, all in float32, float64 or int64. The addend may be absent, and
 /// broadcasts to `out`. Every matrix product, batched, broadcast or transposed, is one call, and so is each gradient.
-void contract(const View& out, const View& a, const View& b, ContractionAxes axes, const View& addend,
-              const Scalar& alpha, const Scalar& beta);
+extern Kernel<void(Out out, In a, In b, ContractionAxes axes, In addend, const Scalar& alpha, const Scalar& beta)> contract;
 
-/// `out += sum(a * b)` on the CPU, with the bits of a `contract` and then an addition. Where one pass over `out` cannot
-/// give those, it does nothing and returns false.
-[[nodiscard]] bool try_add_contraction(const View& out, const View& a, const View& b, ContractionAxes axes);
+/// `out += sum(a * b)` for a dense float32 or float64 `out`, with the bits of a `contract` and then an addition, and where
+/// that allows in one pass.
+extern Kernel<void(InOut out, In a, In b, ContractionAxes axes)> add_contraction;
+
+/// Whether products and convolutions take that dtype as it is. Others are widened first.
+inline bool multiplies_in(ScalarType dtype, Device device) {
+  return dtype == kFloat || dtype == kDouble || dtype == kLong || (device.is_cuda() && isFloatingType(dtype));
+}
 
 }  // namespace pullback::kernels

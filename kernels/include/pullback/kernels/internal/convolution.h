@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// Convolution and its two adjoints. Images are [batch, channels, spatial...] with one to three spatial dimensions, a
 /// weight is [out channels, in channels / groups, kernel...], and all have any strides. They are float32 or float64, or
@@ -20,10 +20,8 @@ struct ConvolutionSteps {
 };
 
 /// Each writes its first argument.
-void convolve(const View& output, const View& input, const View& weight, const View& bias,
-              const ConvolutionSteps& steps);
-void convolve_for_input(const View& input, const View& output, const View& weight, const View& bias,
-                        const ConvolutionSteps& steps);
-void convolve_for_weight(const View& weight, const View& input, const View& output, const ConvolutionSteps& steps);
+extern Kernel<void(Out output, In input, In weight, In bias, const ConvolutionSteps& steps)> convolve;
+extern Kernel<void(Out input, In output, In weight, In bias, const ConvolutionSteps& steps)> convolve_for_input;
+extern Kernel<void(Out weight, In input, In output, const ConvolutionSteps& steps)> convolve_for_weight;
 
 }  // namespace pullback::kernels

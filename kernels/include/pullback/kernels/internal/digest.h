@@ -1,10 +1,10 @@
 #pragma once
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 namespace pullback::kernels {
 
 /// Hashes the memory of a dense view into `out`, one int64. Not for CUDA.
-void digest(const View& out, const View& in);
+extern Kernel<void(Out out, In in)> digest;
 
 }  // namespace pullback::kernels

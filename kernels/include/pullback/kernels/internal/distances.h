@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 namespace pullback::kernels {
 
@@ -8,10 +8,10 @@ enum class Distance { Manhattan, Euclidean };
 
 /// From each row of `points`, `[batch, n, d]`, to each column of `others`, `[batch, d, m]`. It subtracts before it
 /// squares, so nearby points lose no digits. All views are contiguous, in float32 or float64.
-void distances(const View& out, const View& points, const View& others, Distance distance);
+extern Kernel<void(Out out, In points, In others, Distance distance)> distances;
 
 /// `out[b, k, j]` is the sum over i of `weights[b, i, j] * (others[b, k, j] - points[b, i, k])`, which is the form of a
 /// Euclidean distance's gradient. As two matrix products it would cancel between nearby points.
-void weighted_differences(const View& out, const View& weights, const View& points, const View& others);
+extern Kernel<void(Out out, In weights, In points, In others)> weighted_differences;
 
 }  // namespace pullback::kernels

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "pullback/core/scalar.h"
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 namespace pullback::kernels {
 
@@ -31,11 +31,20 @@ struct Input {
   Scalar number;
 };
 
+template <>
+struct Parameter<ArrayRef<Input>> {
+  using Type = ArrayRef<Input>;
+  static void for_each_operand(Type inputs, auto&& visit) {
+    for (const Input& input : inputs)
+      if (input.view) visit(*input.view, Role::Read);
+  }
+};
+
 /// `out = functor(inputs...)`, as if in `dtype`: 16-bit floats compute in float32 and integers in int64. The views may
 /// have any dtypes and strides, and the inputs broadcast to `out`.
-void map(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Input> inputs);
+extern Kernel<void(const Functor& functor, ScalarType dtype, Out out, ArrayRef<Input> inputs)> map;
 
 /// A shorter way, for dense float32 or float64 views that all have the dtype and the strides of `out`.
-void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs);
+extern Kernel<void(const Functor& functor, Out out, ArrayRef<Input> inputs)> map_dense;
 
 }  // namespace pullback::kernels

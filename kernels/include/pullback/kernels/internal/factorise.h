@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// Factorisations and solvers, computed in float64 for every floating dtype. The views of one call have the same
 /// leading batch dimensions, and any strides. `info` is int32, one for each matrix: zero, or the position from 1 of the
@@ -8,24 +8,24 @@
 namespace pullback::kernels {
 
 /// An absent `b` is the identity.
-void solve(const View& x, const View& info, const View& a, const View& b);
-void solve_triangular(const View& x, const View& a, const View& b, bool upper, bool unit_diagonal);
+extern Kernel<void(Out x, Out info, In a, In b)> solve;
+extern Kernel<void(Out x, In a, In b, bool upper, bool unit_diagonal)> solve_triangular;
 /// Any of the outputs may be absent.
-void determinant(const View& value, const View& sign, const View& log_magnitude, const View& a);
+extern Kernel<void(Out value, Out sign, Out log_magnitude, In a)> determinant;
 /// Reads and writes the lower triangle, and zeros the other.
-void cholesky(const View& l, const View& info, const View& a);
-void lu(const View& packed, const View& pivots, const View& info, const View& a, bool pivot);
+extern Kernel<void(Out l, Out info, In a)> cholesky;
+extern Kernel<void(Out packed, Out pivots, Out info, In a, bool pivot)> lu;
 /// The shapes of `q` and `r` say whether they are complete.
-void qr(const View& q, const View& r, const View& a);
+extern Kernel<void(Out q, Out r, In a)> qr;
 
 // These two set `info` to 1 for a matrix that is not finite. Their vectors may be absent.
 
 /// Reads the lower triangle.
-void eigh(const View& values, const View& vectors, const View& info, const View& a);
+extern Kernel<void(Out values, Out vectors, Out info, In a)> eigh;
 /// The shapes of `u` and `v` say whether they are complete.
-void svd(const View& u, const View& s, const View& v, const View& info, const View& a);
+extern Kernel<void(Out u, Out s, Out v, Out info, In a)> svd;
 
-/// The permutation matrices `p` of `a = p l u`. Waits for the device, and throws if a pivot is not a row.
-void pivots_to_permutation(const View& p, const View& pivots);
+/// The permutation matrices `p` of `a = p l u`. Throws if a pivot is not a row.
+extern Kernel<void(Out p, In pivots)> pivots_to_permutation;
 
 }  // namespace pullback::kernels

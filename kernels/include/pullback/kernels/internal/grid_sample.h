@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 namespace pullback::kernels {
 
@@ -24,8 +24,8 @@ struct GridSampling {
 inline constexpr int64_t kMostFloatPixels = int64_t{1} << 24;
 
 // All views are contiguous, in float32 or float64.
-void sample_grid(const View& samples, const View& image, const View& grid, const GridSampling& sampling);
+extern Kernel<void(Out samples, In image, In grid, const GridSampling& sampling)> sample_grid;
 /// The transpose: writes all of `image`.
-void splat_grid(const View& image, const View& samples, const View& grid, const GridSampling& sampling);
+extern Kernel<void(Out image, In samples, In grid, const GridSampling& sampling)> splat_grid;
 
 }  // namespace pullback::kernels

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 namespace pullback::kernels {
 
@@ -61,10 +61,10 @@ struct Windows {
 // int64 positions within a channel or, for floats where `fits_byte`, uint8 positions within a window.
 
 /// For float32, float64 and int64. `winners` may be absent.
-void max_pool(const View& pooled, const View& winners, const View& in, const Windows& windows);
+extern Kernel<void(Out pooled, Out winners, In in, const Windows& windows)> max_pool;
 /// Writes all of `whole`: each winner gets the sum of its windows' elements of `pooled`, and the rest zero.
-void scatter_to_winners(const View& whole, const View& pooled, const View& winners, const Windows& windows);
+extern Kernel<void(Out whole, In pooled, In winners, const Windows& windows)> scatter_to_winners;
 /// The transpose of that.
-void gather_winners(const View& pooled, const View& whole, const View& winners, const Windows& windows);
+extern Kernel<void(Out pooled, In whole, In winners, const Windows& windows)> gather_winners;
 
 }  // namespace pullback::kernels

@@ -2,13 +2,13 @@
 
 #include <cstdint>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// Searches for NaNs and infinities in a view of any floating dtype. These wait for the view's stream.
 namespace pullback::kernels {
 
 /// Runs at the speed of memory.
-bool all_finite(const View& view);
+extern Kernel<bool(In view)> all_finite;
 
 struct Census {
   struct Tally {
@@ -18,6 +18,6 @@ struct Census {
   Tally nans, infinities;
 };
 
-Census take_census(const View& view);
+extern Kernel<Census(In view)> take_census;
 
 }  // namespace pullback::kernels

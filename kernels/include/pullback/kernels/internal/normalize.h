@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// Normalisations. All operands share one dtype, float32 or float64, and the input is not empty. Results and gradients
 /// have the input's strides, and the rest is contiguous.
@@ -24,12 +24,12 @@ struct Normalization {
 };
 
 /// `statistics` is `[3, K]`: the means, the variances, and what rounding left of the means, which matters where they
-/// dwarf the deviations. Frozen statistics need only the first two. `weight` and `bias` may be absent.
-void normalize(Normalization how, const View& out, const View& statistics, const View& in, const View& weight,
-               const View& bias);
+/// dwarf the deviations. `weight` and `bias` may be absent.
+extern Kernel<void(Normalization how, Out out, Out statistics, In in, In weight, In bias)> normalize;
+/// The same with frozen statistics, which need only the first two rows.
+extern Kernel<void(Normalization how, Out out, In statistics, In in, In weight, In bias)> normalize_frozen;
 
 /// Any of the three gradients may be absent.
-void normalize_backward(Normalization how, const View& in_grad, const View& weight_grad, const View& bias_grad,
-                        const View& grad, const View& statistics, const View& in, const View& weight);
+extern Kernel<void(Normalization how, Out in_grad, Out weight_grad, Out bias_grad, In grad, In statistics, In in, In weight)> normalize_backward;
 
 }  // namespace pullback::kernels

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 namespace pullback::kernels {
 
@@ -37,8 +37,21 @@ struct ParameterUpdate {
   StepCoefficients coefficients;
 };
 
+template <>
+struct Parameter<const std::vector<ParameterUpdate>&> {
+  using Type = const std::vector<ParameterUpdate>&;
+  static void for_each_operand(Type updates, auto&& visit) {
+    for (const ParameterUpdate& update : updates) {
+      visit(update.parameter, update.strided ? Role::Written : Role::Both);
+      visit(update.gradient, Role::Read);
+      for (const View* view : {&update.velocity, &update.squares, &update.extra, &update.master, &update.strided})
+        visit(*view, Role::Both);
+    }
+  }
+};
+
 /// Updates parameters of one device in a single pass over their memory, as if one after another. It allocates
 /// nothing that it cannot do without, so that a step which has begun also ends.
-void update_parameters(const std::vector<ParameterUpdate>& updates);
+extern Kernel<void(const std::vector<ParameterUpdate>& updates)> update_parameters;
 
 }  // namespace pullback::kernels

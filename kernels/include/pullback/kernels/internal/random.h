@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 #include "pullback/kernels/ticket.h"
 
 /// Draws from Philox 4x32-10. Every view is contiguous and, unless a kernel says otherwise, float32 or float64. An
@@ -14,25 +14,25 @@ namespace pullback::kernels {
 void philox_blocks(Ticket ticket, uint64_t first, int64_t count, uint32_t* words);
 
 /// From `low` up to `high`, but never above `highest`, which rounding might otherwise pass.
-void draw_uniform(const View& out, Ticket ticket, double low, double high, double highest);
-void draw_normal(const View& out, Ticket ticket, double mean, double deviation);
+extern Kernel<void(Out out, Ticket ticket, double low, double high, double highest)> draw_uniform;
+extern Kernel<void(Out out, Ticket ticket, double mean, double deviation)> draw_normal;
 /// Never zero.
-void draw_exponential(const View& out, Ticket ticket, double rate);
+extern Kernel<void(Out out, Ticket ticket, double rate)> draw_exponential;
 /// `value` with probability `p`, else zero.
-void draw_bernoulli(const View& out, Ticket ticket, double p, double value);
+extern Kernel<void(Out out, Ticket ticket, double p, double value)> draw_bernoulli;
 
 /// For float64 alone.
-void draw_cauchy(const View& out, Ticket ticket, double median, double sigma);
-void draw_geometric(const View& out, Ticket ticket, double p);
-void draw_poisson(const View& out, Ticket ticket, const View& rates);
+extern Kernel<void(Out out, Ticket ticket, double median, double sigma)> draw_cauchy;
+extern Kernel<void(Out out, Ticket ticket, double p)> draw_geometric;
+extern Kernel<void(Out out, Ticket ticket, In rates)> draw_poisson;
 
 /// For int64 alone. Both bounds are included.
-void draw_integers(const View& out, Ticket ticket, int64_t lowest, int64_t highest);
-void draw_permutation(const View& out, Ticket ticket);
+extern Kernel<void(Out out, Ticket ticket, int64_t lowest, int64_t highest)> draw_integers;
+extern Kernel<void(Out out, Ticket ticket)> draw_permutation;
 /// Fills each row of `out` with positions in the same row of the matrix `weights`, whose sum is positive.
-void draw_categories(const View& out, Ticket ticket, const View& weights);
+extern Kernel<void(Out out, Ticket ticket, In weights)> draw_categories;
 
 /// The first element that is NaN or not from `lowest` to `highest`, as its dtype rounds them. Waits for the device.
-std::optional<double> first_value_outside(const View& values, double lowest, double highest);
+extern Kernel<std::optional<double>(In values, double lowest, double highest)> first_value_outside;
 
 }  // namespace pullback::kernels

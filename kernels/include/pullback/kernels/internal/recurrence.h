@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// A recurrent layer's walk along its sequences, in float32 or float64. There is no form for a GPU.
 namespace pullback::kernels {
@@ -24,15 +24,20 @@ struct Recurrence {
   View weight;  ///< `[G H, H]`.
 };
 
+template <>
+struct Parameter<const Recurrence&> {
+  using Type = const Recurrence&;
+  static void for_each_operand(Type layer, auto&& visit) { visit(layer.weight, Role::Read);
+  }
+};
+
 /// `projected`, `[R, G H]`, is the input's share of the gates, and `bias` is absent or joins the state's share.
 /// `output_state` and an LSTM's `cell_state`, `[B, H]`, are taken from the first state to the last. `trace` has R rows,
 /// or is absent if there will be no backward.
-void recur(const View& out, const View& output_state, const View& cell_state, const View& trace, const View& projected,
-           const View& bias, const Recurrence& layer);
+extern Kernel<void(Out out, InOut output_state, InOut cell_state, Out trace, In projected, In bias, const Recurrence& layer)> recur;
 
 /// Writes the gradients of the input's and the state's shares of the gates; the two are one view except for a GRU.
 /// `output_grad` and `cell_grad` are taken from the last state's gradient to the first's. `grad` may be absent.
-void recur_backward(const View& projected_grad, const View& hidden_grad, const View& output_grad, const View& cell_grad,
-                    const View& grad, const View& trace, const Recurrence& layer);
+extern Kernel<void(Out projected_grad, Out hidden_grad, InOut output_grad, InOut cell_grad, In grad, In trace, const Recurrence& layer)> recur_backward;
 
 }  // namespace pullback::kernels

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// Reductions over any dimensions of any layout. `out` has the sizes that remain, with or without ones in place of the
 /// others. Floating sums and products accumulate in float64, integers in int64, and `out` may have any dtype.
@@ -20,10 +20,10 @@ struct Finish {
   bool root = false;
 };
 
-void reduce(Fold fold, const View& out, const View& in, DimMask dims, Finish finish = {});
+extern Kernel<void(Fold fold, Out out, In in, DimMask dims, Finish finish)> reduce;
 
 /// The finished sum of squared deviations, and the mean if `mean`, which has the strides of `spread`, is present.
 /// Equal values give exactly zero.
-void moments(const View& spread, const View& mean, const View& in, DimMask dims, Finish finish);
+extern Kernel<void(Out spread, Out mean, In in, DimMask dims, Finish finish)> moments;
 
 }  // namespace pullback::kernels

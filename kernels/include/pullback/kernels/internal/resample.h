@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// Linear maps that act on each spatial axis by itself: average pools, interpolation, and padding from the edges. The
 /// gradient of such a map is its transpose, which is another.
@@ -46,6 +46,6 @@ class AxisMap {
 using AxisMaps = std::shared_ptr<const std::vector<AxisMap>>;
 
 /// Both views are float32 or float64, and both are contiguous or both channels-last.
-void resample(const View& out, const View& in, const AxisMaps& maps, bool channels_last);
+extern Kernel<void(Out out, In in, const AxisMaps& maps, bool channels_last)> resample;
 
 }  // namespace pullback::kernels

@@ -11,10 +11,10 @@ enum class Scan { Sum, ReverseSum, Product, LogSumExp };
 
 /// Running results along `dim`, for float32, float64 and int64. If `factors` is present, a floating sum is multiplied
 /// by `factors[i]` as it passes between positions `i - 1` and `i`.
-void scan(Scan scan, const View& out, const View& in, const View& factors, int64_t dim);
+extern Kernel<void(Scan scan, Out out, In in, In factors, int64_t dim)> scan;
 
 /// The `Max` or `Min` of each line and its first position; or, if `running`, the extreme so far and its last position.
 /// For float32, float64, int64 and uint8. A NaN wins.
-void locate_extremes(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running);
+extern Kernel<void(Fold fold, Out values, Out positions, In in, int64_t dim, bool running)> locate_extremes;
 
 }  // namespace pullback::kernels

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
 /// Kernels on ordered values: float32, float64, int32 or int64. NaN is the largest value, the two zeros are equal, and
 /// equal values keep their order.
@@ -22,14 +22,14 @@ struct Ranks {
 };
 
 /// Writes the int64 positions of those elements of each lane along `dim`. `out` differs from `in` only in that size.
-void rank_positions(const View& out, const View& in, int64_t dim, Ranks ranks);
+extern Kernel<void(Out out, In in, int64_t dim, Ranks ranks)> rank_positions;
 
 /// Where each element of a row of `values` belongs in that row of `sorted`. All three are contiguous matrices with
 /// equally many rows, and `out` is int64.
-void search_sorted(const View& out, const View& sorted, const View& values, bool after_equals);
+extern Kernel<void(Out out, In sorted, In values, bool after_equals)> search_sorted;
 
 /// Adds one to the int64 `counts` of the equal bin, from `low` to `high` inclusive, that each value falls in, if any.
 /// Both are contiguous, and the values are floating.
-void count_in_bins(const View& counts, const View& values, double low, double high);
+extern Kernel<void(InOut counts, In values, double low, double high)> count_in_bins;
 
 }  // namespace pullback::kernels

@@ -1,4 +1,4 @@
-#include "cuda/twin.h"
+#include "cuda/kernel.h"
 
 #include <cstring>
 

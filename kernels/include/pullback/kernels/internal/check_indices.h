@@ -2,17 +2,17 @@
 
 #include <cstdint>
 
-#include "pullback/kernels/internal/view.h"
+#include "pullback/kernels/internal/dispatch.h"
 
-/// Checks of indices for a GPU, whose host must not wait for the verdict. Each copies its indices with zero in place of
+/// Checks of indices for an accelerator, whose host must not wait for the verdict. Each copies its indices with zero in place of
 /// any that is out of range, so that later kernels can trust them, and the stream's next synchronisation throws for the
 /// first of those. The views are int64 and dense with the same strides, and the limit is positive.
 namespace pullback::kernels {
 
 /// If it `wraps`, a negative index counts back from `size`.
-void confine_positions(const View& out, const View& index, int64_t size, bool wraps);
+extern Kernel<void(Out out, In index, int64_t size, bool wraps)> check_positions;
 
 /// A label that is `ignored` stays. `count`, a single int64, receives how many are not.
-void confine_labels(const View& out, const View& count, const View& labels, int64_t classes, int64_t ignored);
+extern Kernel<void(Out out, Out count, In labels, int64_t classes, int64_t ignored)> check_labels;
 
 }  // namespace pullback::kernels

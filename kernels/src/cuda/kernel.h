@@ -1,20 +1,18 @@
 #pragma once
 
-// A twin is the CUDA form of a kernel entry: a function of the same name and signature in `kernels::gpu`.
+// A kernel's CUDA form is a function of the same name in `kernels::gpu`.
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "pullback/allocator/internal/cuda_stream.h"
+#include "pullback/allocator/internal/launch.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/launch.h"
+#include "pullback/kernels/internal/dispatch.h"
 
-/// Follows a twin's definition, in its namespace.
-#define PULLBACK_TWIN(entry)                                                                                    \
-  static_assert(std::is_same_v<decltype(gpu::entry), decltype(kernels::entry)>, "a twin has its entry's type"); \
-  [[maybe_unused]] const bool entry##_is_registered = register_cuda_twin(#entry, reinterpret_cast<Twin>(&gpu::entry))
+/// Follows that function, in its namespace, and fills the kernel's slot as the library is loaded.
+#define PULLBACK_CUDA_KERNEL(name) [[maybe_unused]] const bool name##_is_filled = (kernels::name.cuda = gpu::name, true)
 
 namespace pullback::kernels::gpu {
 
