@@ -2,10 +2,8 @@
 
 #include "nn/layer.h"
 #include "nn/packing.h"
-#include "nn/recurrence.h"
+#include "pullback/ops/internal/recurrence.h"
 #include "pullback/core/internal/log.h"
-#include "pullback/ops/random.h"
-#include "pullback/ops/shapes.h"
 
 namespace pullback::nn {
 namespace {
@@ -111,46 +109,28 @@ State starting_state(const Settings& settings, const Tensor& input, const State&
           settings.kind == Kind::Lstm ? part("cell state", given.cell, settings.hidden_size) : Tensor()};
 }
 
-/// All layers, over packed rows.
-std::pair<Tensor, State> run_layers(const Settings& settings, const Parameters& parameters, Tensor rows,
-                                    IntArrayRef batch_sizes, const State& initial) {
-  std::vector<State> finals;
-  for (int64_t layer = 0; layer < settings.layers; ++layer) {
-    if (layer > 0) rows = dropout(rows, settings.dropout, settings.training);
-    std::vector<Tensor> outputs;
-    for (int64_t direction = 0; direction < settings.directions; ++direction) {
-      const State start = initial.map([&](const Tensor& part) { return part.select(0, std::ssize(finals)); });
-      const recurrence::Weights weights = weights_of(parameters, layer, direction);
-      const auto sweep = fuses(settings.kind, weights, rows, batch_sizes, start) ? recurrence::fused_sweep
-                                                                                 : recurrence::composite_sweep;
-      const auto [output, last] = sweep(settings.kind, weights, rows, batch_sizes, start, direction);
-      outputs.push_back(output);
-      finals.push_back(last.map([](const Tensor& part) { return part.unsqueeze(0); }));
-    }
-    rows = outputs.size() == 1 ? outputs[0] : cat(outputs, 1);
-  }
-  // A copy, so that writing to the state cannot spoil what backward needs.
-  return {rows, finals.size() > 1 ? recurrence::join(finals)
-                                  : finals[0].map([](const Tensor& part) { return part.clone(); })};
+recurrence::Stack stack_of(const Settings& settings, const Parameters& parameters) {
+  recurrence::Stack stack{settings.kind, {}, settings.directions, settings.dropout, settings.training};
+  for (int64_t layer = 0; layer < settings.layers; ++layer)
+    for (int64_t direction = 0; direction < settings.directions; ++direction)
+      stack.weights.push_back(weights_of(parameters, layer, direction));
+  return stack;
 }
 
 std::pair<Tensor, State> run(const Settings& settings, const Parameters& parameters, const Tensor& input,
                              const State& given) {
   PULLBACK_OP(settings.name, input, maybe(given.output), maybe(given.cell));
   check_input(settings, input, 2, 3, settings.batch_first ? "[batch, steps, features]" : "[steps, batch, features]");
-  const bool batched = input.dim() == 3;
-  const Tensor sequence = !batched ? input.unsqueeze(1) : settings.batch_first ? input.transpose(0, 1) : input;
-  const int64_t steps = sequence.size(0), batch = sequence.size(1), states = settings.layers * settings.directions;
-  PULLBACK_CHECK(steps > 0, ShapeError, "the input {} has no steps.", input);
+  const recurrence::Stack stack = stack_of(settings, parameters);
+  const int64_t states = std::ssize(stack.weights);
+  if (input.dim() == 3)
+    return run_batch(stack, input, settings.batch_first,
+                     starting_state(settings, input, given, {states, input.size(settings.batch_first ? 0 : 1)}));
+  PULLBACK_CHECK(input.size(0) > 0, ShapeError, "the input {} has no steps.", input);
   const State initial =
-      batched
-          ? starting_state(settings, input, given, {states, batch})
-          : starting_state(settings, input, given, states).map([](const Tensor& part) { return part.unsqueeze(1); });
-  const auto [rows, last] =
-      run_layers(settings, parameters, sequence.flatten(0, 1), std::vector(steps, batch), initial);
-  if (!batched) return {rows, last.map([](const Tensor& part) { return part.squeeze(1); })};
-  const Tensor output = rows.unflatten(0, {steps, batch});
-  return {settings.batch_first ? output.transpose(0, 1) : output, last};
+      starting_state(settings, input, given, states).map([](const Tensor& part) { return part.unsqueeze(1); });
+  const auto [output, last] = run_batch(stack, input.unsqueeze(1), false, initial);
+  return {output.squeeze(1), last.map([](const Tensor& part) { return part.squeeze(1); })};
 }
 
 State reordered(const State& state, const Tensor& order) {
@@ -165,7 +145,7 @@ std::pair<Tensor, State> run_packed(const Settings& settings, const Parameters& 
   const std::vector<int64_t> batch_sizes = utils::rnn::rows_per_step(input);
   const State initial = starting_state(settings, rows, given, {settings.layers * settings.directions, batch_sizes[0]});
   const auto [output, last] =
-      run_layers(settings, parameters, rows, batch_sizes, reordered(initial, input.sorted_indices()));
+      recurrence::run_packed(stack_of(settings, parameters), rows, batch_sizes, reordered(initial, input.sorted_indices()));
   return {output, reordered(last, input.unsorted_indices())};
 }
 

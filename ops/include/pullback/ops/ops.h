@@ -38,6 +38,7 @@
 #include "pullback/ops/printing.h"
 #include "pullback/ops/products.h"
 #include "pullback/ops/random.h"
+#include "pullback/ops/recurrent.h"
 #include "pullback/ops/reductions.h"
 #include "pullback/ops/shapes.h"
 #include "pullback/ops/softmax.h"

@@ -1,13 +1,15 @@
-#include "nn/recurrence.h"
+#include "recurrent/sweeps.h"
 
 #include <algorithm>
 #include <vector>
 
+#include "pullback/engine/internal/op.h"
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/products.h"
+#include "pullback/ops/random.h"
 #include "pullback/ops/shapes.h"
 
-namespace pullback::nn::recurrence {
+namespace pullback::recurrence {
 namespace {
 
 State advance_gru(const Weights& weights, const Tensor& projected, const State& state) {
@@ -35,6 +37,16 @@ State advance(Kind kind, const Weights& weights, const Tensor& projected, const 
 State rows_of(const State& state, int64_t first, int64_t last) {
   if (last - first == state.output.size(0)) return state;
   return state.map([&](const Tensor& part) { return part.slice(0, first, last); });
+}
+
+State join(ArrayRef<State> states) {
+  if (states.size() == 1) return states[0];
+  std::vector<Tensor> outputs, cells;
+  for (const State& state : states) {
+    outputs.push_back(state.output);
+    cells.push_back(state.cell);
+  }
+  return {cat(outputs), cells[0].defined() ? cat(cells) : Tensor()};
 }
 
 }  // namespace
@@ -70,14 +82,32 @@ std::pair<Tensor, State> composite_sweep(Kind kind, const Weights& weights, cons
   return {cat(steps), join(finished)};
 }
 
-State join(ArrayRef<State> states) {
-  if (states.size() == 1) return states[0];
-  std::vector<Tensor> outputs, cells;
-  for (const State& state : states) {
-    outputs.push_back(state.output);
-    cells.push_back(state.cell);
+std::pair<Tensor, State> run_packed(const Stack& stack, Tensor rows, IntArrayRef batch_sizes, const State& initial) {
+  std::vector<State> finals;
+  while (finals.size() < stack.weights.size()) {
+    if (!finals.empty()) rows = dropout(rows, stack.dropout, stack.training);
+    std::vector<Tensor> outputs;
+    for (int64_t direction = 0; direction < stack.directions; ++direction) {
+      const State start = initial.map([&](const Tensor& part) { return part.select(0, std::ssize(finals)); });
+      const Weights& weights = stack.weights[finals.size()];
+      const auto sweep = fuses(stack.kind, weights, rows, batch_sizes, start) ? fused_sweep : composite_sweep;
+      const auto [output, last] = sweep(stack.kind, weights, rows, batch_sizes, start, direction);
+      outputs.push_back(output);
+      finals.push_back(last.map([](const Tensor& part) { return part.unsqueeze(0); }));
+    }
+    rows = outputs.size() == 1 ? outputs[0] : cat(outputs, 1);
   }
-  return {cat(outputs), cells[0].defined() ? cat(cells) : Tensor()};
+  // A copy, so that writing to the state cannot spoil what backward needs.
+  return {rows, finals.size() > 1 ? join(finals) : finals[0].map([](const Tensor& part) { return part.clone(); })};
 }
 
-}  // namespace pullback::nn::recurrence
+std::pair<Tensor, State> run_batch(const Stack& stack, const Tensor& input, bool batch_first, const State& initial) {
+  const Tensor sequence = batch_first ? input.transpose(0, 1) : input;
+  const int64_t steps = sequence.size(0), batch = sequence.size(1);
+  PULLBACK_CHECK(steps > 0, ShapeError, "the input {} has no steps.", input);
+  const auto [rows, last] = run_packed(stack, sequence.flatten(0, 1), std::vector(steps, batch), initial);
+  const Tensor output = rows.unflatten(0, {steps, batch});
+  return {batch_first ? output.transpose(0, 1) : output, last};
+}
+
+}  // namespace pullback::recurrence

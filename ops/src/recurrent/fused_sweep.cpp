@@ -1,14 +1,14 @@
 // A whole sweep as one node. Each weight's gradient is then one product over all steps.
 #include <vector>
 
-#include "nn/recurrence.h"
+#include "recurrent/sweeps.h"
 #include "pullback/core/function_ref.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/ops/products.h"
 #include "pullback/ops/shapes.h"
 
-namespace pullback::nn::recurrence {
+namespace pullback::recurrence {
 namespace {
 
 // The inputs are saved in this order too, and then the trace.
@@ -77,7 +77,8 @@ bool fuses(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef ba
   };
   return is(weights.input, {gate_units, rows.size(1)}) && is(weights.hidden, {gate_units, units}) &&
          is(weights.input_bias, gate_units) && is(weights.hidden_bias, gate_units) &&
-         weights.input_bias.defined() == weights.hidden_bias.defined() && is(initial.output, {batch_sizes[0], units});
+         weights.input_bias.defined() == weights.hidden_bias.defined() && is(initial.output, {batch_sizes[0], units}) &&
+ is(initial.cell, {batch_sizes[0], units});
 }
 
 std::pair<Tensor, State> fused_sweep(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef batch_sizes,
@@ -112,4 +113,4 @@ std::pair<Tensor, State> fused_sweep(Kind kind, const Weights& weights, const Te
   return {out, last};
 }
 
-}  // namespace pullback::nn::recurrence
+}  // namespace pullback::recurrence
