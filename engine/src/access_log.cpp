@@ -4,7 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "debug/op_kinds.h"
+#include "debug/op_facts.h"
 #include "pullback/kernels/internal/basic.h"
 #include "tensor_impl.h"
 #include "thread_modes.h"
@@ -133,7 +133,7 @@ void AccessLog::note_made(const Tensor& tensor) {
   if (!State::innermost || !is_new) return;
   for (State* log = State::innermost; log; log = log->outer) log->own.insert(&storage);
   // What the code leaves unwritten must be the same in both runs.
-  if (debug::OpName(caller.site.op).leaves_uninitialised())
+  if (debug::OpFacts(caller.site.op).has(OpNotes::kUninitialised))
     kernels::fill(raw(tensor).restrided(tensor.geometry().span(), 1), 0);
 }
 

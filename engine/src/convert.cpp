@@ -5,6 +5,7 @@
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "tensor_impl.h"
 
 namespace pullback {
@@ -107,5 +108,7 @@ Tensor Tensor::pin_memory() const {
   if (is_pinned()) return *this;
   return copy_and_record("PinMemoryBackward0", allocate_pinned(geometry().densified(scalar_type(), kCPU)), *this);
 }
+
+PULLBACK_OP_NOTES(("to"), .traits = kElementwise);
 
 }  // namespace pullback

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "debug/op_facts.h"
 #include "node_builder.h"
 #include "saved_tensor.h"
 
@@ -40,8 +41,7 @@ void HistoryCheck::note(const Tensor& tensor) {
 // result such as `grad * (x > 0)` is a true constant.
 bool HistoryCheck::has_lost_history(const Tensor& result) const {
   if (!result.defined() || !result.is_floating_point() || node_of(result)) return false;
-  const char* maker = result.storage().last_write().op;
-  const bool is_zero = !took_pointer_ && maker && std::string_view(maker).find("zero") != std::string_view::npos;
+  const bool is_zero = !took_pointer_ && debug::OpFacts(result.storage().last_write().op).has(OpNotes::kZeros);
   return read_past_history_ || (!incoming_.empty() && !is_zero);
 }
 

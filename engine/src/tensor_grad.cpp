@@ -6,6 +6,7 @@
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/leaf_grads.h"
 #include "pullback/engine/internal/writes.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "tensor_impl.h"
 #include "thread_modes.h"
 
@@ -208,5 +209,8 @@ void Tensor::remove_hook(unsigned id) const {
   hook->removed = true;
   if (impl.node) impl.node->edit_hooks([&](NodeHooks& all) { std::erase(all.hooks, hook); });
 }
+
+PULLBACK_OP_NOTES(("detach"), .traits = kDetaches);
+PULLBACK_OP_NOTES(("data"), .traits = kUncounted);
 
 }  // namespace pullback

@@ -8,6 +8,7 @@
 #include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "rewrite.h"
 #include "saved_tensor.h"
 #include "thread_modes.h"
@@ -214,5 +215,9 @@ Tensor& Tensor::set_(const Tensor& source) const {
   set_data(source);
   return as_result(*this);
 }
+
+PULLBACK_OP_NOTES(("copy"), .traits = kElementwise | kOverwrites);
+PULLBACK_OP_NOTES(("fill"), .traits = kOverwrites | kTakesValues);
+PULLBACK_OP_NOTES(("zero"), .traits = kOverwrites | kZeros);
 
 }  // namespace pullback

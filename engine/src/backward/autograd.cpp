@@ -3,6 +3,7 @@
 #include "backward/pass.h"
 #include "node_builder.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/engine/internal/op_notes.h"
 
 namespace pullback::autograd {
 namespace {
@@ -117,5 +118,7 @@ void queue_callback(std::function<void()> callback) {
   PULLBACK_CHECK(callback, ValueError, "queue_callback was given an empty function.");
   modes.pass->add_callback(std::move(callback));
 }
+
+PULLBACK_OP_NOTES(("backward", "grad"), .traits = kRunsBackward);
 
 }  // namespace pullback::autograd

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "debug/op_kinds.h"
+#include "debug/op_facts.h"
 #include "thread_modes.h"
 
 namespace pullback::debug {
@@ -134,10 +134,10 @@ Ref<Lineage> Heritage::cut_by(Cause cause, CallSite site) const {
 Ref<Lineage> Heritage::for_result(const TensorImpl& result, CallSite site) const {
   if (result.node && !result.is_grad_leaf()) return share_or_make(leaves_);
   if (!leaves_ && !cuts_from_) return nullptr;
-  const OpName op(site.op);
+  const OpFacts op(site.op);
   if (op.ignores_values()) return nullptr;
-  if (op.is_among({"detach"})) return cut_by(Cause::Detached, site);
-  if (op.is_among({"data"})) return cut_by(Cause::Data, site);
+  if (op.has(OpNotes::kDetaches)) return cut_by(Cause::Detached, site);
+  if (op.has(OpNotes::kUncounted)) return cut_by(Cause::Data, site);
   if (!modes.grad) return cut_by(Cause::NoGrad, site);
   return isFloatingType(result.view.dtype()) ? share_or_make(nullptr) : cut_by(Cause::IntegerResult, site);
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "debug/elements.h"
-#include "debug/op_kinds.h"
+#include "debug/op_facts.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/core/internal/entry.h"
 #include "pullback/core/internal/global_mutex.h"
@@ -69,7 +69,7 @@ class Tracer {
     if (suspects.empty()) return {made_here(tally)};
 
     const auto lined_up = [&](const Source* source) { return lines_up(*source); };
-    if (OpName(site_.op).is_elementwise() && std::all_of(suspects.begin(), suspects.end(), lined_up) &&
+    if (OpFacts(site_.op).has(OpNotes::kElementwise) && std::all_of(suspects.begin(), suspects.end(), lined_up) &&
         (suspects.size() > 1 || !passes_all_through(*suspects[0], tally)))
       return by_position(suspects);
     Origins origins;
@@ -87,7 +87,7 @@ class Tracer {
 
   bool lines_up(const Source& source) const {
     if (!source.values || !broadcasts_to(source.values.sizes(), result_.sizes())) return false;
-    return OpName(site_.op).is_elementwise() || source.values.dim() == 0 || source.values.sizes() == result_.sizes();
+    return OpFacts(site_.op).has(OpNotes::kElementwise) || source.values.dim() == 0 || source.values.sizes() == result_.sizes();
   }
 
   // The quick way out for a mask of infinities, which a network may add in every step.
@@ -118,15 +118,15 @@ class Tracer {
   }
 
   Ref<const Origin> made_here(Tally tally) const {
-    const bool given = kind_ == OriginKind::Forward && OpName(site_.op).takes_values();
+    const bool given = kind_ == OriginKind::Forward && OpFacts(site_.op).has(OpNotes::kTakesValues);
     // A mask writes a value that it was given, whatever its operands hold.
-    const bool is_mask = kind_ == OriginKind::Forward && OpName(site_.op).is_among({"masked_fill", "where"});
+    const bool is_mask = kind_ == OriginKind::Forward && OpFacts(site_.op).has(OpNotes::kMasks);
     Ref<Origin> origin = new_origin(given ? OriginKind::Data : kind_, site_, result_, nan_, tally);
     for (const Source& source : sources_) {
       bool may_be_infinite = true;
       if (!is_mask && lines_up(source) && origin->operands.size() < kMostOperands) {
         origin->operands.push_back({read_element(source.values, origin->index), source.is_gradient});
-        may_be_infinite = !OpName(site_.op).is_elementwise() || std::isinf(origin->operands.back().value);
+        may_be_infinite = !OpFacts(site_.op).has(OpNotes::kElementwise) || std::isinf(origin->operands.back().value);
       }
       if (is_steps_gradient(source)) {
         add_origins(origin->causes, source.findings.nans.empty() ? source.findings.infinities : source.findings.nans);
@@ -183,7 +183,7 @@ Findings examine(const Tensor& tensor, CallSite reader) {
   if (census.nans.count == 0) findings.nans.clear();
   if (census.infinities.count == 0) findings.infinities.clear();
   // Memory from `empty` may have been written through a pointer since.
-  const bool from_empty = OpName(storage.last_write().op).leaves_uninitialised();
+  const bool from_empty = OpFacts(storage.last_write().op).has(OpNotes::kUninitialised);
   std::erase_if(findings.nans, [&](const Ref<const Origin>& origin) {
     return origin->kind == OriginKind::Uninitialised && from_empty &&
            !is_poison(view, index_of(census.nans.first, view.sizes()));

@@ -11,7 +11,7 @@
 #include "debug/frame.h"
 #include "debug/lineage.h"
 #include "debug/node_record.h"
-#include "debug/op_kinds.h"
+#include "debug/op_facts.h"
 #include "debug/report.h"
 #include "debug/settings.h"
 #include "gradients.h"
@@ -93,7 +93,7 @@ std::string history_of(const Node& node) {
 
 // Whether a zero gradient turned into the first NaN.
 bool is_masked_too_late(const Node& node, TensorList grads, const StridedView& result) {
-  if (!OpName(node.site().op).is_elementwise() || !differentiations_of(node).empty()) return false;
+  if (!OpFacts(node.site().op).has(OpNotes::kElementwise) || !differentiations_of(node).empty()) return false;
   if (grads.size() != 1 || !grads[0].defined() || grads[0].sizes() != result.sizes()) return false;
   const int64_t first = kernels::take_census(result).nans.first;
   return first >= 0 && read_element(raw(grads[0]), index_of(first, result.sizes())) == 0;
@@ -250,7 +250,7 @@ void recorded(Node& node) {
 }
 
 void begin_backward(autograd::Pass& pass, TensorList outputs, TensorList seeds, bool create_graph) {
-  if (Frame* frame = Frame::innermost(); frame && OpName(frame->site().op).is_among({"backward", "grad"}))
+  if (Frame* frame = Frame::innermost(); frame && OpFacts(frame->site().op).has(OpNotes::kRunsBackward))
     frame->leave_out_of_totals();
   if (!checks(kStacks)) return;
   const auto watch = Ref<PassWatch>::adopt(new PassWatch);

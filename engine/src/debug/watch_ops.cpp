@@ -9,7 +9,7 @@
 #include "debug/frame.h"
 #include "debug/lineage.h"
 #include "debug/node_record.h"
-#include "debug/op_kinds.h"
+#include "debug/op_facts.h"
 #include "debug/origin.h"
 #include "debug/report.h"
 #include "debug/settings.h"
@@ -106,7 +106,7 @@ class OpWatch final : public Frame {
   const bool tracks_ = checks(kStacks);
   const bool reads_values_ = checks(kNans);
   const autograd::Pass* const pass_ = modes.pass;
-  const OpName name_ = site().op;
+  const OpFacts facts_ = site().op;
   pool::Vector<Tensor> operands_;
   Heritage heritage_;
   pool::Vector<Made> made_;
@@ -137,14 +137,14 @@ void OpWatch::note_write(const Tensor& tensor) {
   if (earlier && earlier->view.data == impl.view.data && earlier->view.geometry == impl.view.geometry) return;
 
   Write write{impl.storage, impl.view, {}, nullptr, {}};
-  if (!earlier && !name_.overwrites() && (name_.is_in_place() || !recall(*impl.storage).empty()))
+  if (!earlier && !facts_.has(OpNotes::kOverwrites) && (facts_.is_in_place() || !recall(*impl.storage).empty()))
     write.before.findings = examine(tensor, site());
-  if (name_.is_in_place() && name_.has_singularities()) {
+  if (facts_.is_in_place() && facts_.has(OpNotes::kSingular)) {
     write.copy = Storage::allocate(tensor.nbytes(), tensor.device());
     write.before.values = {write.copy->data(), tensor.geometry().densified(tensor.scalar_type(), tensor.device())};
     kernels::copy(write.before.values, impl.view);
   }
-  if (name_.is_optimizer_step() && impl.grad_state) write.gradient = impl.grad_state->grad;
+  if (facts_.is_optimizer_step() && impl.grad_state) write.gradient = impl.grad_state->grad;
   writes_.push_back(std::move(write));
 }
 
@@ -178,7 +178,7 @@ void OpWatch::react(const Findings& findings, autograd::Node* node) const {
 }
 
 void OpWatch::check_result(TensorImpl& result) {
-  if (name_.leaves_uninitialised()) return mark_uninitialised(handle_of(result), site());
+  if (facts_.has(OpNotes::kUninitialised)) return mark_uninitialised(handle_of(result), site());
   if (!has_non_finite(result.view)) return;
   const Findings findings = trace(result.view, sources_for(nullptr), OriginKind::Forward, site());
   remember(*result.storage, result.view, findings);
@@ -189,7 +189,7 @@ void OpWatch::check_write(const Write& write) {
   Findings findings;
   if (has_non_finite(write.view)) findings = trace(write.view, sources_for(&write), OriginKind::Forward, site());
   remember(*write.storage, write.view, findings);
-  react(findings, name_.is_in_place() && !operands_.empty() ? impl_of(operands_[0]).node.get() : nullptr);
+  react(findings, facts_.is_in_place() && !operands_.empty() ? impl_of(operands_[0]).node.get() : nullptr);
 }
 
 // A parameter that is updated in place stays what it was: the start of a history.
@@ -208,7 +208,7 @@ void OpWatch::finish() {
   if (is_timed()) stop_clock(site().op, site());
   std::erase_if(made_, [](const Made& made) { return !made.is_alive(); });
   for (const Made& made : made_) made.tensor->annotation = heritage_.for_result(*made.tensor, site());
-  if (name_.is_in_place() && !operands_.empty()) pass_on_in_place();
+  if (facts_.is_in_place() && !operands_.empty()) pass_on_in_place();
   if (!reads_values_) return;
 
   // A view of an operand has no values of its own, and a borrowed buffer may not have been filled yet.
@@ -240,9 +240,10 @@ const void* stack_at(const void* address) { return checks(kStacks) ? capture_sta
 // From here on the op's site names a whole stack, and so do the nodes and the storages that copy it.
 OpWatch* begin_op(ArrayRef<Operands> operands) {
   if (has_deferred) throw_deferred();
-  for (const Operands& group : operands)
-    for (const Tensor& operand : group.tensors)
-      if (operand.defined() && !OpName(caller.site.op).ignores_values()) AccessLog::note_read(operand);
+  if (!OpFacts(caller.site.op).ignores_values())
+    for (const Operands& group : operands)
+      for (const Tensor& operand : group.tensors)
+        if (operand.defined()) AccessLog::note_read(operand);
   if (checks(kStacks)) {
     caller.site.address = capture_stack(caller.site.address);
     for (const Operands& group : operands)
@@ -264,7 +265,7 @@ void made(const Tensor& tensor) {
   Storage& storage = tensor.storage();
   if (Frame* frame = Frame::innermost(); frame && storage.is_exclusive())
     frame->count_bytes(static_cast<int64_t>(storage.nbytes()));
-  else if (storage.use_count() == 1 && storage.is_borrowed() && OpName(caller.site.op).is_among({"from_blob"}))
+  else if (storage.use_count() == 1 && storage.is_borrowed() && OpFacts(caller.site.op).has(OpNotes::kBorrows))
     note_lender(storage, caller.site);
   AccessLog::note_made(tensor);
   if (OpWatch* op = running_op()) op->note_made(tensor);

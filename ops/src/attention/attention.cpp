@@ -11,6 +11,8 @@
 #include "pullback/kernels/internal/attention.h"
 #include "pullback/kernels/internal/non_finite.h"
 #include "pullback/ops/random.h"
+#include "pullback/engine/internal/op_notes.h"
+#include "remedies.h"
 
 namespace pullback {
 namespace {
@@ -208,5 +210,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   batch.append({q.size(-2), v.size(-1)});
   return in_dtype(batch == out.sizes() ? out : out.reshape(batch), q.scalar_type());
 }
+
+PULLBACK_OP_NOTES(("scaled_dot_product_attention"), .nan_of_infinities = remedies::kClosedRow);
 
 }  // namespace pullback

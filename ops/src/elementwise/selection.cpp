@@ -172,4 +172,6 @@ PULLBACK_ELEMENTWISE(masked_fill, (const Tensor& mask, const Tensor& value), (ma
   return fill_masked("MaskedFillBackward1", into, self, mask, value.to(self.scalar_type()));
 }
 
+PULLBACK_OP_NOTES(("where", "masked_fill"), .traits = kElementwise | kMasks);
+
 }  // namespace pullback

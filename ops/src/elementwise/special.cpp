@@ -9,6 +9,7 @@
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/math.h"
+#include "remedies.h"
 
 namespace pullback {
 
@@ -161,5 +162,8 @@ Tensor& Tensor::polygamma_(int64_t order) const {
   const auto body = [](Into into, const Tensor& self, int64_t order) { return polygamma_into(into, order, self); };
   PULLBACK_FORWARD(in_place("polygamma_", body, *this, order));
 }
+
+PULLBACK_OP_NOTES(("acos", "asin", "acosh", "atanh"), .traits = kSingular, .nan = remedies::kOutsideDomain, .nan_of_infinities = remedies::kOutsideDomain, .slope = remedies::kEndsOfDomain);
+PULLBACK_OP_NOTES(("sinh", "cosh"), .infinity = remedies::kOverflow);
 
 }  // namespace pullback

@@ -6,6 +6,7 @@
 #include "pullback/engine/internal/op.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/factories.h"
+#include "pullback/engine/internal/op_notes.h"
 
 namespace pullback {
 namespace {
@@ -146,5 +147,9 @@ Tensor Tensor::new_full(IntArrayRef sizes, const Scalar& value, TensorOptions op
   PULLBACK_OP("new_full", *this);
   return full(sizes, value, or_those_of(options, *this));
 }
+
+PULLBACK_OP_NOTES(("scalar_tensor", "full", "full_like", "new_full"), .traits = kTakesValues);
+PULLBACK_OP_NOTES(("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"), .traits = kUninitialised);
+PULLBACK_OP_NOTES(("zeros", "zeros_like", "new_zeros"), .traits = kZeros);
 
 }  // namespace pullback

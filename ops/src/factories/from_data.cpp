@@ -7,6 +7,7 @@
 #include "pullback/engine/internal/op.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/factories.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "shapes/sizes.h"
 
 namespace pullback {
@@ -125,5 +126,8 @@ Tensor detail::adopt_elements(void* data, size_t count, ScalarType dtype, Option
   const Deleter keep_until_the_end = [owner = take()](void*) {};
   return borrow(data, std::move(geometry), keep_until_the_end, {});
 }
+
+PULLBACK_OP_NOTES(("tensor", "from_vector"), .traits = kTakesValues);
+PULLBACK_OP_NOTES(("from_blob"), .traits = kBorrows);
 
 }  // namespace pullback

@@ -11,6 +11,8 @@
 #include "pullback/ops/contractions.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/shapes.h"
+#include "pullback/engine/internal/op_notes.h"
+#include "remedies.h"
 
 // Within this file `x` is `[batch, n, d]`, `y` is `[batch, m, d]`, and their distances are `[batch, n, m]`.
 namespace pullback {
@@ -137,5 +139,7 @@ Tensor pdist(const Tensor& self, double p) {
   }
   return cat(bands);
 }
+
+PULLBACK_OP_NOTES(("cdist"), .slope = remedies::kRootAtZero);
 
 }  // namespace pullback

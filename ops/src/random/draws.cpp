@@ -12,6 +12,7 @@
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/random.h"
+#include "pullback/engine/internal/op_notes.h"
 
 namespace pullback {
 namespace {
@@ -197,5 +198,7 @@ Tensor& Tensor::bernoulli_(double p, OptionalGenerator generator) const {
   PULLBACK_OP("bernoulli_", *this);
   return overwrite("BernoulliBackward2", *this, draws::bernoulli(scalar_type(), p), generator);
 }
+
+PULLBACK_OP_NOTES(("normal", "uniform", "bernoulli", "random", "exponential"), .traits = kOverwrites);
 
 }  // namespace pullback

@@ -9,7 +9,9 @@
 #include "pullback/ops/factories.h"
 #include "pullback/ops/linalg.h"
 #include "pullback/ops/reductions.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "reductions/reduced_dims.h"
+#include "remedies.h"
 
 namespace pullback {
 namespace {
@@ -195,5 +197,7 @@ Tensor& Tensor::renorm_(const Scalar& p, int64_t dim, const Scalar& max_norm) co
   PULLBACK_OP("renorm_", *this);
   return write_in_place(*this, [&] { return renorm(p, dim, max_norm); });
 }
+
+PULLBACK_OP_NOTES(("norm", "linalg_norm", "linalg_vector_norm"), .slope = remedies::kRootAtZero);
 
 }  // namespace pullback

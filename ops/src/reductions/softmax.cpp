@@ -4,6 +4,8 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/softmax.h"
+#include "pullback/engine/internal/op_notes.h"
+#include "remedies.h"
 
 namespace pullback {
 namespace {
@@ -53,5 +55,7 @@ Tensor Tensor::softmax(int64_t dim, OptionalDtype dtype) const {
 Tensor Tensor::log_softmax(int64_t dim, OptionalDtype dtype) const {
   PULLBACK_FORWARD(pullback::log_softmax(*this, dim, dtype));
 }
+
+PULLBACK_OP_NOTES(("softmax", "log_softmax", "softmin"), .nan_of_infinities = remedies::kClosedRow);
 
 }  // namespace pullback

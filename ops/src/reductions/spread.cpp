@@ -5,7 +5,9 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/ops/reductions.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "reductions/reduced_dims.h"
+#include "remedies.h"
 
 namespace pullback {
 namespace {
@@ -96,5 +98,8 @@ DEFINE_FUNCTIONS(Pair, std_mean, spread_and_mean, .node = "StdMeanBackward0", .r
 
 DEFINE_METHODS(var)
 DEFINE_METHODS(std)
+
+PULLBACK_OP_NOTES(("var", "std"), .nan = remedies::kTooFewElements);
+PULLBACK_OP_NOTES(("std"), .slope = remedies::kRootAtZero);
 
 }  // namespace pullback

@@ -4,7 +4,9 @@
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/reductions.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "reductions/reduced_dims.h"
+#include "remedies.h"
 
 namespace pullback {
 namespace {
@@ -205,5 +207,8 @@ Tensor Tensor::all(OptionalIntArrayRef dims, bool keepdim) const {
 Tensor Tensor::any(OptionalIntArrayRef dims, bool keepdim) const {
   PULLBACK_FORWARD(pullback::any(*this, dims, keepdim));
 }
+
+PULLBACK_OP_NOTES(("sum"), .nan_of_infinities = remedies::kOppositeInfinities);
+PULLBACK_OP_NOTES(("mean"), .nan = remedies::kTooFewElements);
 
 }  // namespace pullback

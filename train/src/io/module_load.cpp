@@ -9,6 +9,7 @@
 #include "io/misfit.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/op_notes.h"
 
 namespace pullback {
 
@@ -338,5 +339,7 @@ void nn::Module::load(serialize::InputArchive& archive) {
     });
   });
 }
+
+PULLBACK_OP_NOTES(("load"), .traits = kTakesValues);
 
 }  // namespace pullback
