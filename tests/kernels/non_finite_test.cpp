@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "pullback/kernels/internal/non_finite.h"
 
 #include <hwy/targets.h>
@@ -12,7 +13,7 @@ using namespace pullback;
 
 TEST_CASE("one bad element is found at any place, alignment, dtype and SIMD width") {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+    pullback::kernels::choose_simd_target(target);
     for (const auto& [dtype, largest] :
          {std::pair(kDouble, std::numeric_limits<double>::max()), std::pair(kFloat, 3.4e38), std::pair(kHalf, 65504.0),
           std::pair(kBFloat16, 3.38e38)}) {
@@ -28,7 +29,7 @@ TEST_CASE("one bad element is found at any place, alignment, dtype and SIMD widt
       CHECK(wrong == 0);
     }
   }
-  hwy::SetSupportedTargetsForTest(0);
+  pullback::kernels::choose_simd_target();
 }
 
 TEST_CASE("a census counts in row-major order, on several threads' worth of elements") {

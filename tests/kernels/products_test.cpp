@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cpu/gemm.h"
+#include "cpu/simd_choice.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/contraction.h"
@@ -114,13 +115,13 @@ struct Problem {
     double largest = 1;
     for (const double value : expected) largest = std::max(largest, std::abs(value));
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-      hwy::SetSupportedTargetsForTest(target);
+      pullback::kernels::choose_simd_target(target);
       if (!testing::close(solve<double>(), expected, 1e-13 * largest))
         found += message("float64 with {}. ", hwy::TargetName(target));
       if (!testing::close(solve<float>(), expected, 1e-5 * largest))
         found += message("float32 with {}. ", hwy::TargetName(target));
     }
-    hwy::SetSupportedTargetsForTest(0);
+    pullback::kernels::choose_simd_target();
     if (with_integers && solve<int64_t>() != expected) found += "int64. ";
     const auto rounded_with = [&](int threads) {
       const testing::ThreadCount count(threads);

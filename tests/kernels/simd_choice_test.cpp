@@ -1,18 +1,27 @@
-#include <hwy/targets.h>
+#include "cpu/simd_choice.h"
 
 #include <cstdlib>
 #include <string>
 
-#include "pullback/engine/parallel.h"
-#include "support/catch.h"
+#include "pullback/ops/products.h"
+#include "support/testing.h"
+
+using namespace pullback;
+using namespace testing;
 
 // tests.cmake runs this again with each setting.
-TEST_CASE("PULLBACK_SIMD leaves no wider target than it names") {
-  REQUIRE(pullback::get_num_threads() > 0);  // The library must be linked, since it reads the setting as it loads.
+TEST_CASE("PULLBACK_SIMD holds, whatever the program asks of Highway") {
   const char* setting = std::getenv("PULLBACK_SIMD");
   const std::string wanted = setting ? setting : "";
-  const int64_t supported = hwy::SupportedTargets(), plain = HWY_SCALAR | HWY_EMU128;
-  CHECK((supported & plain) != 0);
-  if (wanted == "avx2") CHECK((supported & HWY_AVX3) == 0);
-  if (wanted == "scalar") CHECK((supported & ~plain) == 0);
+  const Tensor x = sample({33, 301}).to(kFloat);
+  const auto compute = [&] { return x.mm(x.t()).softmax(1).sum(1) + x.mv(x[0]); };
+  const Tensor first = compute();
+  const int64_t supported = hwy::SupportedTargets();
+  hwy::DisableTargets(supported & -supported);
+  CHECK(same_bits(compute(), first));
+  hwy::DisableTargets(0);
+
+  kernels::choose_simd_target(wanted == "scalar" ? HWY_SCALAR : wanted == "avx2" ? supported & ~(HWY_AVX2 - 1) : supported);
+  CHECK(same_bits(compute(), first));
+  kernels::choose_simd_target();
 }

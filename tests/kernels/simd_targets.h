@@ -2,6 +2,7 @@
 
 #include <hwy/targets.h>
 
+#include "cpu/simd_choice.h"
 #include "pullback/core/function_ref.h"
 #include "support/catch.h"
 
@@ -11,10 +12,10 @@ namespace testing {
 inline void on_each_simd_target(pullback::FunctionRef<void()> check) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     INFO(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+    pullback::kernels::choose_simd_target(target);
     check();
   }
-  hwy::SetSupportedTargetsForTest(0);
+  pullback::kernels::choose_simd_target();
 }
 
 }  // namespace testing

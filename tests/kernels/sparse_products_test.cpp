@@ -10,6 +10,7 @@
 
 #include "cpu/gemm_plan.h"
 #include "cpu/gemm_sparse.h"
+#include "cpu/simd_choice.h"
 #include "support/testing.h"
 
 // Skipping a matrix's zeros must never show in a product's bits.
@@ -70,9 +71,9 @@ struct Problem {
 
 /// Prefers the one target that skips zeros.
 struct OnAvx2 {
-  OnAvx2() { hwy::SetSupportedTargetsForTest(available ? HWY_AVX2 : 0); }
+  OnAvx2() { pullback::kernels::choose_simd_target(available ? HWY_AVX2 : 0); }
   OnAvx2(const OnAvx2&) = delete;
-  ~OnAvx2() { hwy::SetSupportedTargetsForTest(0); }
+  ~OnAvx2() { pullback::kernels::choose_simd_target(); }
 
   const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
   const bool available = std::count(targets.begin(), targets.end(), HWY_AVX2) > 0;

@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "pullback/ops/random.h"
 
 #include <hwy/targets.h>
@@ -56,7 +57,7 @@ TEST_CASE("Philox gives Random123's known answers on every SIMD target") {
       {{0x299f31d0a4093822, 0x0370734413198a2e}, 0x85a308d3243f6a88, {0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}}};
   const Tensor normals = randn(1000, Generator(1));
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+    pullback::kernels::choose_simd_target(target);
     for (const Known& known : answers)
       for (int lane = 0; lane < 8; ++lane) {
         uint32_t words[32];
@@ -65,7 +66,7 @@ TEST_CASE("Philox gives Random123's known answers on every SIMD target") {
       }
     CHECK(same_bits(randn(1000, Generator(1)), normals));
   }
-  hwy::SetSupportedTargetsForTest(0);
+  pullback::kernels::choose_simd_target();
 }
 
 TEST_CASE("an element depends on its position alone") {

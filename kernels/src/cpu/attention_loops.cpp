@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "cpu/attention_loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -85,8 +86,8 @@ namespace pullback::kernels {
 HWY_EXPORT(float_loops);
 HWY_EXPORT(double_loops);
 
-AttentionLoops<float> attention_loops(float) { return HWY_DYNAMIC_DISPATCH(float_loops)(); }
-AttentionLoops<double> attention_loops(double) { return HWY_DYNAMIC_DISPATCH(double_loops)(); }
+AttentionLoops<float> attention_loops(float) { return PULLBACK_FOR_TARGET(float_loops)(); }
+AttentionLoops<double> attention_loops(double) { return PULLBACK_FOR_TARGET(double_loops)(); }
 
 }  // namespace pullback::kernels
 #endif

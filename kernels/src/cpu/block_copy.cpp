@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "cpu/block_copy.h"
 
 #include <algorithm>
@@ -193,9 +194,9 @@ void copy_sorted(T* to, const T* from, const CopyAxis* axes, size_t count) {
   if (count > 3) {
     for (int64_t i = 0; i < axes->size; ++i) copy_sorted(to + i * axes->to, from + i * axes->from, axes + 1, count - 1);
   } else if constexpr (std::is_same_v<T, float>) {
-    HWY_DYNAMIC_DISPATCH(copy_floats)(to, from, axes);
+    PULLBACK_FOR_TARGET(copy_floats)(to, from, axes);
   } else {
-    HWY_DYNAMIC_DISPATCH(copy_doubles)(to, from, axes);
+    PULLBACK_FOR_TARGET(copy_doubles)(to, from, axes);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/simd_choice.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/basic.h"
@@ -198,13 +199,13 @@ HWY_EXPORT(distances_simd);
 HWY_EXPORT(weighted_differences_simd);
 
 static void cpu_distances(const View& out, const View& points, const View& others, Distance distance) {
-  HWY_DYNAMIC_DISPATCH(distances_simd)(out, points, others, distance);
+  PULLBACK_FOR_TARGET(distances_simd)(out, points, others, distance);
 }
 PULLBACK_KERNEL(distances, cpu_distances);
 
 static void cpu_weighted_differences(const View& out, const View& weights, const View& points, const View& others) {
   if (weights.numel() == 0) return fill.cpu(out, 0);
-  HWY_DYNAMIC_DISPATCH(weighted_differences_simd)(out, weights, points, others);
+  PULLBACK_FOR_TARGET(weighted_differences_simd)(out, weights, points, others);
 }
 PULLBACK_KERNEL(weighted_differences, cpu_weighted_differences);
 

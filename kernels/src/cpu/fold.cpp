@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "cpu/fold.h"
 
 #include <algorithm>
@@ -334,11 +335,11 @@ HWY_EXPORT(pick_centred_sum);
 HWY_EXPORT(pick_float_extreme);
 HWY_EXPORT(pick_integer);
 
-FoldLoops<double> real_loops(Fold fold, ScalarType elements) { return HWY_DYNAMIC_DISPATCH(pick_real)(fold, elements); }
-FoldLoops<double> centred_sum_loops() { return HWY_DYNAMIC_DISPATCH(pick_centred_sum)(); }
-FoldLoops<float> float_extreme_loops(Fold fold) { return HWY_DYNAMIC_DISPATCH(pick_float_extreme)(fold); }
+FoldLoops<double> real_loops(Fold fold, ScalarType elements) { return PULLBACK_FOR_TARGET(pick_real)(fold, elements); }
+FoldLoops<double> centred_sum_loops() { return PULLBACK_FOR_TARGET(pick_centred_sum)(); }
+FoldLoops<float> float_extreme_loops(Fold fold) { return PULLBACK_FOR_TARGET(pick_float_extreme)(fold); }
 FoldLoops<int64_t> integer_loops(Fold fold, ScalarType elements) {
-  return HWY_DYNAMIC_DISPATCH(pick_integer)(fold, elements);
+  return PULLBACK_FOR_TARGET(pick_integer)(fold, elements);
 }
 
 }  // namespace pullback::kernels

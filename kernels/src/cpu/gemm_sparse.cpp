@@ -7,6 +7,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "cpu/simd_choice.h"
 #include "cpu/block_copy.h"
 #include "cpu/tiles.h"
 #include "pullback/core/internal/shape.h"
@@ -262,17 +263,17 @@ HWY_EXPORT(try_doubles);
 template <class T>
 double gemm::share_left_by_zeros(const Product<T>& product) {
   if constexpr (std::is_same_v<T, float>)
-    return HWY_DYNAMIC_DISPATCH(share_for_floats)(product);
+    return PULLBACK_FOR_TARGET(share_for_floats)(product);
   else
-    return HWY_DYNAMIC_DISPATCH(share_for_doubles)(product);
+    return PULLBACK_FOR_TARGET(share_for_doubles)(product);
 }
 
 template <class T>
 bool gemm::try_skipping_zeros(const Product<T>& product, int64_t depth, FunctionRef<void(const Product<T>&)> by_tiles) {
   if constexpr (std::is_same_v<T, float>)
-    return HWY_DYNAMIC_DISPATCH(try_floats)(product, depth, by_tiles);
+    return PULLBACK_FOR_TARGET(try_floats)(product, depth, by_tiles);
   else
-    return HWY_DYNAMIC_DISPATCH(try_doubles)(product, depth, by_tiles);
+    return PULLBACK_FOR_TARGET(try_doubles)(product, depth, by_tiles);
 }
 
 template double gemm::share_left_by_zeros(const Product<float>&);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/simd_choice.h"
 #include "functors/grid_filters.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
@@ -309,12 +310,12 @@ HWY_EXPORT(sample_simd);
 HWY_EXPORT(splat_simd);
 
 static void cpu_sample_grid(const View& samples, const View& image, const View& grid, const GridSampling& sampling) {
-  HWY_DYNAMIC_DISPATCH(sample_simd)(samples, image, grid, sampling);
+  PULLBACK_FOR_TARGET(sample_simd)(samples, image, grid, sampling);
 }
 PULLBACK_KERNEL(sample_grid, cpu_sample_grid);
 
 static void cpu_splat_grid(const View& image, const View& samples, const View& grid, const GridSampling& sampling) {
-  HWY_DYNAMIC_DISPATCH(splat_simd)(image, samples, grid, sampling);
+  PULLBACK_FOR_TARGET(splat_simd)(image, samples, grid, sampling);
 }
 PULLBACK_KERNEL(splat_grid, cpu_splat_grid);
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "cpu/simd_choice.h"
 #include "entries/define_kernel.h"
 #include "pullback/kernels/internal/strided_iterator.h"
 
@@ -73,7 +74,7 @@ bool run_is_finite(const char* data, int64_t count, int64_t stride, uint64_t exp
     const auto misalignment = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % 8 / sizeof(Bits));
     if (!run_is_finite<Bits>(data, misalignment, stride, exponents)) return false;
     const uint64_t ones = exponents & ~(exponents << 1), signs = exponents + ones;
-    const uint64_t carries = HWY_DYNAMIC_DISPATCH(exponent_carries)(
+    const uint64_t carries = PULLBACK_FOR_TARGET(exponent_carries)(
         data + misalignment * stride, (count - misalignment) * stride, exponents, ones, done);
     if (carries & signs) return false;
     done = done / stride + misalignment;

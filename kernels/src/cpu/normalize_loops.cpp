@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "cpu/normalize_loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -124,8 +125,8 @@ namespace pullback::kernels {
 HWY_EXPORT(float_loops);
 HWY_EXPORT(double_loops);
 
-const NormalizeLoops<float>& normalize_loops(float) { return *HWY_DYNAMIC_DISPATCH(float_loops)(); }
-const NormalizeLoops<double>& normalize_loops(double) { return *HWY_DYNAMIC_DISPATCH(double_loops)(); }
+const NormalizeLoops<float>& normalize_loops(float) { return *PULLBACK_FOR_TARGET(float_loops)(); }
+const NormalizeLoops<double>& normalize_loops(double) { return *PULLBACK_FOR_TARGET(double_loops)(); }
 
 }  // namespace pullback::kernels
 #endif

@@ -4,6 +4,7 @@
 #include <new>
 #include <utility>
 
+#include "cpu/simd_choice.h"
 #include "cpu/elementwise/tile.h"
 #include "entries/define_kernel.h"
 #include "pullback/kernels/internal/parallel.h"
@@ -188,7 +189,7 @@ bool parameters_may_overlap(ArrayRef<ParameterUpdate> updates) {
 
 void update_blocks(const ParameterUpdate& update, int64_t first, int64_t last) {
   const int64_t start = std::max<int64_t>(first, 0) * kBlock, end = std::min(last * kBlock, update.parameter.numel());
-  if (start < end) HWY_DYNAMIC_DISPATCH(update_range)(update, start, end);
+  if (start < end) PULLBACK_FOR_TARGET(update_range)(update, start, end);
 }
 
 // A large parameter is divided as the products that use it are, so a thread finds its part in its own cache. The small

@@ -5,6 +5,7 @@
 
 #include <numbers>
 
+#include "cpu/simd_choice.h"
 #include "pullback/kernels/internal/random.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -148,26 +149,26 @@ HWY_EXPORT(exponential);
 HWY_EXPORT(bernoulli);
 
 void to_uniform(const uint32_t* words, int64_t count, float* out, float low, float high, float highest) {
-  HWY_DYNAMIC_DISPATCH(uniform)(words, count, out, low, high, highest);
+  PULLBACK_FOR_TARGET(uniform)(words, count, out, low, high, highest);
 }
 
 void to_normal(const uint32_t* words, int64_t count, float* out, float mean, float deviation) {
-  HWY_DYNAMIC_DISPATCH(normal)(words, count, out, mean, deviation);
+  PULLBACK_FOR_TARGET(normal)(words, count, out, mean, deviation);
 }
 
 void to_exponential(const uint32_t* words, int64_t count, float* out, float mean) {
-  HWY_DYNAMIC_DISPATCH(exponential)(words, count, out, mean);
+  PULLBACK_FOR_TARGET(exponential)(words, count, out, mean);
 }
 
 void to_bernoulli(const uint32_t* words, int64_t count, float* out, int32_t last_hit, float value) {
-  HWY_DYNAMIC_DISPATCH(bernoulli)(words, count, out, last_hit, value);
+  PULLBACK_FOR_TARGET(bernoulli)(words, count, out, last_hit, value);
 }
 
 }  // namespace philox
 
 void philox_blocks(Ticket ticket, uint64_t first, int64_t count, uint32_t* words) {
   using namespace philox;
-  HWY_DYNAMIC_DISPATCH(blocks)(ticket, first, count, words);
+  PULLBACK_FOR_TARGET(blocks)(ticket, first, count, words);
 }
 
 }  // namespace pullback::kernels

@@ -1,4 +1,5 @@
 #include "cpu/lines.h"
+#include "cpu/simd_choice.h"
 #include "entries/define_kernel.h"
 #include "pullback/kernels/internal/losses.h"
 
@@ -77,7 +78,7 @@ void evaluate_on_cpu(PointwiseLoss loss, const View& out, const View& grad, cons
                      const View& positive_weight, double scale) {
   if (x.numel() == 0) return;
   for_each_piece(x.numel(), 1, [&](int64_t first, int64_t last) {
-    HWY_DYNAMIC_DISPATCH(evaluate_piece)(loss, out, grad, x, t, positive_weight, scale, first, last);
+    PULLBACK_FOR_TARGET(evaluate_piece)(loss, out, grad, x, t, positive_weight, scale, first, last);
   });
 }
 

@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "cpu/recurrent_cells.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -129,8 +130,8 @@ namespace pullback::kernels {
 HWY_EXPORT(float_cell_loops);
 HWY_EXPORT(double_cell_loops);
 
-CellLoops<float> cell_loops(Cell cell, float) { return HWY_DYNAMIC_DISPATCH(float_cell_loops)(cell); }
-CellLoops<double> cell_loops(Cell cell, double) { return HWY_DYNAMIC_DISPATCH(double_cell_loops)(cell); }
+CellLoops<float> cell_loops(Cell cell, float) { return PULLBACK_FOR_TARGET(float_cell_loops)(cell); }
+CellLoops<double> cell_loops(Cell cell, double) { return PULLBACK_FOR_TARGET(double_cell_loops)(cell); }
 
 }  // namespace pullback::kernels
 #endif

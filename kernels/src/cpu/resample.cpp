@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "cpu/simd_choice.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/scratch.h"
@@ -368,7 +369,7 @@ void resample_on_cpu(const View& out, const View& in, const AxisMaps& maps, bool
   } else {
     const int64_t channels = checked_numel(in.sizes().slice(0, in.dim() - maps->size()));
     const int64_t interleaved = channels_last ? in.size(1) : 1;
-    HWY_DYNAMIC_DISPATCH(resample_simd)(out, in, *maps, channels / interleaved, interleaved);
+    PULLBACK_FOR_TARGET(resample_simd)(out, in, *maps, channels / interleaved, interleaved);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/simd_choice.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/indexing.h"
@@ -112,7 +113,7 @@ namespace {
 HWY_EXPORT(sum_rows_simd);
 
 void cpu_sum_rows(const View& out, const View& to, const View& table, const View& from, const View& scales) {
-  HWY_DYNAMIC_DISPATCH(sum_rows_simd)(out, to, table, from, scales);
+  PULLBACK_FOR_TARGET(sum_rows_simd)(out, to, table, from, scales);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/simd_choice.h"
 #include "cpu/lines.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -94,7 +95,7 @@ void forward_by_columns(Loop loop, SoftmaxForm form, T* out, const T* in, const 
 
 void softmax_on_cpu(SoftmaxForm form, const View& out, const View& in, const View& result, int64_t dim) {
   if (in.numel() == 0) return;
-  const auto loop = HWY_DYNAMIC_DISPATCH(loop_for)(in.dtype());
+  const auto loop = PULLBACK_FOR_TARGET(loop_for)(in.dtype());
   Lines(in, dim).for_each_bundle([&](const Bundle& bundle) {
     if (result || bundle.stride != 1 || bundle.length > kShortRow)
       return loop(form, out.data, in.data, result.data, bundle);

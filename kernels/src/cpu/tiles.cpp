@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "cpu/tiles.h"
 
 #include <algorithm>
@@ -322,9 +323,9 @@ HWY_EXPORT(double_kernels);
 template <class T>
 const Kernels<T>& for_this_processor() {
   if constexpr (std::is_same_v<T, float>)
-    return *HWY_DYNAMIC_DISPATCH(float_kernels)();
+    return *PULLBACK_FOR_TARGET(float_kernels)();
   else
-    return *HWY_DYNAMIC_DISPATCH(double_kernels)();
+    return *PULLBACK_FOR_TARGET(double_kernels)();
 }
 
 template const Kernels<float>& for_this_processor();

@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "cpu/window_max.h"
 
 #include <algorithm>
@@ -98,7 +99,7 @@ HWY_EXPORT(window_max_simd);
 
 void window_max(ScalarType dtype, void* out, uint8_t* winners, int64_t out_room, const void* in, int64_t in_room,
                 const WindowLines& lines) {
-  HWY_DYNAMIC_DISPATCH(window_max_simd)(dtype, out, winners, out_room, in, in_room, lines);
+  PULLBACK_FOR_TARGET(window_max_simd)(dtype, out, winners, out_room, in, in_room, lines);
 }
 
 }  // namespace pullback::kernels

@@ -1,3 +1,4 @@
+#include "cpu/simd_choice.h"
 #include "cpu/winograd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -185,8 +186,8 @@ namespace pullback::kernels::winograd {
 HWY_EXPORT(transform_floats);
 HWY_EXPORT(transform_doubles);
 
-bool run(const Job<float>& job) { return HWY_DYNAMIC_DISPATCH(transform_floats)(job); }
-bool run(const Job<double>& job) { return HWY_DYNAMIC_DISPATCH(transform_doubles)(job); }
+bool run(const Job<float>& job) { return PULLBACK_FOR_TARGET(transform_floats)(job); }
+bool run(const Job<double>& job) { return PULLBACK_FOR_TARGET(transform_doubles)(job); }
 
 }  // namespace pullback::kernels::winograd
 #endif

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "cpu/simd_choice.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/factories.h"
@@ -49,9 +50,9 @@ Tensors weighted_gradients(const Tensors& outputs, const Tensors& inputs, bool c
 
 class SimdTarget {
  public:
-  explicit SimdTarget(int64_t target) { hwy::SetSupportedTargetsForTest(target); }
+  explicit SimdTarget(int64_t target) { pullback::kernels::choose_simd_target(target); }
   SimdTarget(const SimdTarget&) = delete;
-  ~SimdTarget() { hwy::SetSupportedTargetsForTest(0); }
+  ~SimdTarget() { pullback::kernels::choose_simd_target(); }
 };
 
 }  // namespace

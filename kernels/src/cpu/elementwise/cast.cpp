@@ -1,6 +1,8 @@
 // Conversions between dtypes. Each dtype converts to and from float32, float64 and int64, and any other pair goes
 // through one of those. The pairs that training leans on are vectorised.
 
+#include "cpu/simd_choice.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/elementwise/cast.cpp"
 #include <hwy/foreach_target.h>
@@ -193,7 +195,7 @@ bool is_hub(ScalarType dtype) { return dtype == kFloat || dtype == kDouble || dt
 void cast_run(void* to, ScalarType to_dtype, const void* from, ScalarType from_dtype, int64_t count) {
   if (!is_hub(to_dtype) && !is_hub(from_dtype))
     return cast_through_hub(static_cast<char*>(to), to_dtype, static_cast<const char*>(from), from_dtype, count);
-  const int64_t done = count < 8 ? 0 : HWY_DYNAMIC_DISPATCH(cast_vectors)(to, to_dtype, from, from_dtype, count);
+  const int64_t done = count < 8 ? 0 : PULLBACK_FOR_TARGET(cast_vectors)(to, to_dtype, from, from_dtype, count);
   if (done == count) return;
   const bool into_hub = is_hub(to_dtype);
   visit_among<float, double, int64_t>(into_hub ? to_dtype : from_dtype, [&]<class Hub> {

@@ -13,6 +13,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "cpu/simd_choice.h"
 #include "cpu/elementwise/tile.h"
 #include "cpu/special_math.h"
 #include "functors/single.h"
@@ -35,7 +36,7 @@
 #define PULLBACK_EXPORT_FUNCTOR(Name, traits)                                                   \
   namespace kernels {                                                                           \
   HWY_EXPORT(loop_of_##Name);                                                                   \
-  static void dispatch_##Name(const Tile& tile) { HWY_DYNAMIC_DISPATCH(loop_of_##Name)(tile); } \
+  static void dispatch_##Name(const Tile& tile) { PULLBACK_FOR_TARGET(loop_of_##Name)(tile); } \
   }                                                                                             \
   constinit const kernels::Functor functors::k##Name = [] {                                     \
     using namespace kernels::HWY_NAMESPACE;                                                     \

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "cpu/simd_choice.h"
 #include "cpu/elementwise/tile.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -56,7 +57,7 @@ namespace pullback::kernels {
 HWY_EXPORT(transpose_each_square);
 
 void transpose_squares(const Plane& to, const Plane& from, int64_t rows, int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(transpose_each_square)(to, from, rows, columns);
+  PULLBACK_FOR_TARGET(transpose_each_square)(to, from, rows, columns);
 }
 
 }  // namespace pullback::kernels

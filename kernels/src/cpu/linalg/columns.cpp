@@ -1,5 +1,6 @@
 #include "cpu/linalg/columns.h"
 
+#include "cpu/simd_choice.h"
 #include "cpu/contraction.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -106,7 +107,7 @@ void subtract_product(Matrix c, MatrixRef<const double> a, MatrixRef<const doubl
   run_product(c, a, b, depth, /*subtracts=*/true);
 }
 
-const Loops& loops() { return *HWY_DYNAMIC_DISPATCH(loops_of_target)(); }
+const Loops& loops() { return *PULLBACK_FOR_TARGET(loops_of_target)(); }
 
 }  // namespace pullback::kernels::columns
 #endif
