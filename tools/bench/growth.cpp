@@ -12,7 +12,7 @@
 
 #include "ops/table/row.h"
 #include "pullback/engine/autograd.h"
-#include "pullback/kernels/parallel.h"
+#include "pullback/engine/parallel.h"
 #include "pullback/ops/factories.h"
 
 namespace {
