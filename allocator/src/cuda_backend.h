@@ -6,7 +6,7 @@
 
 namespace pullback {
 
-/// What libpullback needs of libpullback_cuda, beside the kernels' twins. It is never destroyed.
+/// What libpullback needs of libpullback_cuda, beside the CUDA kernels. It is never destroyed.
 class CudaBackend {
  public:
   /// At least one.

@@ -47,8 +47,8 @@ uint64_t scramble(uint64_t bits) {
 void delay(Stream stream, uint64_t position) {
   const int64_t longest = max_delay;
   if (longest == 0) return;
-  const uint64_t lane = stream.device_index() * kStreamsPerDevice + stream.id() + 1;
-  const uint64_t bits = scramble(scramble(delay_seed + lane * 0x9e3779b97f4a7c15) + position);
+  const uint64_t queue = stream.device_index() * kStreamsPerDevice + stream.id() + 1;
+  const uint64_t bits = scramble(scramble(delay_seed + queue * 0x9e3779b97f4a7c15) + position);
   if (bits % 4 == 0) std::this_thread::sleep_for(std::chrono::microseconds(bits / 4 % (longest + 1)));
 }
 

@@ -43,13 +43,13 @@ bool broadcasts_to(IntArrayRef from, IntArrayRef to) {
 int64_t checked_numel(IntArrayRef sizes) {
   // An empty tensor's strides must not overflow either, so zeros are left out of the product. The limit leaves room to
   // count bytes.
-  constexpr int64_t kMostElements = int64_t{1} << 59;
+  constexpr int64_t kMaxElements = int64_t{1} << 59;
   int64_t product = 1;
   bool empty = false;
   for (const int64_t size : sizes) {
     PULLBACK_CHECK(size >= 0, ShapeError, "the size {} in {} is negative.", size, sizes);
     empty |= size == 0;
-    PULLBACK_CHECK(size == 0 || (!__builtin_mul_overflow(product, size, &product) && product <= kMostElements),
+    PULLBACK_CHECK(size == 0 || (!__builtin_mul_overflow(product, size, &product) && product <= kMaxElements),
                    ShapeError, "the shape {} has too many elements: the limit is 2^59.", sizes);
   }
   return empty ? 0 : product;

@@ -19,12 +19,12 @@ namespace {
 
 using Frames = std::vector<const void*>;
 
-constexpr size_t kMostUnwound = 96;
-constexpr size_t kMostKept = 32;
+constexpr size_t kMaxUnwound = 96;
+constexpr size_t kMaxKept = 32;
 // A program that recurses over trees has no end of stacks. Beyond these counts, new ones keep a single frame.
-constexpr size_t kMostStacks = 200'000;
-constexpr size_t kMostShapes = 20'000;
-constexpr size_t kMostShapesPerKey = 64;
+constexpr size_t kMaxStacks = 200'000;
+constexpr size_t kMaxShapes = 20'000;
+constexpr size_t kMaxShapesPerKey = 64;
 
 // The code of this library, of its optional parts, and of the run-time libraries under it.
 class ForeignCode {
@@ -73,7 +73,7 @@ Registry& registry() {
 
 const void* intern(Frames frames) {
   const std::lock_guard lock(registry().mutex);
-  if (registry().stacks.size() >= kMostStacks && !registry().stacks.contains(frames)) return frames.front();
+  if (registry().stacks.size() >= kMaxStacks && !registry().stacks.contains(frames)) return frames.front();
   const void* name = &*registry().stacks.insert(std::move(frames)).first;
   registry().names.insert(name);
   return name;
@@ -113,7 +113,7 @@ struct Unwinding {
     auto& self = *static_cast<Unwinding*>(erased);
     if (const auto* address = reinterpret_cast<const void*>(_Unwind_GetIP(context)))
       self.add(address, reinterpret_cast<const void* const*>(_Unwind_GetCFA(context)));
-    return self.frames.size() < kMostUnwound ? _URC_NO_REASON : _URC_END_OF_STACK;
+    return self.frames.size() < kMaxUnwound ? _URC_NO_REASON : _URC_END_OF_STACK;
   }
 };
 
@@ -125,7 +125,7 @@ const void* name_users_frames(Frames frames, const void* return_address) {
     frames.erase(frames.begin(), start);
   }
   if (frames.empty()) return return_address;
-  frames.resize(std::min(frames.size(), kMostKept));
+  frames.resize(std::min(frames.size(), kMaxKept));
   return intern(std::move(frames));
 }
 
@@ -156,7 +156,7 @@ ShapeCache* own_cache() {
 [[gnu::noinline]] const void* capture_stack(const void* return_address) {
   const auto* floor = static_cast<const void* const*>(__builtin_frame_address(0));
   ShapeCache* cache = own_cache();
-  if (cache && cache->count >= kMostShapes) cache->shapes.clear(), cache->count = 0;
+  if (cache && cache->count >= kMaxShapes) cache->shapes.clear(), cache->count = 0;
   std::vector<Shape>* known = cache ? &cache->shapes[{return_address, floor}] : nullptr;
   if (known)
     for (const Shape& shape : *known)
@@ -166,7 +166,7 @@ ShapeCache* own_cache() {
   _Unwind_Backtrace(Unwinding::step, &unwinding);
   const void* name = unwinding.shape.name = name_users_frames(std::move(unwinding.frames), return_address);
   if (known && unwinding.has_every_slot) {
-    if (known->size() == kMostShapesPerKey) known->erase(known->begin());
+    if (known->size() == kMaxShapesPerKey) known->erase(known->begin());
     known->push_back(std::move(unwinding.shape));
     ++cache->count;
   }

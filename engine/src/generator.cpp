@@ -10,7 +10,7 @@
 namespace pullback {
 namespace {
 
-PULLBACK_THREAD_LOCAL TicketSource* innermost_source = nullptr;
+PULLBACK_THREAD_LOCAL PhiloxSource* innermost_source = nullptr;
 
 // One lock for all generators: a draw holds it for an increment, and a forked child finds it free.
 std::mutex& generators_mutex() {
@@ -18,24 +18,24 @@ std::mutex& generators_mutex() {
   return mutex;
 }
 
-kernels::Ticket take_from(TicketSource* source, const std::optional<Generator>& generator) {
+kernels::PhiloxState take_from(PhiloxSource* source, const std::optional<Generator>& generator) {
   if (source) return source->take(generator);
-  return generator ? generator->next_ticket() : default_generator().next_ticket();
+  return generator ? generator->next_philox_state() : default_generator().next_philox_state();
 }
 
 }  // namespace
 
 struct Generator::State {
-  kernels::Ticket get() const {
+  kernels::PhiloxState get() const {
     const std::lock_guard lock(generators_mutex());
     return next;
   }
-  void set(kernels::Ticket ticket) {
+  void set(kernels::PhiloxState philox_state) {
     const std::lock_guard lock(generators_mutex());
-    next = ticket;
+    next = philox_state;
   }
 
-  kernels::Ticket next;
+  kernels::PhiloxState next;
 };
 
 Generator::Generator(uint64_t seed) : state_(std::make_shared<State>(State{{seed, 0}})) {}
@@ -51,7 +51,7 @@ uint64_t Generator::seed() {
 }
 
 Tensor Generator::get_state() const {
-  const kernels::Ticket next = state_->get();
+  const kernels::PhiloxState next = state_->get();
   Tensor state = allocate(int64_t{sizeof next}, kByte, kCPU);
   std::memcpy(state.data_ptr(), &next, sizeof next);
   return state;
@@ -59,7 +59,7 @@ Tensor Generator::get_state() const {
 
 void Generator::set_state(const Tensor& state) {
   PULLBACK_OP("Generator::set_state", state);
-  kernels::Ticket next{};
+  kernels::PhiloxState next{};
   PULLBACK_CHECK(state.scalar_type() == kByte && state.numel() == sizeof next, ValueError,
                  "the state must be the uint8 [16] tensor that get_state returned, not {}.", state);
   std::memcpy(&next, state.cpu().contiguous().data_ptr(), sizeof next);
@@ -72,7 +72,7 @@ Generator Generator::clone() const {
   return copy;
 }
 
-kernels::Ticket Generator::next_ticket() const {
+kernels::PhiloxState Generator::next_philox_state() const {
   const std::lock_guard lock(generators_mutex());
   return {state_->next.seed, state_->next.number++};
 }
@@ -84,14 +84,14 @@ Generator& default_generator() {
 
 void manual_seed(uint64_t seed) { default_generator().set_current_seed(seed); }
 
-TicketSource::TicketSource() : outer_(std::exchange(innermost_source, this)) {}
-TicketSource::~TicketSource() { innermost_source = outer_; }
+PhiloxSource::PhiloxSource() : outer_(std::exchange(innermost_source, this)) {}
+PhiloxSource::~PhiloxSource() { innermost_source = outer_; }
 
-kernels::Ticket TicketSource::take_from_outer(const std::optional<Generator>& generator) {
+kernels::PhiloxState PhiloxSource::take_from_outer(const std::optional<Generator>& generator) {
   return take_from(outer_, generator);
 }
 
-kernels::Ticket take_ticket(const std::optional<Generator>& generator) {
+kernels::PhiloxState take_philox_state(const std::optional<Generator>& generator) {
   return take_from(innermost_source, generator);
 }
 

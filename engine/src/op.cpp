@@ -9,7 +9,7 @@ bool may_stay_on_cpu(const Tensor& tensor, Operands::Rule rule) {
 }
 
 [[noreturn]] void throw_mixed_devices(ArrayRef<Operands> arguments) {
-  constexpr int kMostListed = 8;
+  constexpr int kMaxListed = 8;
   std::string list;
   int count = 0;
   Device target = kCPU;
@@ -18,7 +18,7 @@ bool may_stay_on_cpu(const Tensor& tensor, Operands::Rule rule) {
       if (!tensor.defined()) continue;
       const bool new_target = target.is_cpu() && !tensor.is_cpu();
       if (new_target) target = tensor.device();
-      if (++count <= kMostListed || tensor.device() != target || new_target)
+      if (++count <= kMaxListed || tensor.device() != target || new_target)
         if (list.size() < 1000)
           list +=
               message("{}{} {} on {}", count > 1 ? ", " : "", tensor.scalar_type(), tensor.sizes(), tensor.device());

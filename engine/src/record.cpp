@@ -79,7 +79,7 @@ class FormulaNode final : public Node {
       const Tensor operand = values->unpack(*this, modes.grad);
       return type.call(closure, grad, &operand);
     }
-    Tensor operands[detail::kMostSaved];
+    Tensor operands[detail::kMaxSaved];
     for (size_t i = 0; i < type.saved_count; ++i) operands[i] = values[i].unpack(*this, modes.grad);
     return type.call(closure, grad, operands);
   }

@@ -178,7 +178,7 @@ TEST_CASE("the profiler counts calls, time and bytes by op and by line") {
   CHECK_REFUSED(profiler.save_chrome_trace("/dev/null/trace.json"), FileError, "cannot write");
 }
 
-TEST_CASE("the trace has a lane for each worker and each stream") {
+TEST_CASE("the trace has a track for each worker and each stream") {
   const Tensor x = leaf({1, 2});
   ProfilerGuard profiler;
   (x.to(Device("sim:0")).exp().cpu() + x.to(Device("sim:1")).exp().cpu()).sum().backward();

@@ -13,11 +13,11 @@
 
 namespace {
 
-constexpr size_t kMostRanks = 4, kMostBytes = 1 << 16;
+constexpr size_t kMaxRanks = 4, kMaxBytes = 1 << 16;
 
 struct Meeting {
   std::atomic<int64_t> arrivals;
-  alignas(double) char sent[kMostRanks][kMostBytes];
+  alignas(double) char sent[kMaxRanks][kMaxBytes];
 };
 
 size_t size_of(ncclDataType_t type) { return type == ncclUint8 ? 1 : type == ncclFloat32 || type == ncclInt32 ? 4 : 8; }
@@ -43,7 +43,7 @@ struct ncclComm {
                         const std::function<void()>& receive) {
     HARNESS_REQUIRE(harness::current_device() == device && harness::is_current(stream), ncclInvalidUsage);
     HARNESS_REQUIRE(harness::on_device(from, sent) && harness::on_device(to, received), ncclInvalidArgument);
-    HARNESS_REQUIRE(sent <= kMostBytes, ncclInternalError);
+    HARNESS_REQUIRE(sent <= kMaxBytes, ncclInternalError);
     harness::enqueue(stream, [=, this] {
       std::memcpy(meeting->sent[rank], from, sent);
       barrier();
@@ -79,7 +79,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int size, ncclUniqueId id, int rank) {
-  HARNESS_REQUIRE(rank >= 0 && rank < size && size <= int{kMostRanks}, ncclInvalidArgument);
+  HARNESS_REQUIRE(rank >= 0 && rank < size && size <= int{kMaxRanks}, ncclInvalidArgument);
   const int file = shm_open(id.internal, O_CREAT | O_RDWR, 0600);
   HARNESS_REQUIRE(file >= 0 && ftruncate(file, sizeof(Meeting)) == 0, ncclSystemError);
   void* memory = mmap(nullptr, sizeof(Meeting), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);

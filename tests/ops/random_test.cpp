@@ -47,7 +47,7 @@ double mean_of(const Tensor& x) { return x.to(kDouble).mean().item<double>(); }
 
 TEST_CASE("Philox gives Random123's known answers on every SIMD target") {
   struct Known {
-    kernels::Ticket ticket;
+    kernels::PhiloxState philox_state;
     uint64_t block;
     std::vector<uint32_t> words;
   };
@@ -61,7 +61,7 @@ TEST_CASE("Philox gives Random123's known answers on every SIMD target") {
     for (const Known& known : answers)
       for (int lane = 0; lane < 8; ++lane) {
         uint32_t words[32];
-        kernels::philox_blocks(known.ticket, known.block - lane, 8, words);
+        kernels::philox_blocks(known.philox_state, known.block - lane, 8, words);
         CHECK(std::equal(known.words.begin(), known.words.end(), words + 4 * lane));
       }
     CHECK(same_bits(randn(1000, Generator(1)), normals));

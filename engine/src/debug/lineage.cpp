@@ -12,8 +12,8 @@ namespace {
 using autograd::GradSink;
 using Cause = GradExplanation::Cause;
 
-constexpr size_t kMostLeaves = 256;
-constexpr size_t kMostCuts = 16;
+constexpr size_t kMaxLeaves = 256;
+constexpr size_t kMaxCuts = 16;
 
 bool before(const Ref<GradSink>& a, const Ref<GradSink>& b) { return std::less<>()(a.get(), b.get()); }
 
@@ -40,7 +40,7 @@ Ref<const Leaves> united(const Ref<const Leaves>& a, const Ref<const Leaves>& b)
   both->sinks.reserve(a->sinks.size() + b->sinks.size());
   std::set_union(a->sinks.begin(), a->sinks.end(), b->sinks.begin(), b->sinks.end(), std::back_inserter(both->sinks),
                  before);
-  if (both->sinks.size() > kMostLeaves) return unknown_leaves();
+  if (both->sinks.size() > kMaxLeaves) return unknown_leaves();
   return both;
 }
 
@@ -67,7 +67,7 @@ void absorb(Cut& cut, const Cut& other) {
 void insert(pool::Vector<Cut>& cuts, const Cut& cut) {
   for (Cut& known : cuts)
     if (same_place(known, cut)) return absorb(known, cut);
-  if (cuts.size() >= kMostCuts)
+  if (cuts.size() >= kMaxCuts)
     for (auto known = cuts.rbegin(); known != cuts.rend(); ++known)
       if (known->cause == cut.cause) return absorb(*known, cut);
   cuts.push_back(cut);

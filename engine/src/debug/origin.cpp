@@ -16,8 +16,8 @@ namespace {
 
 using Tally = kernels::Census::Tally;
 
-constexpr size_t kMostOrigins = 3;
-constexpr size_t kMostOperands = 6;
+constexpr size_t kMaxOrigins = 3;
+constexpr size_t kMaxOperands = 6;
 
 struct Contents final : Annotation {
   uint32_t version = 0;
@@ -34,7 +34,7 @@ Contents* contents_of(const Storage& storage) { return static_cast<Contents*>(st
 void add_origin(Origins& list, const Ref<const Origin>& origin) {
   for (Ref<const Origin>& known : list)
     if (known->site.address == origin->site.address && known->kind == origin->kind) return void(known = origin);
-  if (list.size() == kMostOrigins) list.pop_back();
+  if (list.size() == kMaxOrigins) list.pop_back();
   list.push_back(origin);
 }
 
@@ -124,7 +124,7 @@ class Tracer {
     Ref<Origin> origin = new_origin(given ? OriginKind::Data : kind_, site_, result_, nan_, tally);
     for (const Source& source : sources_) {
       bool may_be_infinite = true;
-      if (!is_mask && lines_up(source) && origin->operands.size() < kMostOperands) {
+      if (!is_mask && lines_up(source) && origin->operands.size() < kMaxOperands) {
         origin->operands.push_back({read_element(source.values, origin->index), source.is_gradient});
         may_be_infinite = !OpFacts(site_.op).has(OpNotes::kElementwise) || std::isinf(origin->operands.back().value);
       }

@@ -22,14 +22,14 @@ using debug::Span;
 struct ProfilerGuard::Recording {
   struct Event {
     Span span;
-    int lane;
+    int track;
   };
 
   Instant start = Instant::clock::now();
   std::map<std::pair<const char*, const void*>, ProfileRow> by_site;
   std::deque<Event> events;
   std::set<std::string, std::less<>> names;  // A node's name may die with the node.
-  std::map<int, std::string> lanes;
+  std::map<int, std::string> tracks;
   int64_t dropped = 0;
 };
 
@@ -39,7 +39,7 @@ namespace {
 
 using Recording = ProfilerGuard::Recording;
 
-constexpr size_t kMostEvents = 1'000'000;
+constexpr size_t kMaxEvents = 1'000'000;
 
 std::mutex& profile_mutex = new_global_mutex();  // Guards the list, and every recording.
 std::vector<Recording*>& running = *new std::vector<Recording*>;
@@ -47,10 +47,10 @@ std::vector<Recording*>& running = *new std::vector<Recording*>;
 double seconds(Instant::duration duration) { return std::chrono::duration<double>(duration).count(); }
 double cost(const ProfileRow& row) { return row.forward_seconds + row.backward_seconds + row.stream_seconds; }
 
-int own_lane() {
-  static constinit std::atomic<int> lanes{0};
-  thread_local const int lane = ++lanes;
-  return lane;
+int own_track() {
+  static constinit std::atomic<int> tracks{0};
+  thread_local const int track = ++tracks;
+  return track;
 }
 
 void add_to_totals(Recording& recording, const Span& span) {
@@ -63,29 +63,29 @@ void add_to_totals(Recording& recording, const Span& span) {
   row.bytes += span.bytes;
 }
 
-void record_on_lane(const Span& span, const Stream* stream) {
-  const int lane = own_lane();
+void record_on_track(const Span& span, const Stream* stream) {
+  const int track = own_track();
   const std::lock_guard lock(profile_mutex);
   for (Recording* recording : running) {
     if (span.start < recording->start) continue;
     if (span.kind != Span::Kind::Inner) add_to_totals(*recording, span);
-    if (recording->events.size() == kMostEvents) {
+    if (recording->events.size() == kMaxEvents) {
       ++recording->dropped;
       continue;
     }
     auto name = recording->names.find(span.name);
     if (name == recording->names.end()) name = recording->names.emplace(span.name).first;
-    recording->events.push_back({span, lane});
+    recording->events.push_back({span, track});
     recording->events.back().span.name = *name;
-    if (std::string& title = recording->lanes[lane]; title.empty())
-      title = !stream                     ? message("thread {}", lane)
+    if (std::string& title = recording->tracks[track]; title.empty())
+      title = !stream                     ? message("thread {}", track)
               : stream->device().is_cpu() ? "communication"
                                           : message("{} stream {}", stream->device(), int{stream->id()});
   }
 }
 
 void record_stream_span(Stream stream, CallSite site, Instant start, Instant end) {
-  record_on_lane({Span::Kind::Stream, site.op ? site.op : "kernel", site, start, end}, &stream);
+  record_on_track({Span::Kind::Stream, site.op ? site.op : "kernel", site, start, end}, &stream);
 }
 
 std::vector<ProfileRow> grouped(const Recording& recording, std::string (*name_of)(CallSite)) {
@@ -156,7 +156,7 @@ const std::unique_ptr<WholeRun> whole_run = [] {
 
 }  // namespace
 
-void debug::record_span(const Span& span) { record_on_lane(span, nullptr); }
+void debug::record_span(const Span& span) { record_on_track(span, nullptr); }
 
 ProfilerGuard::ProfilerGuard() : recording_(std::make_unique<Recording>()) {
   const std::lock_guard lock(profile_mutex);
@@ -194,17 +194,17 @@ std::string ProfilerGuard::chrome_trace() const {
   std::string json = R"({"traceEvents": [)"
                      "\n"
                      R"({"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "pullback"}})";
-  for (const auto& [lane, title] : recording_->lanes)
+  for (const auto& [track, title] : recording_->tracks)
     json += ",\n" + message(R"({{"ph": "M", "pid": 1, "tid": {}, "name": "thread_name", "args": {{"name": {}}}}})",
-                            lane, json_string(title));
+                            track, json_string(title));
   std::map<const void*, std::string> lines;
-  for (const auto& [span, lane] : recording_->events) {
+  for (const auto& [span, track] : recording_->events) {
     std::string& line = lines[span.site.address];
     if (line.empty()) line = json_string(span.site.location());
     json +=
         ",\n" + message(R"({{"ph": "X", "pid": 1, "tid": {}, "name": {}, "cat": "{}", "ts": {:.3f}, "dur": {:.3f}, )"
                         R"("args": {{"line": {}, "bytes": {}}}}})",
-                        lane, json_string(span.name), kCategories[static_cast<int>(span.kind)],
+                        track, json_string(span.name), kCategories[static_cast<int>(span.kind)],
                         seconds(span.start - recording_->start) * 1e6, seconds(span.end - span.start) * 1e6, line,
                         span.bytes);
   }

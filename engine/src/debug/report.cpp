@@ -12,7 +12,7 @@ namespace pullback {
 namespace debug {
 namespace {
 
-constexpr size_t kMostCallers = 8;
+constexpr size_t kMaxCallers = 8;
 
 std::string listed(const std::vector<double>& values) {
   std::string text;
@@ -100,10 +100,10 @@ std::string callers_of(CallSite site) {
   // Where the user's code has lines, the frames without are other people's.
   if (!lines.empty() && lines[0].line) std::erase_if(lines, [](const SourceLine& line) { return line.line == 0; });
   std::string text;
-  for (size_t i = 1; i < std::min(lines.size(), kMostCallers + 1); ++i)
+  for (size_t i = 1; i < std::min(lines.size(), kMaxCallers + 1); ++i)
     text += message("\n    called from {}{}{}", lines[i].location(), lines[i].function.empty() ? "" : " in ",
                     lines[i].function);
-  return lines.size() > kMostCallers + 1 ? text + "\n    and further out" : text;
+  return lines.size() > kMaxCallers + 1 ? text + "\n    and further out" : text;
 }
 
 std::string explain(const Origins& origins, CallSite shown) {

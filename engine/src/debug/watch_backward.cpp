@@ -28,8 +28,8 @@ using autograd::AnomalyError;
 using autograd::AnomalyReport;
 using autograd::Node;
 
-constexpr size_t kMostDifferentiations = 6;
-constexpr int kMostNestedNotes = 3;
+constexpr size_t kMaxDifferentiations = 6;
+constexpr int kMaxNestedNotes = 3;
 
 constinit std::atomic<uintptr_t> latest_anomaly{0};
 
@@ -211,7 +211,7 @@ void StepWatch::note_accumulated() const {
 
 void StepWatch::add_stack_to_current_exception() {
   if (Frame* outer = outer_step()) static_cast<StepWatch*>(outer)->inner_failures_ = inner_failures_ + 1;
-  if (!checks(kStacks) || inner_failures_ >= kMostNestedNotes) return;
+  if (!checks(kStacks) || inner_failures_ >= kMaxNestedNotes) return;
   const auto note = [&] {
     return message("in {}, the backward of {}.{}", node_.name(), title_of(site(), node_.module()), history_of(node_));
   };
@@ -229,7 +229,7 @@ Ref<NodeRecord> StepWatch::record_for_new_nodes() {
   record_ = Ref<NodeRecord>::adopt(new NodeRecord);
   std::vector<CallSite>& calls = record_->differentiations = differentiations_of(node_);
   calls.insert(calls.begin(), autograd::backward_site());
-  if (calls.size() > kMostDifferentiations) calls.pop_back();
+  if (calls.size() > kMaxDifferentiations) calls.pop_back();
   return record_;
 }
 

@@ -46,7 +46,7 @@ void cpu_flip(const View& out, const View& in, const Dims& dims) {
   const View forward = in.restrided(in.sizes(), kept, last), backward = in.restrided(in.sizes(), reversed);
   // A short last dimension, such as a pixel's colours, would make every run short. So it is walked around the runs.
   const int64_t inner = out.dim() - 1, count = inner > 0 && out.size(inner) <= 8 ? out.size(inner) : 1;
-  const auto heads = [&](const View& view) { return count > 1 ? lanes_of(view, inner) : view; };
+  const auto heads = [&](const View& view) { return count > 1 ? row_starts(view, inner) : view; };
   const View to = heads(out), ahead = heads(forward), back = heads(backward);
   const int64_t to_step = count > 1 ? out.stride(inner) : 0, from_step = count > 1 ? kept[inner] - reversed[inner] : 0;
   visit_width(in.dtype(), [&]<class T> {
@@ -65,11 +65,11 @@ void cpu_flip(const View& out, const View& in, const Dims& dims) {
 void cpu_keep_band(const View& out, const View& in, int64_t lowest, int64_t highest) {
   if (out.numel() == 0) return;
   const int64_t last = out.dim() - 1, rows = out.size(last - 1), columns = out.size(last);
-  const View to = lanes_of(out, last), from = lanes_of(in, last);
+  const View to = row_starts(out, last), from = row_starts(in, last);
   visit_width(in.dtype(), [&]<class T> {
     const int64_t stride = in.stride(last) * int64_t{sizeof(T)};
-    const StridedIterator lanes({&to, &from}, StridedIterator::Order::Logical);
-    lanes.parallel_for_each(kGrain / columns + 1, [&](const StridedIterator::Run& run) {
+    const StridedIterator each_row({&to, &from}, StridedIterator::Order::Logical);
+    each_row.parallel_for_each(kGrain / columns + 1, [&](const StridedIterator::Run& run) {
       for (int64_t i = 0, row = run.position % rows; i < run.count; ++i, row = row + 1 == rows ? 0 : row + 1) {
         const int64_t begin = std::clamp<int64_t>(row + lowest, 0, columns);
         const int64_t end = std::clamp(row + highest + 1, begin, columns);

@@ -16,7 +16,7 @@
 namespace pullback::kernels {
 namespace {
 
-constexpr int64_t kMostQueries = 64, kMostKeys = 128;
+constexpr int64_t kMaxQueries = 64, kMaxKeys = 128;
 
 template <class T>
 MatrixRef<T> matrix_of(const View& view, int64_t sample, int64_t head) {
@@ -33,7 +33,7 @@ struct Shape {
         depth(attention.query.size(3)),
         value_depth(attention.value.size(3)),
         // Narrow blocks follow a short causal diagonal more closely.
-        block(attention.causal && queries <= 4 * kMostQueries ? kMostQueries / 2 : kMostQueries),
+        block(attention.causal && queries <= 4 * kMaxQueries ? kMaxQueries / 2 : kMaxQueries),
         blocks(divide_up(queries, block)) {}
 
   /// Roughly what a block of queries costs, in elementwise steps.
@@ -50,14 +50,14 @@ class Worker {
       : attention_(attention),
         shape_(shape),
         loops_(attention_loops(T())),
-        memory_(kMostQueries * (shape.depth + 2 * shape.value_depth + 2 * kMostKeys + 3)) {}
+        memory_(kMaxQueries * (shape.depth + 2 * shape.value_depth + 2 * kMaxKeys + 3)) {}
 
   void forward(int64_t sample, int64_t head, int64_t block, const View& out, const View& statistics) {
     begin(sample, head, block, statistics);
     T* mixed = by_value_;
     std::fill_n(peaks_, width_, -kInfinity);
     std::fill_n(scales_, width_, 0);
-    for (int64_t first = 0; first < visible_keys_; first += kMostKeys) {
+    for (int64_t first = 0; first < visible_keys_; first += kMaxKeys) {
       const int64_t keys = score(first);
       loops_.absorb(scores_, keys, width_, peaks_, scales_, mixed, first > 0 ? shape_.value_depth : 0);
       serial_gemm<T>(shape_.value_depth, is_lone() ? 1 : width_, keys, 1, value_.from(first, 0).transposed(),
@@ -80,12 +80,12 @@ class Worker {
     const auto scale = static_cast<T>(attention_.scale);
     pack(by_value_, grads, value_depth);
     pack(results_, results, value_depth);
-    std::fill_n(peaks_, 2 * kMostQueries, 0);
+    std::fill_n(peaks_, 2 * kMaxQueries, 0);
     std::copy_n(saved_peaks_, queries_, peaks_);
     std::copy_n(saved_scales_, queries_, scales_);
-    loops_.correlate(mean_grads_, by_value_, results_, value_depth, width_);
+    loops_.direct(mean_grads_, by_value_, results_, value_depth, width_);
 
-    for (int64_t first = 0; first < visible_keys_; first += kMostKeys) {
+    for (int64_t first = 0; first < visible_keys_; first += kMaxKeys) {
       const int64_t keys = score(first);
       serial_gemm<T>(keys, width_, value_depth, 1, value_.from(first, 0), tile(by_value_), 0, score_grads_, width_);
       loops_.weigh(scores_, score_grads_, keys, width_, peaks_, scales_, mean_grads_);
@@ -120,7 +120,7 @@ class Worker {
     saved_peaks_ = statistics.as<T>() + (sample * shape_.heads + head) * 2 * shape_.queries + first_query_;
     saved_scales_ = saved_peaks_ + shape_.queries;
     if (!is_lone()) return pack(by_depth_, query_, shape_.depth);
-    std::fill_n(scores_, kMostKeys * width_, 0);
+    std::fill_n(scores_, kMaxKeys * width_, 0);
     std::fill_n(by_value_, shape_.value_depth * width_, 0);
   }
 
@@ -132,7 +132,7 @@ class Worker {
 
   /// Fills the tile of masked scores that starts at key `first`, and says how many keys it has.
   int64_t score(int64_t first) const {
-    const int64_t keys = std::min(kMostKeys, visible_keys_ - first);
+    const int64_t keys = std::min(kMaxKeys, visible_keys_ - first);
     serial_gemm<T>(keys, is_lone() ? 1 : width_, shape_.depth, static_cast<T>(attention_.scale), key_.from(first, 0),
                    is_lone() ? query_.transposed() : tile(by_depth_), 0, scores_, width_);
     if (attention_.causal)
@@ -161,13 +161,13 @@ class Worker {
 
   const Scratch<T> memory_;
   T* const peaks_ = memory_.data();
-  T* const scales_ = peaks_ + kMostQueries;
-  T* const mean_grads_ = scales_ + kMostQueries;
-  T* const scores_ = mean_grads_ + kMostQueries;
-  T* const score_grads_ = scores_ + kMostQueries * kMostKeys;
-  T* const by_depth_ = score_grads_ + kMostQueries * kMostKeys;       // The queries.
-  T* const by_value_ = by_depth_ + kMostQueries * shape_.depth;       // The results, or their gradients.
-  T* const results_ = by_value_ + kMostQueries * shape_.value_depth;  // Beside their gradients.
+  T* const scales_ = peaks_ + kMaxQueries;
+  T* const mean_grads_ = scales_ + kMaxQueries;
+  T* const scores_ = mean_grads_ + kMaxQueries;
+  T* const score_grads_ = scores_ + kMaxQueries * kMaxKeys;
+  T* const by_depth_ = score_grads_ + kMaxQueries * kMaxKeys;       // The queries.
+  T* const by_value_ = by_depth_ + kMaxQueries * shape_.depth;       // The results, or their gradients.
+  T* const results_ = by_value_ + kMaxQueries * shape_.value_depth;  // Beside their gradients.
 
   int64_t sample_ = 0, head_ = 0, first_query_ = 0, queries_ = 0, width_ = 0, visible_keys_ = 0;
   MatrixRef<const T> query_{}, key_{}, value_{};

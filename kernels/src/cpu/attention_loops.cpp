@@ -61,7 +61,7 @@ void normalize(T* mixed, int64_t rows, int64_t width, T* totals) {
 }
 
 template <class T>
-void correlate(T* sums, const T* a, const T* b, int64_t rows, int64_t width) {
+void direct(T* sums, const T* a, const T* b, int64_t rows, int64_t width) {
   for (int64_t column = 0; column < width; column += kPackLanes<T>) {
     Pack<T> sum = 0;
     for (int64_t at = column; at < rows * width; at += width)
@@ -71,7 +71,7 @@ void correlate(T* sums, const T* a, const T* b, int64_t rows, int64_t width) {
 }
 
 template <class T>
-constexpr AttentionLoops<T> kLoops{kPackLanes<T>, absorb<T>, weigh<T>, normalize<T>, correlate<T>};
+constexpr AttentionLoops<T> kLoops{kPackLanes<T>, absorb<T>, weigh<T>, normalize<T>, direct<T>};
 
 AttentionLoops<float> float_loops() { return kLoops<float>; }
 AttentionLoops<double> double_loops() { return kLoops<double>; }

@@ -17,7 +17,7 @@ struct AttentionLoops {
   /// Replaces `totals` with their inverses, or zero for zero, and multiplies the rows of `mixed` by those.
   void (*normalize)(T* mixed, int64_t rows, int64_t width, T* totals);
   /// Each column's sum of `a * b`.
-  void (*correlate)(T* sums, const T* a, const T* b, int64_t rows, int64_t width);
+  void (*direct)(T* sums, const T* a, const T* b, int64_t rows, int64_t width);
 };
 
 AttentionLoops<float> attention_loops(float);

@@ -205,7 +205,7 @@ void copy_sorted(T* to, const T* from, const CopyAxis* axes, size_t count) {
 template <class T>
 void copy_block(T* to, const T* from, ArrayRef<CopyAxis> axes) {
   // Three unit axes lead, for a copy that has fewer of its own.
-  CopyAxis all[3 + kMostCopyAxes] = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}};
+  CopyAxis all[3 + kMaxCopyAxes] = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}};
   CopyAxis* const sorted = all + 3;
   size_t count = 0;
   for (CopyAxis axis : axes) {

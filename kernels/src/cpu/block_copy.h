@@ -13,7 +13,7 @@ struct CopyAxis {
   int64_t from;
 };
 
-inline constexpr size_t kMostCopyAxes = 6;
+inline constexpr size_t kMaxCopyAxes = 6;
 
 /// Rearranges a block of floats or doubles on this thread. It uses vectors where each side is contiguous along some
 /// axis, the same one or not.

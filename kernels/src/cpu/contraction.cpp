@@ -24,10 +24,10 @@ namespace {
 using tiles::kWorkPerTask;
 
 // Below this, moving the operands and the result between distant cores' caches costs more than the second core saves.
-constexpr int64_t kLeastSharedWork = 5 * kWorkPerTask;
-constexpr int64_t kMostCachedElements = 1 << 19;
+constexpr int64_t kMinSharedWork = 5 * kWorkPerTask;
+constexpr int64_t kMaxCachedElements = 1 << 19;
 constexpr int64_t kColumnUnit = 16;
-constexpr int64_t kRowUnit = 12, kLeastTileRows = 4;
+constexpr int64_t kRowUnit = 12, kMinTileRows = 4;
 
 using Loops = std::span<Loop>;
 
@@ -146,7 +146,7 @@ struct Grid {
 /// Cuts an m by n result into about `count` parts. Each reads its own share of `a`, and may pack its own of `b`.
 Grid grid_for(int64_t m, int64_t n, int64_t count) {
   // Other kernels divide a tensor by rows, so with whole rows a thread finds its part in its own cache, if it fits.
-  const double cutting_rows = m * n <= kMostCachedElements ? 1.03 : 1;
+  const double cutting_rows = m * n <= kMaxCachedElements ? 1.03 : 1;
   Grid best;
   double least = std::numeric_limits<double>::infinity();
   for (int64_t columns = 1; columns <= std::min(count, std::max<int64_t>(1, n / kColumnUnit)); ++columns) {
@@ -178,7 +178,7 @@ void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
   const double work = work_of(p) * static_cast<double>(terms);
   Grid grid;
   std::optional<Scratch<T>> packed;
-  if (threads > 1 && products < 4 * threads && work >= kLeastSharedWork) {
+  if (threads > 1 && products < 4 * threads && work >= kMinSharedWork) {
     const int64_t each = products % threads == 0 ? 1 : products == 1 ? threads : divide_up(2 * threads, products);
     grid = grid_for(p.m, p.n, static_cast<int64_t>(std::min<double>(each, work / kWorkPerTask)));
     if constexpr (std::is_floating_point_v<T>) {
@@ -194,7 +194,7 @@ void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
   // Whole panels, if there are enough to go round.
   const int64_t unit = p.n >= 8 * kColumnUnit * grid.columns ? 4 * kColumnUnit : kColumnUnit;
   // Whole tiles, unless they leave the threads' shares uneven.
-  const int64_t row_unit = grid.rows <= threads ? kLeastTileRows : kRowUnit;
+  const int64_t row_unit = grid.rows <= threads ? kMinTileRows : kRowUnit;
   const auto grain = static_cast<int64_t>(std::max(1.0, kWorkPerTask / work));
   parallel_for(0, products * parts, grain, [&](int64_t task, int64_t last) {
     for (int64_t joined = 1; task < last; task += joined) {
@@ -277,7 +277,7 @@ template void run_nest(const Operands<double>&, Loops);
 
 namespace {
 
-constexpr size_t kMostAxes = 64;
+constexpr size_t kMaxAxes = 64;
 
 /// Fills the start of `loops`, and returns that part.
 gemm::Loops loops_of(gemm::Loop* loops, const View& out, const View& a, const View& b, ContractionAxes axes,
@@ -302,7 +302,7 @@ gemm::Loops loops_of(gemm::Loop* loops, const View& out, const View& a, const Vi
 void contract_on_cpu(const View& out, const View& a, const View& b, ContractionAxes axes, const View& addend,
                      const Scalar& alpha, const Scalar& beta) {
   if (out.numel() == 0) return;
-  gemm::Loop room[kMostAxes];
+  gemm::Loop room[kMaxAxes];
   const gemm::Loops loops = loops_of(room, out, a, b, axes, addend);
   const auto run = [&]<class T, class Number = T> {
     gemm::run_nest<T>({a.as<T>(), b.as<T>(), out.as<T>(), addend.as<T>(), static_cast<T>(alpha.unchecked<Number>()),
@@ -317,7 +317,7 @@ void contract_on_cpu(const View& out, const View& a, const View& b, ContractionA
 
 void add_contraction_on_cpu(const View& out, const View& a, const View& b, ContractionAxes axes) {
   if (out.numel() == 0) return;
-  gemm::Loop room[kMostAxes];
+  gemm::Loop room[kMaxAxes];
   const gemm::Loops loops = loops_of(room, out, a, b, axes, out);
   visit_real(out.dtype(), [&]<class T> {
     const gemm::Nest<T> nest = gemm::nest_of<T>({a.as<T>(), b.as<T>(), out.as<T>(), out.as<T>(), 1, 1}, loops);

@@ -13,15 +13,15 @@
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/parallel.h"
 
-// Reduces every convolution to matrix products or to forward correlations.
+// Reduces every convolution to matrix products or to forward direct convolutions.
 namespace pullback::kernels {
 namespace conv {
 namespace {
 
-Correlation shape_of(const View& input, const View& weight, const View& output, const View& bias,
+Shape shape_of(const View& input, const View& weight, const View& output, const View& bias,
                      const ConvolutionSteps& steps) {
   const int64_t outputs = weight.size(0) / steps.groups, spatial = input.dim() - 2;
-  Correlation shape{.axes = {},
+  Shape shape{.axes = {},
                     .in = {weight.size(1), input.stride(1), weight.stride(1)},
                     .out = {outputs, output.stride(1), weight.stride(0)},
                     .groups = steps.groups,
@@ -41,7 +41,7 @@ Correlation shape_of(const View& input, const View& weight, const View& output, 
 }
 
 /// Whether it is a plain product of matrices that are wide enough to use where they lie.
-bool is_pointwise(const Correlation& shape) {
+bool is_pointwise(const Shape& shape) {
   int64_t plane = 1;
   for (int i = 1; i < kAxes; ++i) {
     const Axis& axis = shape.axes[i];
@@ -52,7 +52,7 @@ bool is_pointwise(const Correlation& shape) {
 }
 
 /// The loops of a pointwise `output = weight * input + bias`.
-std::array<gemm::Loop, kAxes + 3> pointwise_loops(const Correlation& shape) {
+std::array<gemm::Loop, kAxes + 3> pointwise_loops(const Shape& shape) {
   const Channels &in = shape.in, &out = shape.out;
   std::array<gemm::Loop, kAxes + 3> loops{{{shape.groups, shape.group_weight_step, in.count * in.image_step,
                                             out.count * out.image_step, out.count * shape.bias_step},
@@ -78,7 +78,7 @@ void add_terms(const Axis* axis, const Axis* end, uint64_t* output, const uint64
 }
 
 /// Integers wrap, and are added to an output that already holds the bias.
-void add_integers(const Correlation& shape, uint64_t* output, const uint64_t* input, const uint64_t* weight) {
+void add_integers(const Shape& shape, uint64_t* output, const uint64_t* input, const uint64_t* weight) {
   parallel_for(0, shape.groups * shape.out.count, 1, [&](int64_t first, int64_t last) {
     for (int64_t channel = first; channel < last; ++channel) {
       const int64_t group = channel / shape.out.count;
@@ -92,24 +92,24 @@ void add_integers(const Correlation& shape, uint64_t* output, const uint64_t* in
 }
 
 template <class T>
-void forward(const Correlation& shape, bool pointwise, T* output, const T* input, const T* weight, const T* bias) {
+void forward(const Shape& shape, bool pointwise, T* output, const T* input, const T* weight, const T* bias) {
   if constexpr (std::is_integral_v<T>) {
     add_integers(shape, output, input, weight);
   } else if (pointwise) {
     auto loops = pointwise_loops(shape);
     gemm::run_nest<T>({weight, input, output, bias, 1, 1}, loops);
   } else {
-    correlate(shape, output, input, weight, bias);
+    direct(shape, output, input, weight, bias);
   }
 }
 
 /// Taps whose positions agree modulo the stride reach the same inputs. Each such set is a phase.
 int64_t phases_of(const Axis& axis) { return std::min(axis.taps, axis.stride / std::gcd(axis.stride, axis.dilation)); }
 
-/// The transpose of one phase is a correlation of stride one with its taps reversed, and it fills every `stride`th
+/// The transpose of one phase is a direct convolution of stride one with its taps reversed, and it fills every `stride`th
 /// input. `transposed` has the phases that are chosen so far, and this chooses those from `axis` on.
 template <class T>
-void run_phases(const Correlation& shape, Correlation& transposed, int axis, T* input, const T* output, const T* weight,
+void run_phases(const Shape& shape, Shape& transposed, int axis, T* input, const T* output, const T* weight,
                 const T* bias) {
   if (axis == kAxes) return forward(transposed, is_pointwise(shape), input, output, weight, bias);
   const Axis& whole = shape.axes[axis];
@@ -141,7 +141,7 @@ void visit_number(ScalarType dtype, Visitor visit) {
 
 /// Each element of a patch is a sum over the output channels, which must be long enough to repay adding it.
 /// Under a filter that is nearly as large as the image, though, the transpose would multiply little but padding.
-bool suits_overlap_add(const Correlation& shape) {
+bool suits_overlap_add(const Shape& shape) {
   constexpr double kMaxWaste = 64;
   int64_t phases = 1;
   double waste = 1;
@@ -165,7 +165,7 @@ void for_output(const View& output, const View& input, const View& weight, const
   if (output.numel() == 0) return;
   if (input.numel() == 0 || output.dtype() == kLong) fill_with_bias(output, bias);
   if (input.numel() == 0) return;
-  const Correlation shape = shape_of(input, weight, output, bias, steps);
+  const Shape shape = shape_of(input, weight, output, bias, steps);
   visit_number(output.dtype(), [&]<class T> {
     forward<T>(shape, is_pointwise(shape), output.as<T>(), input.as<T>(), weight.as<T>(), bias.as<T>());
   });
@@ -175,7 +175,7 @@ void for_input(const View& input, const View& output, const View& weight, const 
                const ConvolutionSteps& steps) {
   if (input.numel() == 0) return;
   if (output.numel() == 0) return fill_with_bias(input, bias);
-  const Correlation shape = shape_of(input, weight, output, bias, steps);
+  const Shape shape = shape_of(input, weight, output, bias, steps);
   if (input.dtype() != kLong && suits_overlap_add(shape)) {
     fill_with_bias(input, bias);
     return visit_real(input.dtype(),
@@ -183,7 +183,7 @@ void for_input(const View& input, const View& output, const View& weight, const 
   }
   const bool has_gaps = std::ranges::any_of(shape.axes, [](const Axis& axis) { return phases_of(axis) < axis.stride; });
   if (has_gaps || input.dtype() == kLong) fill_with_bias(input, bias);
-  Correlation transposed = shape;
+  Shape transposed = shape;
   std::swap(transposed.in, transposed.out);
   visit_number(input.dtype(), [&]<class T> {
     run_phases<T>(shape, transposed, 0, input.as<T>(), output.as<T>(), weight.as<T>(), bias.as<T>());
@@ -193,9 +193,9 @@ void for_input(const View& input, const View& output, const View& weight, const 
 void for_weight(const View& weight, const View& input, const View& output, const ConvolutionSteps& steps) {
   if (weight.numel() == 0) return;
   if (input.numel() == 0 || output.numel() == 0) return fill.cpu(weight, 0);
-  const Correlation shape = shape_of(input, weight, output, {}, steps);
+  const Shape shape = shape_of(input, weight, output, {}, steps);
   visit_real(weight.dtype(), [&]<class T> {
-    if (!is_pointwise(shape)) return correlate_for_weight<T>(shape, weight.as<T>(), input.as<T>(), output.as<T>());
+    if (!is_pointwise(shape)) return direct_for_weight<T>(shape, weight.as<T>(), input.as<T>(), output.as<T>());
     auto loops = pointwise_loops(shape);
     for (gemm::Loop& loop : loops) std::swap(loop.a, loop.c);
     gemm::run_nest<T>({output.as<T>(), input.as<T>(), weight.as<T>(), nullptr, 1, 0}, loops);

@@ -190,7 +190,7 @@ bool stream_weights(const Plan& plan, T* output, const T* input, const T* weight
 }
 
 template <class T>
-bool run(const Correlation& shape, Plan::Goal goal, T* output, const T* input, const T* weight, const T* bias) {
+bool run(const Shape& shape, Plan::Goal goal, T* output, const T* input, const T* weight, const T* bias) {
   const Plan plan(shape, goal, tiles::for_this_processor<T>().panels.lanes, sizeof(T));
   return (plan.streams_weights ? stream_weights<T> : stream_images<T>)(plan, output, input, weight, bias);
 }
@@ -198,14 +198,14 @@ bool run(const Correlation& shape, Plan::Goal goal, T* output, const T* input, c
 /// Winograd's sums of inputs may overflow where the direct sum does not, and they turn an infinity into NaN. Only the
 /// outputs that this happened to are replaced, so that the others keep their bits.
 template <class T>
-void recompute_non_finite(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias) {
+void recompute_non_finite(const Shape& shape, T* output, const T* input, const T* weight, const T* bias) {
   const int64_t channels = shape.groups * shape.out.count;
-  Correlation dense = shape;
+  Shape dense = shape;
   int64_t size = channels;
   dense.out.image_step = 1;
   for (int i = kAxes; i-- > 0; size *= shape.axes[i].out) dense.axes[i].out_step = size;
-  const Scratch<T> direct(size);
-  run(dense, Plan::kDirectOutput, direct.data(), input, weight, bias);
+  const Scratch<T> sums(size);
+  run(dense, Plan::kDirectOutput, sums.data(), input, weight, bias);
 
   parallel_for(0, size / channels, divide_up(kWorkPerTask, 8 * channels), [&](int64_t first, int64_t last) {
     for (int64_t position = first; position < last; ++position) {
@@ -214,7 +214,7 @@ void recompute_non_finite(const Correlation& shape, T* output, const T* input, c
         pixel += rest % shape.axes[i].out * shape.axes[i].out_step;
       for (int64_t channel = 0; channel < channels; ++channel)
         if (T& value = pixel[channel * shape.out.image_step]; !std::isfinite(value))
-          value = direct[position * channels + channel];
+          value = sums[position * channels + channel];
     }
   });
 }
@@ -222,13 +222,13 @@ void recompute_non_finite(const Correlation& shape, T* output, const T* input, c
 }  // namespace
 
 template <class T>
-void correlate(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias) {
+void direct(const Shape& shape, T* output, const T* input, const T* weight, const T* bias) {
   const int64_t lanes = tiles::for_this_processor<T>().panels.lanes;
-  if (is_narrow(shape, lanes)) return correlate_narrow(shape, output, input, weight, bias);
+  if (is_narrow(shape, lanes)) return direct_narrow(shape, output, input, weight, bias);
   if (!run(shape, Plan::kOutput, output, input, weight, bias)) recompute_non_finite(shape, output, input, weight, bias);
 }
 
-template void correlate(const Correlation&, float*, const float*, const float*, const float*);
-template void correlate(const Correlation&, double*, const double*, const double*, const double*);
+template void direct(const Shape&, float*, const float*, const float*, const float*);
+template void direct(const Shape&, double*, const double*, const double*, const double*);
 
 }  // namespace pullback::kernels::conv

@@ -30,7 +30,7 @@ struct Channels {
 };
 
 /// The shape of a forward convolution in which nothing is empty. A transposed one is several of these.
-struct Correlation {
+struct Shape {
   std::array<Axis, kAxes> axes;
   Channels in;
   Channels out;
@@ -43,17 +43,17 @@ struct Correlation {
 
 /// For float and double, on several threads. `bias` may be null.
 template <class T>
-void correlate(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias);
-/// A way of `correlate`'s, for a shape that `is_narrow` says has too few output channels for the usual ones.
+void direct(const Shape& shape, T* output, const T* input, const T* weight, const T* bias);
+/// A way of `direct`'s, for a shape that `is_narrow` says has too few output channels for the usual ones.
 template <class T>
-void correlate_narrow(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias);
-bool is_narrow(const Correlation& shape, int64_t lanes);
+void direct_narrow(const Shape& shape, T* output, const T* input, const T* weight, const T* bias);
+bool is_narrow(const Shape& shape, int64_t lanes);
 
-/// Adds the transpose of the correlation to `input`.
+/// Adds the transpose of the direct convolution to `input`.
 template <class T>
-void overlap_add(const Correlation& shape, T* input, const T* output, const T* weight);
+void overlap_add(const Shape& shape, T* input, const T* output, const T* weight);
 
 template <class T>
-void correlate_for_weight(const Correlation& shape, T* weight, const T* input, const T* output);
+void direct_for_weight(const Shape& shape, T* weight, const T* input, const T* output);
 
 }  // namespace pullback::kernels::conv

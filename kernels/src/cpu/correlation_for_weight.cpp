@@ -91,7 +91,7 @@ void store_filters(const Plan& plan, const Plan::Slice& slice, T* weight, const 
 }  // namespace
 
 template <class T>
-void correlate_for_weight(const Correlation& shape, T* weight, const T* input, const T* output) {
+void direct_for_weight(const Shape& shape, T* weight, const T* input, const T* output) {
   const Plan plan(shape, Plan::kWeight, tiles::for_this_processor<T>().panels.lanes, sizeof(T));
   const Plan::Slice largest = plan.slice(0);
   const int64_t size = shape.taps() * largest.depth * largest.width;
@@ -129,7 +129,7 @@ void correlate_for_weight(const Correlation& shape, T* weight, const T* input, c
   });
 }
 
-template void correlate_for_weight(const Correlation&, float*, const float*, const float*);
-template void correlate_for_weight(const Correlation&, double*, const double*, const double*);
+template void direct_for_weight(const Shape&, float*, const float*, const float*);
+template void direct_for_weight(const Shape&, double*, const double*, const double*);
 
 }  // namespace pullback::kernels::conv

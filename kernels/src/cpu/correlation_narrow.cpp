@@ -15,19 +15,19 @@
 namespace pullback::kernels::conv {
 namespace {
 
-constexpr int64_t kMostCells = 768;
-constexpr int64_t kLeastCells = 64;
+constexpr int64_t kMaxCells = 768;
+constexpr int64_t kMinCells = 64;
 
 /// Part of one plane of outputs.
-PerAxis box_of(const Correlation& shape) {
-  const int64_t width = tiles::even_piece(shape.axes[3].out, shape.axes[2].out > 1 ? kMostCells / 8 : kMostCells);
-  return {1, 1, tiles::even_piece(shape.axes[2].out, kMostCells / width), width};
+PerAxis box_of(const Shape& shape) {
+  const int64_t width = tiles::even_piece(shape.axes[3].out, shape.axes[2].out > 1 ? kMaxCells / 8 : kMaxCells);
+  return {1, 1, tiles::even_piece(shape.axes[2].out, kMaxCells / width), width};
 }
 
 template <class T>
-class NarrowCorrelation {
+class NarrowConvolution {
  public:
-  NarrowCorrelation(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias)
+  NarrowConvolution(const Shape& shape, T* output, const T* input, const T* weight, const T* bias)
       : shape_(shape), output_(output), input_(input), weight_(weight), bias_(bias) {
     const PerAxis steps = window_.tap_steps();
     const Axis &depth = shape.axes[1], &height = shape.axes[2], &width = shape.axes[3];
@@ -99,7 +99,7 @@ class NarrowCorrelation {
                    {std::min(box_[3], width.out - origin[3]), width.out_step, 1}});
   }
 
-  const Correlation& shape_;
+  const Shape& shape_;
   T* const output_;
   const T* const input_;
   const T* const weight_;
@@ -109,7 +109,7 @@ class NarrowCorrelation {
   const PerAxis box_ = box_of(shape_);
   const Window window_{shape_.axes, box_, 0, 1};
   const int64_t pitch_ = window_.output_steps()[2];
-  const int64_t in_block_ = tiles::even_piece(shape_.in.count, std::min<int64_t>(8, tiles::kMostDepth / shape_.taps()));
+  const int64_t in_block_ = tiles::even_piece(shape_.in.count, std::min<int64_t>(8, tiles::kMaxDepth / shape_.taps()));
   std::vector<int64_t> filters_;
   /// For each tap of each channel of a block.
   std::vector<int64_t> in_weight_;
@@ -118,26 +118,26 @@ class NarrowCorrelation {
 
 }  // namespace
 
-bool is_narrow(const Correlation& shape, int64_t lanes) {
+bool is_narrow(const Shape& shape, int64_t lanes) {
   const Axis &height = shape.axes[2], &width = shape.axes[3];
   const bool is_depthwise = shape.in.count == 1 && shape.out.count == 1 && shape.groups > 1;
-  if (2 * shape.out.count > lanes || is_depthwise || shape.taps() > tiles::kMostDepth) return false;
+  if (2 * shape.out.count > lanes || is_depthwise || shape.taps() > tiles::kMaxDepth) return false;
   // With large filters, Winograd's method saves more than its empty lanes waste.
   if (4 * shape.out.count > lanes && shape.in.count >= lanes && width.taps > 3 &&
       winograd_pays(shape, Plan::kOutput, lanes))
     return false;
   if (height.stride != 1 && height.out > 1) return false;
   const PerAxis box = box_of(shape);
-  return width.stride == 1 && width.in_step == 1 && box[2] * box[3] >= kLeastCells &&
+  return width.stride == 1 && width.in_step == 1 && box[2] * box[3] >= kMinCells &&
          2 * (width.taps - 1) * width.dilation <= box[3];
 }
 
 template <class T>
-void correlate_narrow(const Correlation& shape, T* output, const T* input, const T* weight, const T* bias) {
-  NarrowCorrelation<T>(shape, output, input, weight, bias).run();
+void direct_narrow(const Shape& shape, T* output, const T* input, const T* weight, const T* bias) {
+  NarrowConvolution<T>(shape, output, input, weight, bias).run();
 }
 
-template void correlate_narrow(const Correlation&, float*, const float*, const float*, const float*);
-template void correlate_narrow(const Correlation&, double*, const double*, const double*, const double*);
+template void direct_narrow(const Shape&, float*, const float*, const float*, const float*);
+template void direct_narrow(const Shape&, double*, const double*, const double*, const double*);
 
 }  // namespace pullback::kernels::conv

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kBoxBytes = 128 << 10;
 constexpr int64_t kStreamedBytes = 320 << 10;  // For a slice of weights, and again for its sums.
-constexpr int64_t kLeastCells = 24;
+constexpr int64_t kMinCells = 24;
 constexpr int64_t kCacheLine = 64;
 
 int64_t block_of(int64_t channels, int64_t most, int64_t lanes) {
@@ -43,7 +43,7 @@ InnerOutputs inner_outputs(const Axis& axis) {
 }
 
 // Compares rough costs, in units of one vector's multiply-add.
-bool winograd_pays(const Correlation& shape, Plan::Goal goal, int64_t lanes) {
+bool winograd_pays(const Shape& shape, Plan::Goal goal, int64_t lanes) {
   if (goal == Plan::kDirectOutput) return false;
   const Axis &height = shape.axes[2], &width = shape.axes[3];
   if (shape.axes[1].taps != 1 || height.taps != width.taps || !winograd::supports(width.taps)) return false;
@@ -65,7 +65,7 @@ bool winograd_pays(const Correlation& shape, Plan::Goal goal, int64_t lanes) {
   return transformed < 0.9 * direct;
 }
 
-Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_bytes)
+Plan::Plan(const Shape& shape, Goal goal, int64_t lanes, int64_t element_bytes)
     : shape(shape), method(kDirect), lanes(lanes), planes(shape.taps()) {
   if (shape.in.count == 1 && shape.out.count == 1) {
     method = kDepthwise;
@@ -101,7 +101,7 @@ Plan::Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_b
     const int64_t even_share = threads / std::gcd(threads, slices);
     most_cells = divide_up(total_cells, round_up(divide_up(total_cells, most_cells), even_share));
   }
-  cut_positions(std::max(most_cells, kLeastCells));
+  cut_positions(std::max(most_cells, kMinCells));
 
   PerAxis outputs;
   std::array<Axis, kAxes> output_axes;

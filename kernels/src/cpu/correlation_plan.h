@@ -12,7 +12,7 @@
 
 namespace pullback::kernels::conv {
 
-/// How a correlation is cut up. Channels are cut into slices, and positions into boxes of cells, where a cell is one
+/// How a direct convolution is cut up. Channels are cut into slices, and positions into boxes of cells, where a cell is one
 /// output or one Winograd square of them. For each slice and box, a task copies the images into windows that fit the
 /// cache and multiplies there, with output channels in the vectors' lanes.
 ///
@@ -40,7 +40,7 @@ struct Plan {
   };
 
   /// Only the cut of an output's plan depends on the thread count, and no result depends on that cut.
-  Plan(const Correlation& shape, Goal goal, int64_t lanes, int64_t element_bytes);
+  Plan(const Shape& shape, Goal goal, int64_t lanes, int64_t element_bytes);
 
   Slice slice(int64_t index) const;
   Box box(int64_t index) const;
@@ -54,7 +54,7 @@ struct Plan {
   /// Multiply-adds for one cell of one slice, with copying a channel counted as a few.
   int64_t work_per_cell() const;
 
-  Correlation shape;
+  Shape shape;
   Method method;
   bool streams_weights = false;
   /// Whether filters are copied as `[depth][taps]`, as a weight usually has them, and not as `[taps][depth]`.
@@ -96,12 +96,12 @@ struct InnerOutputs {
 };
 InnerOutputs inner_outputs(const Axis& axis);
 
-bool winograd_pays(const Correlation& shape, Plan::Goal goal, int64_t lanes);
+bool winograd_pays(const Shape& shape, Plan::Goal goal, int64_t lanes);
 
 /// Runs a product of any depth.
 template <class T>
 void multiply_deep(void (*multiply)(const tiles::Block<T>&), tiles::Block<T> block) {
-  const int64_t piece = round_up(tiles::even_piece(block.depth, tiles::kMostDepth), tiles::kRun);
+  const int64_t piece = round_up(tiles::even_piece(block.depth, tiles::kMaxDepth), tiles::kRun);
   for (int64_t left = block.depth; left > 0; left -= block.depth) {
     block.depth = left < piece ? left : piece;
     multiply(block);

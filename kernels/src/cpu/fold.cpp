@@ -80,7 +80,7 @@ struct RealFold {
     return hn::GetLane(lanes);
   }
 
-  static void across(Accumulator* accumulators, const FoldBlock& block) {
+  static void across(Accumulator* accumulators, const ReduceBlock& block) {
     const Full d;
     const auto lanes = static_cast<int64_t>(hn::Lanes(d));
     const int64_t count = block.columns;
@@ -120,7 +120,7 @@ struct RealFold {
   }
 
   template <class D>
-  static HWY_INLINE hn::Vec<D> centres_at(D d, const FoldBlock& block, int64_t column) {
+  static HWY_INLINE hn::Vec<D> centres_at(D d, const ReduceBlock& block, int64_t column) {
     if constexpr (kCentred)
       return hn::LoadU(d, block.centres + column);
     else
@@ -129,7 +129,7 @@ struct RealFold {
 
   /// Takes two vectors of columns at a time, and says where it stopped.
   template <class D>
-  static HWY_INLINE int64_t down_pairs(D d, Accumulator* accumulators, const FoldBlock& block, int64_t column) {
+  static HWY_INLINE int64_t down_pairs(D d, Accumulator* accumulators, const ReduceBlock& block, int64_t column) {
     const auto lanes = static_cast<int64_t>(hn::Lanes(d));
     for (; column + 2 * lanes <= block.columns; column += 2 * lanes) {
       const Element* x = static_cast<const Element*>(block.data) + column;
@@ -149,7 +149,7 @@ struct RealFold {
     return column;
   }
 
-  static void down(Accumulator* accumulators, const FoldBlock& block) {
+  static void down(Accumulator* accumulators, const ReduceBlock& block) {
     const One d;
     // The last columns add their rows in the same order as the others, so equal columns have equal totals.
     int64_t column = down_pairs(Full(), accumulators, block, 0);
@@ -175,17 +175,17 @@ struct RealFold {
     for (; i < count; ++i) accumulators[i] = merge_two(accumulators[i], others[i]);
   }
 
-  static constexpr FoldLoops<Accumulator> kLoops{across, down, merge_each, kIdentity};
+  static constexpr ReduceLoops<Accumulator> kLoops{across, down, merge_each, kIdentity};
 };
 
 template <class T>
-FoldLoops<T> extreme_loops(Fold fold) {
+ReduceLoops<T> extreme_loops(ReduceOp fold) {
   switch (fold) {
-    case Fold::Max:
+    case ReduceOp::Max:
       return RealFold<Term::Plain, Merge::Larger, T, T>::kLoops;
-    case Fold::Min:
+    case ReduceOp::Min:
       return RealFold<Term::Plain, Merge::Smaller, T, T>::kLoops;
-    case Fold::AbsMax:
+    case ReduceOp::AbsMax:
       return RealFold<Term::Magnitude, Merge::Larger, T, T>::kLoops;
     default:
       return RealFold<Term::Magnitude, Merge::Smaller, T, T>::kLoops;
@@ -193,59 +193,59 @@ FoldLoops<T> extreme_loops(Fold fold) {
 }
 
 template <class T>
-FoldLoops<double> wide_loops(Fold fold) {
+ReduceLoops<double> wide_loops(ReduceOp fold) {
   switch (fold) {
-    case Fold::Sum:
+    case ReduceOp::Sum:
       return RealFold<Term::Plain, Merge::Add, T, double>::kLoops;
-    case Fold::Product:
+    case ReduceOp::Product:
       return RealFold<Term::Plain, Merge::Multiply, T, double>::kLoops;
-    case Fold::CountNonzero:
+    case ReduceOp::CountNonzero:
       return RealFold<Term::NonZero, Merge::Add, T, double>::kLoops;
-    case Fold::NanSum:
+    case ReduceOp::NanSum:
       return RealFold<Term::NanAsZero, Merge::Add, T, double>::kLoops;
-    case Fold::AbsSum:
+    case ReduceOp::AbsSum:
       return RealFold<Term::Magnitude, Merge::Add, T, double>::kLoops;
-    case Fold::SquareSum:
+    case ReduceOp::SquareSum:
       return RealFold<Term::CentredSquare, Merge::Add, T, double>::kLoops;
     default:
       return extreme_loops<double>(fold);
   }
 }
 
-template <Fold kFold, class Element>
+template <ReduceOp kFold, class Element>
 struct IntegerFold {
-  static constexpr int64_t kIdentity = kFold == Fold::Max   ? std::numeric_limits<int64_t>::min()
-                                       : kFold == Fold::Min ? std::numeric_limits<int64_t>::max()
-                                                            : int64_t{kFold == Fold::Product};
+  static constexpr int64_t kIdentity = kFold == ReduceOp::Max   ? std::numeric_limits<int64_t>::min()
+                                       : kFold == ReduceOp::Min ? std::numeric_limits<int64_t>::max()
+                                                            : int64_t{kFold == ReduceOp::Product};
 
   static HWY_INLINE int64_t merge(int64_t a, int64_t b) {
-    if constexpr (kFold == Fold::Max) return std::max(a, b);
-    if constexpr (kFold == Fold::Min) return std::min(a, b);
+    if constexpr (kFold == ReduceOp::Max) return std::max(a, b);
+    if constexpr (kFold == ReduceOp::Min) return std::min(a, b);
     // Unsigned arithmetic wraps around where signed arithmetic would be undefined.
     const auto x = static_cast<uint64_t>(a), y = static_cast<uint64_t>(b);
-    return static_cast<int64_t>(kFold == Fold::Product ? x * y : x + y);
+    return static_cast<int64_t>(kFold == ReduceOp::Product ? x * y : x + y);
   }
-  static HWY_INLINE int64_t term(Element x) { return kFold == Fold::CountNonzero ? x != 0 : x; }
+  static HWY_INLINE int64_t term(Element x) { return kFold == ReduceOp::CountNonzero ? x != 0 : x; }
 
   /// Folds the whole vectors of a row of bytes, as masks and images are, and says how many bytes that was.
   static int64_t fold_bytes([[maybe_unused]] int64_t& total, [[maybe_unused]] const Element* x,
                             [[maybe_unused]] int64_t count) {
     int64_t i = 0;
 #if HWY_TARGET != HWY_SCALAR
-    if constexpr (sizeof(Element) == 1 && kFold != Fold::Product) {
+    if constexpr (sizeof(Element) == 1 && kFold != ReduceOp::Product) {
       const hn::ScalableTag<uint8_t> d;
       const auto lanes = static_cast<int64_t>(hn::Lanes(d));
       if (count < 2 * lanes) return 0;
-      if constexpr (kFold == Fold::Max || kFold == Fold::Min) {
+      if constexpr (kFold == ReduceOp::Max || kFold == ReduceOp::Min) {
         auto best = hn::LoadU(d, x);
         for (; i + lanes <= count; i += lanes)
-          best = kFold == Fold::Max ? hn::Max(best, hn::LoadU(d, x + i)) : hn::Min(best, hn::LoadU(d, x + i));
+          best = kFold == ReduceOp::Max ? hn::Max(best, hn::LoadU(d, x + i)) : hn::Min(best, hn::LoadU(d, x + i));
         HWY_ALIGN uint8_t each[hn::MaxLanes(d)];
         hn::Store(best, d, each);
         for (const uint8_t lane : each) total = merge(total, lane);
       } else {
         const hn::ScalableTag<uint64_t> wide;
-        const auto most = hn::Set(d, kFold == Fold::Sum ? 255 : 1);
+        const auto most = hn::Set(d, kFold == ReduceOp::Sum ? 255 : 1);
         auto sums = hn::Zero(wide);
         for (; i + lanes <= count; i += lanes) sums = hn::Add(sums, hn::SumsOf8(hn::Min(hn::LoadU(d, x + i), most)));
         total += static_cast<int64_t>(hn::GetLane(hn::SumOfLanes(wide, sums)));
@@ -272,7 +272,7 @@ struct IntegerFold {
     return i;
   }
 
-  static void across(int64_t* accumulators, const FoldBlock& block) {
+  static void across(int64_t* accumulators, const ReduceBlock& block) {
     for (int64_t row = 0; row < block.rows; ++row) {
       const Element* x = static_cast<const Element*>(block.data) + row * block.row_stride;
       const int64_t done = (sizeof(Element) == 1 ? fold_bytes : fold_words)(accumulators[row], x, block.columns);
@@ -282,7 +282,7 @@ struct IntegerFold {
     }
   }
 
-  static void down(int64_t* accumulators, const FoldBlock& block) {
+  static void down(int64_t* accumulators, const ReduceBlock& block) {
     for (int64_t row = 0; row < block.rows; ++row) {
       const Element* x = static_cast<const Element*>(block.data) + row * block.row_stride;
       int64_t i = 0;
@@ -295,31 +295,31 @@ struct IntegerFold {
     for (int64_t i = 0; i < count; ++i) accumulators[i] = merge(accumulators[i], others[i]);
   }
 
-  static constexpr FoldLoops<int64_t> kLoops{across, down, merge_each, kIdentity};
+  static constexpr ReduceLoops<int64_t> kLoops{across, down, merge_each, kIdentity};
 };
 
 template <class T>
-FoldLoops<int64_t> whole_loops(Fold fold) {
+ReduceLoops<int64_t> whole_loops(ReduceOp fold) {
   switch (fold) {
-    case Fold::Product:
-      return IntegerFold<Fold::Product, T>::kLoops;
-    case Fold::Max:
-      return IntegerFold<Fold::Max, T>::kLoops;
-    case Fold::Min:
-      return IntegerFold<Fold::Min, T>::kLoops;
-    case Fold::CountNonzero:
-      return IntegerFold<Fold::CountNonzero, T>::kLoops;
+    case ReduceOp::Product:
+      return IntegerFold<ReduceOp::Product, T>::kLoops;
+    case ReduceOp::Max:
+      return IntegerFold<ReduceOp::Max, T>::kLoops;
+    case ReduceOp::Min:
+      return IntegerFold<ReduceOp::Min, T>::kLoops;
+    case ReduceOp::CountNonzero:
+      return IntegerFold<ReduceOp::CountNonzero, T>::kLoops;
     default:
-      return IntegerFold<Fold::Sum, T>::kLoops;
+      return IntegerFold<ReduceOp::Sum, T>::kLoops;
   }
 }
 
-FoldLoops<double> pick_real(Fold fold, ScalarType elements) {
+ReduceLoops<double> pick_real(ReduceOp fold, ScalarType elements) {
   return elements == kFloat ? wide_loops<float>(fold) : wide_loops<double>(fold);
 }
-FoldLoops<double> pick_centred_sum() { return RealFold<Term::Centred, Merge::Add, double, double>::kLoops; }
-FoldLoops<float> pick_float_extreme(Fold fold) { return extreme_loops<float>(fold); }
-FoldLoops<int64_t> pick_integer(Fold fold, ScalarType elements) {
+ReduceLoops<double> pick_centred_sum() { return RealFold<Term::Centred, Merge::Add, double, double>::kLoops; }
+ReduceLoops<float> pick_float_extreme(ReduceOp fold) { return extreme_loops<float>(fold); }
+ReduceLoops<int64_t> pick_integer(ReduceOp fold, ScalarType elements) {
   return elements == kByte ? whole_loops<uint8_t>(fold) : whole_loops<int64_t>(fold);
 }
 
@@ -335,10 +335,10 @@ HWY_EXPORT(pick_centred_sum);
 HWY_EXPORT(pick_float_extreme);
 HWY_EXPORT(pick_integer);
 
-FoldLoops<double> real_loops(Fold fold, ScalarType elements) { return PULLBACK_FOR_TARGET(pick_real)(fold, elements); }
-FoldLoops<double> centred_sum_loops() { return PULLBACK_FOR_TARGET(pick_centred_sum)(); }
-FoldLoops<float> float_extreme_loops(Fold fold) { return PULLBACK_FOR_TARGET(pick_float_extreme)(fold); }
-FoldLoops<int64_t> integer_loops(Fold fold, ScalarType elements) {
+ReduceLoops<double> real_loops(ReduceOp fold, ScalarType elements) { return PULLBACK_FOR_TARGET(pick_real)(fold, elements); }
+ReduceLoops<double> centred_sum_loops() { return PULLBACK_FOR_TARGET(pick_centred_sum)(); }
+ReduceLoops<float> float_extreme_loops(ReduceOp fold) { return PULLBACK_FOR_TARGET(pick_float_extreme)(fold); }
+ReduceLoops<int64_t> integer_loops(ReduceOp fold, ScalarType elements) {
   return PULLBACK_FOR_TARGET(pick_integer)(fold, elements);
 }
 

@@ -8,7 +8,7 @@
 namespace pullback::kernels {
 
 /// Elements whose columns are adjacent in memory.
-struct FoldBlock {
+struct ReduceBlock {
   const void* data;
   int64_t rows;
   int64_t columns;
@@ -18,8 +18,8 @@ struct FoldBlock {
 };
 
 template <class Accumulator>
-struct FoldLoops {
-  using Loop = void (*)(Accumulator* accumulators, const FoldBlock& block);
+struct ReduceLoops {
+  using Loop = void (*)(Accumulator* accumulators, const ReduceBlock& block);
 
   Loop across;  ///< Folds each row into its accumulator.
   Loop down;    ///< Folds each column into its accumulator.
@@ -28,10 +28,10 @@ struct FoldLoops {
 };
 
 /// For elements that are float32 or float64, but not for the extremes of float32.
-FoldLoops<double> real_loops(Fold fold, ScalarType elements);
-FoldLoops<double> centred_sum_loops();
-FoldLoops<float> float_extreme_loops(Fold fold);
+ReduceLoops<double> real_loops(ReduceOp fold, ScalarType elements);
+ReduceLoops<double> centred_sum_loops();
+ReduceLoops<float> float_extreme_loops(ReduceOp fold);
 /// For elements that are int64 or uint8.
-FoldLoops<int64_t> integer_loops(Fold fold, ScalarType elements);
+ReduceLoops<int64_t> integer_loops(ReduceOp fold, ScalarType elements);
 
 }  // namespace pullback::kernels

@@ -22,8 +22,8 @@ namespace {
 
 constexpr int64_t kLevel1Bytes = 32 << 10;
 constexpr int64_t kRowChunk = 48;    // A multiple of every tile's height.
-constexpr int64_t kMostTerms = 256;  // Summed at a time.
-static_assert(kMostTerms <= tiles::kMostDepth);
+constexpr int64_t kMaxTerms = 256;  // Summed at a time.
+static_assert(kMaxTerms <= tiles::kMaxDepth);
 constexpr int64_t kStagedRows = 480;
 constexpr int64_t kStagedColumns = 256;
 constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
@@ -31,7 +31,7 @@ constexpr int64_t kPackingGrain = 1 << 13;
 constexpr int64_t kDotDepth = 4096;
 
 constexpr auto kConsecutive = [] {
-  std::array<int64_t, kMostTerms> offsets{};
+  std::array<int64_t, kMaxTerms> offsets{};
   std::iota(offsets.begin(), offsets.end(), 0);
   return offsets;
 }();
@@ -121,7 +121,7 @@ void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T>& p, const
   std::optional<Scratch<T>> scratch;
   if (packs_a || packs_b) scratch.emplace(a_room + b_room);
 
-  int64_t a_rows[kRowChunk], a_depth[kMostTerms];
+  int64_t a_rows[kRowChunk], a_depth[kMaxTerms];
   for (int64_t i = 0; i < std::min(p.m, kRowChunk); ++i) a_rows[i] = i * a_stride;
   if (a_step != 1)
     for (int64_t k = 0; k < most_depth; ++k) a_depth[k] = k * a_step;
@@ -217,11 +217,11 @@ Cost cost_of_tiles(const Product<T>& p, int64_t lanes) {
 /// long, and the bits are the same either way.
 template <class T>
 bool prefers_transposed(const Product<T>& p, int64_t lanes) {
-  constexpr double kLeastSampledCost = 1e5;
+  constexpr double kMinSampledCost = 1e5;
   const Product<T> sides[] = {p, p.transposed()};
   const Cost costs[] = {cost_of_tiles(sides[0], lanes), cost_of_tiles(sides[1], lanes)};
   const bool usual = costs[1].arithmetic + costs[1].moving < costs[0].arithmetic + costs[0].moving;
-  const double share = costs[usual].arithmetic < kLeastSampledCost ? 1 : share_left_by_zeros(sides[!usual]);
+  const double share = costs[usual].arithmetic < kMinSampledCost ? 1 : share_left_by_zeros(sides[!usual]);
   if (share == 1) return usual;
   // Moving is counted at its worst, with strides that share cache sets.
   const double weight = std::max(p.m * p.n, std::max(p.m, p.n) * p.k) <= 1 << 16 ? 4 : 6;
@@ -231,7 +231,7 @@ bool prefers_transposed(const Product<T>& p, int64_t lanes) {
 
 template <class T>
 bool suits_dots(const Product<T>& p, int64_t lanes) {
-  return p.n <= tiles::Dots<T>::kMostColumns && p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= 2 * lanes * p.n;
+  return p.n <= tiles::Dots<T>::kMaxColumns && p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= 2 * lanes * p.n;
 }
 
 }  // namespace
@@ -249,7 +249,7 @@ Plan plan(const Product<T>& p) {
       // A `b` that is read just once is read in place, as few enough rows at a time for the prefetchers to follow.
       const bool streams = chosen.m <= kFewRows && chosen.b.column_stride == 1 && chosen.n > 4 * lanes &&
                            is_scattered<T>(p.k, chosen.b.row_stride);
-      const int64_t depth = tiles::even_piece(p.k, streams ? 16 : kMostTerms);
+      const int64_t depth = tiles::even_piece(p.k, streams ? 16 : kMaxTerms);
       const MatrixRef<const T>&a = chosen.a, &b = chosen.b;
       // A line of `a` that serves one tile for one term is worth rearranging if many panels will want it.
       const bool rereads_a =

@@ -34,23 +34,23 @@ namespace hn = hwy::HWY_NAMESPACE;
 using simd::Pack;
 
 constexpr int64_t kMaskBits = 64;
-constexpr int kMostVectors = 12, kLeastVectors = kMostVectors / 2;
-constexpr int64_t kLeastRows = 32, kMostRows = 192, kLeastTerms = 32;
+constexpr int kMaxVectors = 12, kMinVectors = kMaxVectors / 2;
+constexpr int64_t kMinRows = 32, kMaxRows = 192, kMinTerms = 32;
 
 template <class T>
 constexpr int64_t kLanes = Pack<T>::kLanes;
 template <class T>
-constexpr int64_t kLeastColumns = 8 * kLanes<T>;
+constexpr int64_t kMinColumns = 8 * kLanes<T>;
 
 /// Judges by a sample of `a` that is spread without a period. A dense matrix is known after a few elements.
 template <class T>
 double share_of_time(const Product<T>& p) {
   constexpr int kSamples = 96, kFirstSamples = 10;
-  if (p.m < kLeastRows || p.n < kLeastColumns<T> || p.k < kLeastTerms) return 1;
+  if (p.m < kMinRows || p.n < kMinColumns<T> || p.k < kMinTerms) return 1;
   // As shares of the tiles' time: a term costs a little more here, and both operands are read once more.
   constexpr double kPerTerm = 1.1, kBreakEven = 0.8;
   const double preparing = 2.0 * kLanes<T> / static_cast<double>(p.n) +
-                           (p.packed_b ? 12.0 : 4.0) / static_cast<double>(std::min(p.m, kMostRows));
+                           (p.packed_b ? 12.0 : 4.0) / static_cast<double>(std::min(p.m, kMaxRows));
   const auto spread = [](int index, uint32_t step, int64_t size) {
     return static_cast<int64_t>(index * step * 0x1p-32 * static_cast<double>(size));
   };
@@ -98,7 +98,7 @@ class Survey {
 /// A skipped term changes nothing, unless it is zero times infinity or it meets a sum that has underflowed to -0. Above
 /// this bound every product is a multiple of the least denormal, so none does.
 template <class T>
-constexpr double kLeastProduct = std::numeric_limits<T>::min() * 8.0 / std::numeric_limits<T>::epsilon();
+constexpr double kMinProduct = std::numeric_limits<T>::min() * 8.0 / std::numeric_limits<T>::epsilon();
 
 /// Up to `kMaskBits` terms of some rows' sums. `b` and `earlier` have rows of the sums' own width.
 template <class T>
@@ -113,9 +113,9 @@ struct Terms {
   int64_t sums_stride;
 };
 
-template <class T, int kVectors = kMostVectors>
+template <class T, int kVectors = kMaxVectors>
 void add_terms(const Terms<T> terms, int64_t vectors) {
-  if constexpr (kVectors > kLeastVectors)
+  if constexpr (kVectors > kMinVectors)
     if (vectors < kVectors) return add_terms<T, kVectors - 1>(terms, vectors);
   constexpr int64_t kWidth = kVectors * kLanes<T>;
   const typename Pack<T>::Tag d;
@@ -166,10 +166,10 @@ void pack(T* to, int64_t stride, MatrixRef<const T> from, int64_t rows, int64_t 
   copy_block(to, from.data, {{rows, stride, from.row_stride}, {columns, 1, from.column_stride}});
 }
 
-/// A product of at most `kMostRows` rows, whose terms are summed in one piece.
+/// A product of at most `kMaxRows` rows, whose terms are summed in one piece.
 template <class T>
 void multiply_block(const Product<T>& p, ByTiles<T> by_tiles) {
-  constexpr int64_t kWidest = kMostVectors * kLanes<T>;
+  constexpr int64_t kWidest = kMaxVectors * kLanes<T>;
   const int64_t depth = round_up(p.k, kLanes<T>);
   const bool packs_a = p.a.column_stride != 1 || depth != p.k;
   const Scratch<T> memory((p.k + p.m) * kWidest + (packs_a ? p.m * depth : 0));
@@ -178,7 +178,7 @@ void multiply_block(const Product<T>& p, ByTiles<T> by_tiles) {
   const MatrixRef<const T> a = packs_a ? MatrixRef<const T>{packed_a, depth, 1} : p.a;
 
   Survey<T> of_a;
-  uint64_t masks[tiles::kMostDepth / kMaskBits][kMostRows];
+  uint64_t masks[tiles::kMaxDepth / kMaskBits][kMaxRows];
   for (int64_t i = 0; i < p.m; ++i) {
     for (int64_t k = 0; k < depth; k += kMaskBits) {
       const T* const terms = &a(i, k);
@@ -189,14 +189,14 @@ void multiply_block(const Product<T>& p, ByTiles<T> by_tiles) {
     }
   }
 
-  const int64_t vectors = divide_up(p.n, kLanes<T>), panels = divide_up(vectors, kMostVectors);
+  const int64_t vectors = divide_up(p.n, kLanes<T>), panels = divide_up(vectors, kMaxVectors);
   for (int64_t index = 0; index < panels; ++index) {
     const int64_t j = vectors * index / panels * kLanes<T>, width = vectors * (index + 1) / panels * kLanes<T> - j;
     const Product<T> panel = p.part(0, p.m, j, std::min(width, p.n - j));
     pack(b, width, panel.b, p.k, panel.n);
     Survey<T> of_b;
     for (int64_t at = 0; at < p.k * width; at += kLanes<T>) of_b.add(Pack<T>::load(b + at));
-    if (!(of_a.least() * of_b.least() >= kLeastProduct<T>)) {
+    if (!(of_a.least() * of_b.least() >= kMinProduct<T>)) {
       by_tiles(panel);
       continue;
     }
@@ -213,8 +213,8 @@ void multiply_block(const Product<T>& p, ByTiles<T> by_tiles) {
 
 template <class T>
 bool try_product(const Product<T>& p, int64_t depth, ByTiles<T> by_tiles) {
-  if (depth < kLeastTerms || share_of_time(p) == 1) return false;
-  const int64_t most_rows = tiles::even_piece(p.m, kMostRows);
+  if (depth < kMinTerms || share_of_time(p) == 1) return false;
+  const int64_t most_rows = tiles::even_piece(p.m, kMaxRows);
   for (int64_t i = 0; i < p.m; i += most_rows) {
     Product<T> block = p.part(i, std::min(most_rows, p.m - i), 0, p.n);
     block.packed_b = nullptr;

@@ -27,7 +27,7 @@ using Filter = GridSampling::Filter;
 using Outside = GridSampling::Outside;
 
 constexpr int64_t kBlock = 64;
-constexpr int kMostTaps = 16;
+constexpr int kMaxTaps = 16;
 constexpr int64_t kGrainSamples = 8192;
 
 // How one coordinate of a point becomes taps along one axis.
@@ -125,7 +125,7 @@ class TapTable {
   }
 
   void fill(const T* points, int64_t count) {
-    T sums[kMostTaps][kBlock], positions[4][kBlock], weights[4][kBlock];
+    T sums[kMaxTaps][kBlock], positions[4][kBlock], weights[4][kBlock];
     for (int64_t axis = 0; axis < rank_; ++axis) {
       T coordinates[kBlock] = {};
       for (int64_t i = 0; i < count; ++i) coordinates[i] = points[i * rank_ + axis];
@@ -197,8 +197,8 @@ class TapTable {
   int64_t rank_;
   Axis<T> axes_[3];
   int taps_ = 0;
-  hwy::MakeSigned<T> positions_[kMostTaps][kBlock];
-  T weights_[kMostTaps][kBlock];
+  hwy::MakeSigned<T> positions_[kMaxTaps][kBlock];
+  T weights_[kMaxTaps][kBlock];
 };
 
 struct Extents {

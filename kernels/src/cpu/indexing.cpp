@@ -176,7 +176,7 @@ std::optional<int64_t> cpu_index_outside(const View& given, int64_t lowest, int6
   if (given.numel() == 0) return std::nullopt;
   View index = given;
   for (int64_t dim = 0; dim < index.dim(); ++dim)
-    if (index.stride(dim) == 0) index = lanes_of(index, dim);
+    if (index.stride(dim) == 0) index = row_starts(index, dim);
   // The sign bit of this is set for an offender. Collecting it needs no branch.
   const auto alarm = [=](uint64_t value) { return (value - lowest) | (highest - value); };
   const StridedIterator elements({&index}, StridedIterator::Order::Memory);
@@ -222,16 +222,16 @@ void cpu_coordinates_of(const View& out, const View& positions, const Dims& size
   const int64_t count = positions.numel();
   if (out.numel() == 0) return;
   // The first row holds what is left of the positions as each dimension is peeled off. They ascend, so a division is
-  // needed only where a new lane starts.
+  // needed only where a new row starts.
   parallel_for(0, count, kGrain, [&](int64_t begin, int64_t end) {
     int64_t* rest = out.as<int64_t>();
     std::copy(positions.as<int64_t>() + begin, positions.as<int64_t>() + end, rest + begin);
     for (size_t dim = sizes.size() - 1; dim > 0; --dim) {
       int64_t* row = rest + dim * count;
-      for (int64_t i = begin, size = sizes[dim], lane = 0, start = 0; i < end; ++i) {
-        if (rest[i] - start >= size) lane = rest[i] / size, start = lane * size;
+      for (int64_t i = begin, size = sizes[dim], row = 0, start = 0; i < end; ++i) {
+        if (rest[i] - start >= size) row = rest[i] / size, start = row * size;
         row[i] = rest[i] - start;
-        rest[i] = lane;
+        rest[i] = row;
       }
     }
   });

@@ -119,7 +119,7 @@ struct Row {
 template <class T>
 struct Columns {
   struct Value {
-    alignas(64) T numbers[Bundle::kMostColumns];
+    alignas(64) T numbers[Bundle::kMaxColumns];
 
     template <class At>
     HWY_INLINE Pack<T> operator[](At at) const {

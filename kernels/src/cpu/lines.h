@@ -20,7 +20,7 @@ inline void for_each_piece(int64_t count, int64_t work, FunctionRef<void(int64_t
 /// Neighbouring lines of `length` elements, `stride` apart. With a stride of 1 they follow one another as rows;
 /// otherwise they lie side by side as columns.
 struct Bundle {
-  static constexpr int64_t kMostColumns = 256;
+  static constexpr int64_t kMaxColumns = 256;
 
   int64_t line;    ///< The number of the first line.
   int64_t offset;  ///< Where it starts.
@@ -41,7 +41,7 @@ struct Lines {
       return for_each_piece(outer, length, [&](int64_t first, int64_t last) {
         body({first, first * length, last - first, length, 1});
       });
-    const int64_t width = std::min(inner, Bundle::kMostColumns), bundles = divide_up(inner, width);
+    const int64_t width = std::min(inner, Bundle::kMaxColumns), bundles = divide_up(inner, width);
     for_each_piece(outer * bundles, length * width, [&](int64_t first, int64_t last) {
       for (int64_t i = first; i < last; ++i) {
         const int64_t slab = i / bundles, column = i % bundles * width;

@@ -41,9 +41,9 @@ class Cells {
     for_each_piece(samples_ * bands_, length_ * channels_, [&](int64_t first, int64_t last) {
       for (int64_t band = first; band < last; ++band) {
         const int64_t row = band / bands_ * positions_ + band % bands_ * length_;
-        for (int64_t channel = 0; channel < channels_; channel += Bundle::kMostColumns)
+        for (int64_t channel = 0; channel < channels_; channel += Bundle::kMaxColumns)
           body({band * channels_ + channel, row * channels_ + channel,
-                std::min(Bundle::kMostColumns, channels_ - channel), length_of(band % bands_), channels_});
+                std::min(Bundle::kMaxColumns, channels_ - channel), length_of(band % bands_), channels_});
       }
     });
   }
@@ -161,7 +161,7 @@ void channels_backward(Normalization how, T* x_grad, T* weight_grad, T* bias_gra
   double *level = of_statistic[0], *tilt = of_statistic[1];
   if (!how.frozen || weight_grad || bias_grad) {
     cells.for_each_bundle(
-        [&](const Bundle& bundle) { loops.correlate(bundle, sums, products, grad, in.as<T>(), centre); });
+        [&](const Bundle& bundle) { loops.direct(bundle, sums, products, grad, in.as<T>(), centre); });
     of_channel.clear(), of_statistic.clear();
     double *weight_total = of_channel[0], *bias_total = of_channel[1];
     cells.for_each([=](int64_t cell, int64_t i, int64_t channel, double) {
@@ -234,7 +234,7 @@ void layer_backward(Normalization how, T* x_grad, T* weight_grad, T* bias_grad, 
   if (!pitch) return;
   const Arrays<double> totals(2, length);
   totals.clear();
-  real_loops(Fold::Sum, in.dtype()).down(totals[0], {shares.data(), chunks, 2 * length, pitch, nullptr});
+  real_loops(ReduceOp::Sum, in.dtype()).down(totals[0], {shares.data(), chunks, 2 * length, pitch, nullptr});
   if (weight_grad) std::copy_n(totals[0], length, weight_grad);
   if (bias_grad) std::copy_n(totals[1], length, bias_grad);
 }

@@ -47,7 +47,7 @@ void moments(const Bundle& bundle, T* means, T* remainders, T* squares, const T*
 }
 
 template <class T>
-void correlate(const Bundle& bundle, T* sums, T* products, const T* grad, const T* x, const T* centres) {
+void direct(const Bundle& bundle, T* sums, T* products, const T* grad, const T* x, const T* centres) {
   for_each_line<T>(bundle, [=](const auto line) PULLBACK_EACH {
     const auto centre = line.read(centres);
     line.write(line.sum([&](auto at) PULLBACK_EACH { return at.load(grad) * (at.load(x) - centre[at]); }), products);
@@ -110,7 +110,7 @@ void layer_backward(const Bundle& bundle, LayerRows<T> rows, T* x_grad, T* weigh
 }
 
 template <class T>
-constexpr NormalizeLoops<T> kLoops{moments<T>, correlate<T>, map<T>, layer_forward<T>, layer_backward<T>};
+constexpr NormalizeLoops<T> kLoops{moments<T>, direct<T>, map<T>, layer_forward<T>, layer_backward<T>};
 
 const NormalizeLoops<float>* float_loops() { return &kLoops<float>; }
 const NormalizeLoops<double>* double_loops() { return &kLoops<double>; }

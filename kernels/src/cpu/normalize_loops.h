@@ -27,7 +27,7 @@ struct NormalizeLoops {
   /// Each line's rounded mean, what that leaves of the mean, and the sum of squared deviations from the rounded one.
   void (*moments)(const Bundle&, T* means, T* remainders, T* squares, const T* x);
   /// Each line's sums of `grad` and of `grad * (x - centre)`.
-  void (*correlate)(const Bundle&, T* sums, T* products, const T* grad, const T* x, const T* centres);
+  void (*direct)(const Bundle&, T* sums, T* products, const T* grad, const T* x, const T* centres);
   void (*map)(const Bundle&, T* out, const T* grad, const T* x, LineMap<T>);
 
   void (*layer_forward)(const Bundle&, LayerRows<T>, T* out, const T* bias);

@@ -165,7 +165,7 @@ HWY_EXPORT(update_range);
 
 // Threads divide the elements in blocks, so that no two write to one cache line.
 constexpr int64_t kBlock = 256;
-constexpr int64_t kLeastSharedBlocks = 128, kBlocksPerShare = 16, kMostShares = 4096;
+constexpr int64_t kMinSharedBlocks = 128, kBlocksPerShare = 16, kMaxShares = 4096;
 
 int64_t blocks_of(const ParameterUpdate& update) { return (update.parameter.numel() + kBlock - 1) / kBlock; }
 
@@ -198,13 +198,13 @@ void update_together(ArrayRef<ParameterUpdate> updates) {
   int64_t blocks = 0, joined = 0;
   for (const ParameterUpdate& update : updates) {
     blocks += blocks_of(update);
-    if (blocks_of(update) < kLeastSharedBlocks) joined += blocks_of(update);
+    if (blocks_of(update) < kMinSharedBlocks) joined += blocks_of(update);
   }
-  const int64_t shares = std::clamp<int64_t>(blocks / kBlocksPerShare, 1, kMostShares);
+  const int64_t shares = std::clamp<int64_t>(blocks / kBlocksPerShare, 1, kMaxShares);
   const auto update_shares = [&](int64_t first, int64_t last) {
     int64_t passed = 0;
     for (const ParameterUpdate& update : updates) {
-      if (const int64_t count = blocks_of(update); count >= kLeastSharedBlocks) {
+      if (const int64_t count = blocks_of(update); count >= kMinSharedBlocks) {
         update_blocks(update, count * first / shares, count * last / shares);
       } else {
         update_blocks(update, joined * first / shares - passed, joined * last / shares - passed);
@@ -212,7 +212,7 @@ void update_together(ArrayRef<ParameterUpdate> updates) {
       }
     }
   };
-  if (blocks < kLeastSharedBlocks) return update_shares(0, shares);
+  if (blocks < kMinSharedBlocks) return update_shares(0, shares);
   if (!parameters_may_overlap(updates)) return parallel_for(0, shares, 1, update_shares);
   for (const ParameterUpdate& update : updates) update_together(update);
 }

@@ -1,5 +1,5 @@
 // A transposed convolution as one product, which gives each output's whole patch, and then the sum of the patches. With
-// long strides, the forward correlations that it would otherwise become are many and thin.
+// long strides, the forward direct convolutions that it would otherwise become are many and thin.
 #include <algorithm>
 #include <array>
 
@@ -12,11 +12,11 @@
 namespace pullback::kernels::conv {
 namespace {
 
-constexpr int64_t kCachedElements = 1 << 19, kLeastPositions = 128, kMaxElements = 1 << 24;
+constexpr int64_t kCachedElements = 1 << 19, kMinPositions = 128, kMaxElements = 1 << 24;
 
 /// The patches of a box of outputs. Within a group's patch, elements are in the order of the weight's.
 struct Patches {
-  explicit Patches(const Correlation& shape) : size(shape.in.count * shape.taps()) {
+  explicit Patches(const Shape& shape) : size(shape.in.count * shape.taps()) {
     // The channels stand in the place of the batch, which has no taps.
     const auto weight_step = [&](int i) { return i == 0 ? shape.in.weight_step : shape.axes[i].tap_step; };
     std::array<int, kAxes> order{3, 2, 1, 0};
@@ -26,7 +26,7 @@ struct Patches {
 
     elements = size * shape.groups;
     int64_t room =
-        std::max(std::clamp<int64_t>(kMaxElements / elements, 1, kLeastPositions), kCachedElements / elements);
+        std::max(std::clamp<int64_t>(kMaxElements / elements, 1, kMinPositions), kCachedElements / elements);
     for (int i = kAxes - 1; i >= 0; --i) {
       most[i] = tiles::even_piece(shape.axes[i].out, room);
       steps[i] = elements, elements *= most[i];
@@ -40,7 +40,7 @@ struct Patches {
 };
 
 template <class T>
-void multiply(const Correlation& shape, const Patches& box, T* patches, const T* output, const T* weight) {
+void multiply(const Shape& shape, const Patches& box, T* patches, const T* output, const T* weight) {
   const Channels &in = shape.in, &out = shape.out;
   std::array<gemm::Loop, 2 * kAxes + 2> loops{
       {{shape.groups, out.count * out.image_step, shape.group_weight_step, box.size, 0},
@@ -57,7 +57,7 @@ void multiply(const Correlation& shape, const Patches& box, T* patches, const T*
 
 /// Adds the patches of one image and channel, from `kAxis` inwards.
 template <int kAxis, class T>
-void add_patches(const Correlation& shape, const Patches& box, T* __restrict input, const T* __restrict patches) {
+void add_patches(const Shape& shape, const Patches& box, T* __restrict input, const T* __restrict patches) {
   const Axis& axis = shape.axes[kAxis];
   const int64_t to_step = axis.dilation * axis.in_step, from_step = box.tap_steps[kAxis];
   for (int64_t o = 0; o < box.count[kAxis]; ++o, patches += box.steps[kAxis]) {
@@ -78,7 +78,7 @@ void add_patches(const Correlation& shape, const Patches& box, T* __restrict inp
 }  // namespace
 
 template <class T>
-void overlap_add(const Correlation& shape, T* input, const T* output, const T* weight) {
+void overlap_add(const Shape& shape, T* input, const T* output, const T* weight) {
   Patches box(shape);
   const Scratch<T> patches(box.elements);
   const int64_t channels = shape.groups * shape.in.count;
@@ -99,7 +99,7 @@ void overlap_add(const Correlation& shape, T* input, const T* output, const T* w
   }
 }
 
-template void overlap_add(const Correlation&, float*, const float*, const float*);
-template void overlap_add(const Correlation&, double*, const double*, const double*);
+template void overlap_add(const Shape&, float*, const float*, const float*);
+template void overlap_add(const Shape&, double*, const double*, const double*);
 
 }  // namespace pullback::kernels::conv

@@ -35,20 +35,20 @@ HWY_INLINE hn::Vec<Blocks> lower_times(hn::Vec<Blocks> x, uint32_t factor) {
 }
 
 // A lane is a block. Each of its words lives in the lower half of 64 bits.
-void blocks(Ticket ticket, uint64_t first, int64_t count, uint32_t* words) {
+void blocks(PhiloxState philox_state, uint64_t first, int64_t count, uint32_t* words) {
   const Blocks d;
   const auto lower = hn::Set(d, 0xFFFFFFFFu);
   constexpr int kRounds = 10;
   uint64_t keys[kRounds][2];
   for (uint32_t round = 0; round < kRounds; ++round) {
-    keys[round][0] = static_cast<uint32_t>(ticket.seed) + round * 0x9E3779B9u;
-    keys[round][1] = static_cast<uint32_t>(ticket.seed >> 32) + round * 0xBB67AE85u;
+    keys[round][0] = static_cast<uint32_t>(philox_state.seed) + round * 0x9E3779B9u;
+    keys[round][1] = static_cast<uint32_t>(philox_state.seed >> 32) + round * 0xBB67AE85u;
   }
   const auto step = hn::Set(d, hn::Lanes(d));
   auto counter = hn::Iota(d, first);
   for (int64_t i = 0; i < count; i += hn::Lanes(d), counter = hn::Add(counter, step)) {
     auto x0 = counter, x1 = hn::ShiftRight<32>(counter);
-    auto x2 = hn::Set(d, ticket.number), x3 = hn::Set(d, ticket.number >> 32);
+    auto x2 = hn::Set(d, philox_state.number), x3 = hn::Set(d, philox_state.number >> 32);
 #pragma GCC unroll 10
     for (const auto& key : keys) {
       const auto product0 = lower_times(x0, 0xD2511F53u);
@@ -166,9 +166,9 @@ void to_bernoulli(const uint32_t* words, int64_t count, float* out, int32_t last
 
 }  // namespace philox
 
-void philox_blocks(Ticket ticket, uint64_t first, int64_t count, uint32_t* words) {
+void philox_blocks(PhiloxState philox_state, uint64_t first, int64_t count, uint32_t* words) {
   using namespace philox;
-  PULLBACK_FOR_TARGET(blocks)(ticket, first, count, words);
+  PULLBACK_FOR_TARGET(blocks)(philox_state, first, count, words);
 }
 
 }  // namespace pullback::kernels

@@ -43,16 +43,16 @@ class Schedule {
     by_units_ =
         weights > kCachedWeights && step_work >= 4 * tiles::kWorkPerTask && batch < kRowsThatRepayWeights * threads;
     blocks = divide_up(units, kBlockUnits);
-    if (by_units_) blocks = std::clamp<int64_t>(units / kLeastUnits, 1, round_up(blocks, threads));
+    if (by_units_) blocks = std::clamp<int64_t>(units / kMinUnits, 1, round_up(blocks, threads));
     const int64_t tasks = count() / divide_up(tiles::kWorkPerTask, step_work);
-    row_pieces_ = std::clamp<int64_t>(std::min(batch / kLeastRows, tasks), 1, threads);
+    row_pieces_ = std::clamp<int64_t>(std::min(batch / kMinRows, tasks), 1, threads);
   }
 
   int64_t count() const { return std::ssize(steps_); }
   /// Has no rows before the first step or after the last.
   Step operator[](int64_t index) const { return index >= 0 && index < count() ? steps_[index] : Step(); }
   Range units_of(Range some) const {
-    return {tiles::cut(units, kLeastUnits, blocks, some.first), tiles::cut(units, kLeastUnits, blocks, some.last)};
+    return {tiles::cut(units, kMinUnits, blocks, some.first), tiles::cut(units, kMinUnits, blocks, some.last)};
   }
 
   /// Calls `body` for each phase up to `count()`, and for each part once the phase before is complete for its rows.
@@ -63,8 +63,8 @@ class Schedule {
       return;
     }
     parallel_for(0, row_pieces_, 1, [&](int64_t first, int64_t last) {
-      const Range rows{tiles::cut(batch, kLeastRows, row_pieces_, first),
-                       tiles::cut(batch, kLeastRows, row_pieces_, last)};
+      const Range rows{tiles::cut(batch, kMinRows, row_pieces_, first),
+                       tiles::cut(batch, kMinRows, row_pieces_, last)};
       for (int64_t phase = 0; phase <= count(); ++phase) body(phase, rows, {0, blocks});
     });
   }
@@ -73,7 +73,7 @@ class Schedule {
   int64_t blocks;
 
  private:
-  static constexpr int64_t kBlockUnits = 64, kLeastUnits = 16, kLeastRows = 4;
+  static constexpr int64_t kBlockUnits = 64, kMinUnits = 16, kMinRows = 4;
   static constexpr int64_t kCachedWeights = 1 << 16, kRowsThatRepayWeights = 24;
 
   std::vector<Step> steps_;
@@ -113,8 +113,8 @@ class Weights {
     for_each_piece(blocks, [&](int64_t column, int64_t width) {
       gemm::Product<T> piece = whole.part(0, rows, column, width);
       if (plan_.method == gemm::Plan::kDots) {
-        for (int64_t row = 0; row < rows; row += kMostDotRows)
-          gemm::run(plan_, piece.part(row, std::min(kMostDotRows, rows - row), 0, width).transposed());
+        for (int64_t row = 0; row < rows; row += kMaxDotRows)
+          gemm::run(plan_, piece.part(row, std::min(kMaxDotRows, rows - row), 0, width).transposed());
       } else {
         piece.packed_b = memory_->data() + column * depth_;
         gemm::run(plan_, piece);
@@ -123,7 +123,7 @@ class Weights {
   }
 
  private:
-  static constexpr int64_t kMostDotRows = tiles::Dots<T>::kMostColumns;
+  static constexpr int64_t kMaxDotRows = tiles::Dots<T>::kMaxColumns;
 
   void for_each_piece(Range blocks, FunctionRef<void(int64_t column, int64_t width)> body) const {
     for (int64_t block = blocks.first; block < blocks.last; ++block) {

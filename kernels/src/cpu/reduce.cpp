@@ -139,7 +139,7 @@ ScalarType element_dtype(ScalarType type) {
 }
 
 /// Copies a block that the inner loops cannot read where it lies.
-FoldBlock gather(void* buffer, FoldBlock block, int64_t column_stride, ScalarType type) {
+ReduceBlock gather(void* buffer, ReduceBlock block, int64_t column_stride, ScalarType type) {
   const ScalarType wide = element_dtype(type);
   const auto from = static_cast<int64_t>(elementSize(type)), to = static_cast<int64_t>(elementSize(wide));
   copy_plane({static_cast<char*>(buffer), to, block.columns * to, wide},
@@ -152,7 +152,7 @@ FoldBlock gather(void* buffer, FoldBlock block, int64_t column_stride, ScalarTyp
 
 /// For short rows with no gaps between them: reads several as one long row, which fills the vectors.
 template <class A>
-void fold_joined_rows(const FoldLoops<A>& loops, A* accumulators, FoldBlock block, int64_t element_size) {
+void fold_joined_rows(const ReduceLoops<A>& loops, A* accumulators, ReduceBlock block, int64_t element_size) {
   constexpr int64_t kJoined = 16;
   const int64_t width = block.columns, rows = block.rows / kJoined;
   A totals[kJoined * kNarrow];
@@ -168,7 +168,7 @@ void fold_joined_rows(const FoldLoops<A>& loops, A* accumulators, FoldBlock bloc
 
 /// Folds the tile's reduced positions `[first, last)` into its accumulators.
 template <class A>
-void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centres, const Outputs& tile, int64_t first,
+void accumulate(const Plan& plan, const ReduceLoops<A>& loops, const double* centres, const Outputs& tile, int64_t first,
                 int64_t last, A* accumulators) {
   const ScalarType type = plan.in.dtype();
   const auto element_size = static_cast<int64_t>(elementSize(type));
@@ -189,8 +189,8 @@ void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centr
   for (const int64_t line = plan.reduced.inner().size; first < last;) {
     const int64_t terms = std::min({most_terms, last - first, line - (first < line ? first : first % line)});
     const char* data = plan.in.as<char>() + (tile.offsets.in + plan.reduced.offsets_of(first).in) * element_size;
-    FoldBlock block = plan.across ? FoldBlock{data, tile.count, terms, output_stride, centres}
-                                  : FoldBlock{data, terms, tile.count, term_stride, centres};
+    ReduceBlock block = plan.across ? ReduceBlock{data, tile.count, terms, output_stride, centres}
+                                  : ReduceBlock{data, terms, tile.count, term_stride, centres};
     if (!direct) block = gather(buffer, block, column_stride, type);
     if (narrow && terms >= kRowsToJoin)
       fold_joined_rows(loops, accumulators, block, element_size);
@@ -202,7 +202,7 @@ void accumulate(const Plan& plan, const FoldLoops<A>& loops, const double* centr
 
 /// Gives `sink` the totals of each tile, on any thread.
 template <class A>
-void run(const Plan& plan, const FoldLoops<A>& loops, const double* centres,
+void run(const Plan& plan, const ReduceLoops<A>& loops, const double* centres,
          std::type_identity_t<FunctionRef<void(const Outputs&, A*)>> sink) {
   const int64_t terms = plan.reduced.count, chunks = plan.chunks;
   if (chunks == 1) {
@@ -255,13 +255,13 @@ void apply(Finish finish, double* totals, int64_t count) {
     for (int64_t i = 0; i < count; ++i) totals[i] = std::sqrt(totals[i]);
 }
 
-void reduce_on_cpu(Fold fold, const View& out, const View& in, DimMask dims, Finish finish) {
+void reduce_on_cpu(ReduceOp fold, const View& out, const View& in, DimMask dims, Finish finish) {
   if (out.numel() == 0) return;
   const Plan plan(out, in, dims);
   const ScalarType elements = element_dtype(in.dtype());
   const auto store_totals = [&](const Outputs& tile, const auto* totals) { store(out, plan, tile, totals); };
   if (!isFloatingType(elements)) return run(plan, integer_loops(fold, elements), nullptr, store_totals);
-  const bool extreme = fold == Fold::Max || fold == Fold::Min || fold == Fold::AbsMax || fold == Fold::AbsMin;
+  const bool extreme = fold == ReduceOp::Max || fold == ReduceOp::Min || fold == ReduceOp::AbsMax || fold == ReduceOp::AbsMin;
   if (extreme && elements == kFloat) return run(plan, float_extreme_loops(fold), nullptr, store_totals);
   run(plan, real_loops(fold, elements), nullptr, [&](const Outputs& tile, double* totals) {
     apply(finish, totals, tile.count);
@@ -275,7 +275,7 @@ void moments_on_cpu(const View& spread, const View& mean, const View& in, DimMas
   const ScalarType elements = element_dtype(in.dtype());
   const auto count = static_cast<double>(plan.reduced.count);
   const Scratch<double> means(plan.kept.count);
-  run(plan, real_loops(Fold::Sum, elements), nullptr, [&](const Outputs& tile, const double* sums) {
+  run(plan, real_loops(ReduceOp::Sum, elements), nullptr, [&](const Outputs& tile, const double* sums) {
     for (int64_t i = 0; i < tile.count; ++i) means[tile.position + i] = sums[i] / count;
   });
   // Float64 has no wider type to sum in, so its mean is corrected by the mean of the deviations.
@@ -284,7 +284,7 @@ void moments_on_cpu(const View& spread, const View& mean, const View& in, DimMas
       for (int64_t i = 0; i < tile.count; ++i)
         if (std::isfinite(sums[i])) means[tile.position + i] += sums[i] / count;
     });
-  run(plan, real_loops(Fold::SquareSum, elements), means.data(), [&](const Outputs& tile, double* squares) {
+  run(plan, real_loops(ReduceOp::SquareSum, elements), means.data(), [&](const Outputs& tile, double* squares) {
     apply(finish, squares, tile.count);
     store(spread, plan, tile, squares);
     if (mean) store(mean, plan, tile, &means[tile.position]);

@@ -33,7 +33,7 @@ constexpr int64_t kGrainElements = 32768;
 // A table of shuffles pays once several rows share it, and while it is small.
 constexpr int64_t kFewestTabulatedRows = 4;
 constexpr int64_t kShortestLongRun = 8;
-constexpr int64_t kMostTabulatedTaps = 1 << 18;
+constexpr int64_t kMaxTabulatedTaps = 1 << 18;
 
 // A sum that starts from -0 keeps the sign of a zero that it copies.
 double empty_sum(ArrayRef<AxisMap::Run> runs) { return runs.empty() ? 0.0 : -0.0; }
@@ -232,7 +232,7 @@ class Shuffles {
 };
 
 bool pays_to_tabulate(const AxisMap& map, int64_t rows) {
-  return rows >= kFewestTabulatedRows && map.taps() <= kMostTabulatedTaps;
+  return rows >= kFewestTabulatedRows && map.taps() <= kMaxTabulatedTaps;
 }
 
 // Sees each plane as `[slabs, the map's axis, width]`.

@@ -24,7 +24,7 @@ using namespace simd;
 constexpr int64_t kGrainElements = 1 << 15;
 // Rows lie anywhere, so the processor cannot guess the next one.
 constexpr int64_t kRowsAhead = 8;
-constexpr int64_t kMostTogether = 8;
+constexpr int64_t kMaxTogether = 8;
 
 /// For positions, which are not negative.
 bool never_falls(const int64_t* values, int64_t count) {
@@ -68,7 +68,7 @@ struct RowSums {
     int64_t written = lowest;
     for (int64_t i = first, end = first; i < last; i = end) {
       const int64_t row = to[i];
-      while (end < std::min(last, i + kMostTogether) && to[end] == row) ++end;
+      while (end < std::min(last, i + kMaxTogether) && to[end] == row) ++end;
       if (row < lowest || row >= beyond) continue;
       const bool fresh = row >= written;
       T* const sum = out + row * width;

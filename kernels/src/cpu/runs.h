@@ -7,8 +7,8 @@
 
 namespace pullback::kernels {
 
-/// The first element of each lane along `dim`.
-inline View lanes_of(const View& view, int64_t dim) {
+/// The first element of each row along `dim`.
+inline View row_starts(const View& view, int64_t dim) {
   Dims sizes(view.sizes());
   sizes[dim] = 1;
   return view.restrided(sizes, view.strides());

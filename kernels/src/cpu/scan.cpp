@@ -29,7 +29,7 @@ void walk(const Lines& lines, bool reverse, State initial, Step step, Finish fin
       }
       return;
     }
-    State states[Bundle::kMostColumns];
+    State states[Bundle::kMaxColumns];
     std::fill_n(states, count, initial);
     for (int64_t i = start; i != end; i += direction)
       for (int64_t j = 0; j < count; ++j) advance(states[j], offset + i * stride + j, i);
@@ -85,7 +85,7 @@ constexpr int64_t kStretch = 64;
 
 /// Where the stretch of a row starts that holds its first extreme, or first NaN, among its whole stretches.
 template <class T>
-int64_t best_stretch(const FoldLoops<T>& loops, const T* row, int64_t length) {
+int64_t best_stretch(const ReduceLoops<T>& loops, const T* row, int64_t length) {
   constexpr int64_t kAtOnce = 64;
   T best = loops.identity, extremes[kAtOnce];
   int64_t found = 0;
@@ -103,7 +103,7 @@ int64_t best_stretch(const FoldLoops<T>& loops, const T* row, int64_t length) {
 }
 
 template <class T>
-FoldLoops<T> extreme_loops(Fold fold) {
+ReduceLoops<T> extreme_loops(ReduceOp fold) {
   if constexpr (std::is_same_v<T, float>)
     return float_extreme_loops(fold);
   else
@@ -137,7 +137,7 @@ void locate(const Lines& lines, T* values, int64_t* positions, const T* x, bool 
   if constexpr (std::is_floating_point_v<T>) {
     // Vectors narrow a long row down to one stretch and the remainder.
     if (const int64_t length = lines.length; lines.inner == 1 && length >= 3 * kStretch) {
-      const FoldLoops<T> loops = extreme_loops<T>(kLargest ? Fold::Max : Fold::Min);
+      const ReduceLoops<T> loops = extreme_loops<T>(kLargest ? ReduceOp::Max : ReduceOp::Min);
       return for_each_piece(lines.outer, length / 4, [&](int64_t first, int64_t last) {
         for (int64_t line = first; line < last; ++line) {
           const int64_t offset = line * length, start = best_stretch(loops, x + offset, length);
@@ -152,10 +152,10 @@ void locate(const Lines& lines, T* values, int64_t* positions, const T* x, bool 
   walk(lines, false, kWorst, step, finish);
 }
 
-void locate_on_cpu(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
+void locate_on_cpu(ReduceOp fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
   if (in.numel() == 0) return;
   visit_among<float, double, int64_t, uint8_t>(in.dtype(), [&]<class T> {
-    const auto kernel = fold == Fold::Max ? locate<T, true> : locate<T, false>;
+    const auto kernel = fold == ReduceOp::Max ? locate<T, true> : locate<T, false>;
     kernel(Lines(in, dim), values.as<T>(), positions.as<int64_t>(), in.as<T>(), running);
   });
 }

@@ -103,11 +103,11 @@ const Item* mode_of(const Item* sorted, int64_t count) {
 
 // Returns how many values are NaN.
 template <class T, class Item>
-int64_t make_items(const char* lane, int64_t stride, int64_t count, bool descending, Item* items) {
+int64_t make_items(const char* row, int64_t stride, int64_t count, bool descending, Item* items) {
   const KeyOf<T> flip = descending ? ~KeyOf<T>{0} : 0;
   int64_t nans = 0;
   for (int64_t i = 0; i < count; ++i) {
-    const T value = reinterpret_cast<const T*>(lane)[i * stride];
+    const T value = reinterpret_cast<const T*>(row)[i * stride];
     if constexpr (std::is_floating_point_v<T>) nans += std::isnan(value);
     items[i] = static_cast<Item>(key_of(value) ^ flip) << kKeyShift<Item> | static_cast<uint64_t>(i);
   }
@@ -115,23 +115,23 @@ int64_t make_items(const char* lane, int64_t stride, int64_t count, bool descend
 }
 
 template <class Item>
-void rank_lanes(const View& out, const View& in, int64_t dim, Ranks ranks) {
+void rank_rows(const View& out, const View& in, int64_t dim, Ranks ranks) {
   const auto make =
       visit_among<float, double, int32_t, int64_t>(in.dtype(), []<class T> { return &make_items<T, Item>; });
   const int64_t count = in.size(dim), wanted = out.size(dim), out_stride = out.stride(dim);
-  const View to = lanes_of(out, dim), from = lanes_of(in, dim);
+  const View to = row_starts(out, dim), from = row_starts(in, dim);
   StridedIterator({&to, &from}).parallel_for_each(kGrain / count + 1, [&](const StridedIterator::Run& run) {
     const Scratch<Item> memory(2 * count);
     Item *items = memory.data(), *spare = items + count;
-    for (int64_t lane = 0; lane < run.count; ++lane) {
-      const int64_t nans = make(&run.at<char>(1, lane), in.stride(dim), count, ranks.descending, items);
+    for (int64_t row = 0; row < run.count; ++row) {
+      const int64_t nans = make(&run.at<char>(1, row), in.stride(dim), count, ranks.descending, items);
       const int64_t numbers = count - nans;
       const int64_t first = ranks.kind == Ranks::Kind::From                 ? ranks.first
                             : ranks.kind == Ranks::Kind::Median && nans > 0 ? numbers
                                                                             : (numbers - 1) / 2;
       const Item* chosen = ranks.kind == Ranks::Kind::Mode ? mode_of(sort_items(items, spare, count), count)
                                                            : select_items(items, spare, count, first, wanted);
-      int64_t* positions = &run.at<int64_t>(0, lane);
+      int64_t* positions = &run.at<int64_t>(0, row);
       for (int64_t i = 0, end = wanted, step = out_stride; i < end; ++i) positions[i * step] = position_in(chosen[i]);
     }
   });
@@ -140,8 +140,8 @@ void rank_lanes(const View& out, const View& in, int64_t dim, Ranks ranks) {
 void cpu_rank_positions(const View& out, const View& in, int64_t dim, Ranks ranks) {
   if (out.numel() == 0) return;
   if (elementSize(in.dtype()) == 4 && in.size(dim) <= std::numeric_limits<uint32_t>::max())
-    return rank_lanes<uint64_t>(out, in, dim, ranks);
-  rank_lanes<unsigned __int128>(out, in, dim, ranks);
+    return rank_rows<uint64_t>(out, in, dim, ranks);
+  rank_rows<unsigned __int128>(out, in, dim, ranks);
 }
 
 constexpr int64_t kSearchesTogether = 32;

@@ -18,7 +18,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 constexpr int kUsualVectors = kRegisters == 32 ? 4 : 2;
-constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
+constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
 
 /// A tile holds its sums, one row of `b` and one element of `a` in vector registers, and a pointer per row in others.
 constexpr int most_rows(int vectors) { return std::min(8, (kRegisters - vectors - 1) / vectors); }
@@ -30,7 +30,7 @@ template <class T>
 constexpr int64_t kLine = 64 / sizeof(T);
 
 template <class T>
-constexpr Panels kPanels{kLanes<T>, kUsualVectors* kLanes<T>, kMostVectors* kLanes<T>};
+constexpr Panels kPanels{kLanes<T>, kUsualVectors* kLanes<T>, kMaxVectors* kLanes<T>};
 
 /// `sum + a * b`, in the sum's own register and in program order. Left to itself, GCC reorders an unrolled tile until
 /// it copies and spills registers.
@@ -212,7 +212,7 @@ void multiply(const Block<T>& block) {
     else if (width <= 3 * kLanes<T>)
       multiply_run<3, Form::kPlain>(block, run);
     else
-      multiply_run<kMostVectors, Form::kPlain>(block, run);
+      multiply_run<kMaxVectors, Form::kPlain>(block, run);
     column += count * width;
   }
 }
@@ -301,7 +301,7 @@ void add_dots(const Dots<T>& dots) {
   if (dots.rows == 1 && dots.columns == 1) return add_one_dot(dots);
   if (dots.columns == 1) return add_dot_tiles<4, 1>(dots);
   if (dots.columns == 2) return add_dot_tiles<4, 2>(dots);
-  add_dot_tiles<3, Dots<T>::kMostColumns>(dots);
+  add_dot_tiles<3, Dots<T>::kMaxColumns>(dots);
 }
 
 template <class T>

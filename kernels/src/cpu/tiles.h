@@ -47,10 +47,10 @@ struct Block {
   void accumulate() { beta = 1, addend = {c, c_stride, 1}; }
 };
 
-/// `c += alpha * a * transpose(b)`, for up to `kMostColumns` rows of `b`. The rows of `a` and `b` are contiguous.
+/// `c += alpha * a * transpose(b)`, for up to `kMaxColumns` rows of `b`. The rows of `a` and `b` are contiguous.
 template <class T>
 struct Dots {
-  static constexpr int64_t kMostColumns = 4;
+  static constexpr int64_t kMaxColumns = 4;
 
   int64_t rows;
   int64_t columns;
@@ -96,7 +96,7 @@ const Kernels<T>& for_this_processor();
 inline constexpr int64_t kWorkPerTask = 200'000;
 
 /// Sums are cut into even pieces of at most this many terms, which keeps `b` in cache and rounding errors small.
-inline constexpr int64_t kMostDepth = 384;
+inline constexpr int64_t kMaxDepth = 384;
 
 constexpr int64_t even_piece(int64_t total, int64_t most) {
   if (total <= most) return total;

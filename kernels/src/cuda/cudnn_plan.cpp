@@ -13,9 +13,9 @@ namespace pullback::kernels::gpu {
 namespace {
 
 // A program whose shapes never repeat must not gather plans without end.
-constexpr size_t kMostPlans = 4096;
+constexpr size_t kMaxPlans = 4096;
 // Each of at most 8 algorithms is listed with and without tensor cores.
-constexpr int kMostCandidates = 16;
+constexpr int kMaxCandidates = 16;
 constexpr size_t kLargestTrialWorkspace = size_t{1} << 30;
 
 using FilterDescriptor = Descriptor<cudnnFilterDescriptor_t, cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor>;
@@ -137,7 +137,7 @@ bool run(const Direction<Rating, First, Second, Result>& calls, const LibraryHan
   const Device device = result.view.device();
   const ScalarType dtype = result.view.dtype();
   const cudnnMathType_t wanted = math_for(dtype, settings);
-  Rating ratings[kMostCandidates];
+  Rating ratings[kMaxCandidates];
   int count = 0;
 
   const auto usable_ratings = [&] {
@@ -160,7 +160,7 @@ bool run(const Direction<Rating, First, Second, Result>& calls, const LibraryHan
   if (!plan.candidates) {
     plan.set_math(wanted);
     if (!Cudnn::supports(calls.guess(handle, first.descriptor, second.descriptor, plan.steps, result.descriptor,
-                                     kMostCandidates, &count, ratings),
+                                     kMaxCandidates, &count, ratings),
                          calls.name))
       count = 0;
     plan.candidates = usable_ratings();
@@ -171,7 +171,7 @@ bool run(const Direction<Rating, First, Second, Result>& calls, const LibraryHan
     const auto workspace = settings.timed && count > 1 ? try_to_allocate(device, bytes) : std::nullopt;
     if (workspace && Cudnn::supports(calls.time(handle, first.descriptor, first.view.data, second.descriptor,
                                                 second.view.data, plan.steps, result.descriptor, result.view.data,
-                                                kMostCandidates, &count, ratings, workspace->as(), bytes),
+                                                kMaxCandidates, &count, ratings, workspace->as(), bytes),
                                      calls.name))
       plan.candidates = usable_ratings();
   }
@@ -213,7 +213,7 @@ Plan& plan_for(const Convolution& convolution, const Settings& settings) {
                                     IntArrayRef(padding), IntArrayRef(dilation)})
     key.insert(key.end(), numbers.begin(), numbers.end());
   auto& known = plans[convolution.input.device().index()];
-  if (known.size() > kMostPlans) known.clear();
+  if (known.size() > kMaxPlans) known.clear();
   return known.try_emplace(std::move(key), convolution, settings).first->second;
 }
 

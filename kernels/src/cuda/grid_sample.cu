@@ -14,14 +14,14 @@ namespace {
 using Filter = GridSampling::Filter;
 using Outside = GridSampling::Outside;
 
-constexpr int kMostTaps = 4, kMostDeepTaps = 2;  // The cubic filter is for images alone.
+constexpr int kMaxTaps = 4, kMaxDeepTaps = 2;  // The cubic filter is for images alone.
 constexpr int64_t kChannelsTogether = 8;
 
 /// A tap outside the image has a weight of zero.
 template <class T>
 struct Taps {
-  int64_t offsets[kMostTaps];
-  T weights[kMostTaps];
+  int64_t offsets[kMaxTaps];
+  T weights[kMaxTaps];
 };
 
 /// How one coordinate of a point becomes taps along one axis. By default, an axis that is not there.
@@ -46,7 +46,7 @@ class GridAxis {
     for (int k = 0; k < derivatives_; ++k) chain *= slope;
     Taps<T> taps{};
 #pragma unroll
-    for (int tap = 0; tap < kMostTaps; ++tap) {
+    for (int tap = 0; tap < kMaxTaps; ++tap) {
       if (tap >= count) continue;
       const T index = cubic ? bounded(pixel + static_cast<T>(tap - 1), slope) : pixel + static_cast<T>(tap);
       if (!(index >= 0 && index <= last_)) continue;
@@ -116,11 +116,11 @@ class Point {
   template <class Body>
   __device__ __forceinline__ void for_each_tap(Body body) const {
 #pragma unroll
-    for (int k = 0; k < kMostDeepTaps; ++k)
+    for (int k = 0; k < kMaxDeepTaps; ++k)
 #pragma unroll
-      for (int j = 0; j < (k == 0 ? kMostTaps : kMostDeepTaps); ++j)
+      for (int j = 0; j < (k == 0 ? kMaxTaps : kMaxDeepTaps); ++j)
 #pragma unroll
-        for (int i = 0; i < (k == 0 ? kMostTaps : kMostDeepTaps); ++i)
+        for (int i = 0; i < (k == 0 ? kMaxTaps : kMaxDeepTaps); ++i)
           if (k < axes_[2].count && j < axes_[1].count && i < axes_[0].count)
             body(x_.offsets[i] + y_.offsets[j] + z_.offsets[k], x_.weights[i] * y_.weights[j] * z_.weights[k]);
   }

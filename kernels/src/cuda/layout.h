@@ -66,7 +66,7 @@ template <int N>
 struct Layout {
   using Offsets = std::array<int64_t, N>;
   /// A kernel's arguments have room for no more.
-  static constexpr int kMostAxes = 25;
+  static constexpr int kMaxAxes = 25;
 
   /// Adds an axis outside the others, or lengthens the outermost if every operand runs on evenly.
   void add(int64_t size, const Offsets& steps) {
@@ -76,7 +76,7 @@ struct Layout {
     for (int i = 0; i < N; ++i) merges = merges && steps[i] == strides[rank - 1][i] * outer;
     count *= size;
     if (outer == 1 || !merges) {
-      if (outer != 1 && rank++ == kMostAxes)
+      if (outer != 1 && rank++ == kMaxAxes)
         throw NotImplementedError("CUDA kernels follow at most 25 dimensions that cannot be merged. Reshape first.");
       sizes[rank - 1] = size, strides[rank - 1] = steps;
     } else {
@@ -116,8 +116,8 @@ struct Layout {
 
   int rank = 1;
   int64_t count = 1;
-  Divisor sizes[kMostAxes];
-  Offsets strides[kMostAxes] = {};
+  Divisor sizes[kMaxAxes];
+  Offsets strides[kMaxAxes] = {};
 };
 
 /// The first view gives the shape, and the others broadcast to it.

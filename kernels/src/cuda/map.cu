@@ -95,7 +95,7 @@ template <class T>
 Mapping<T> mapping_of(const Kernels& kernels, const View& out, ArrayRef<Input> inputs) {
   static const View& number = *new View{nullptr, Geometry::packed({}, kFloat, kCPU)};
   Mapping<T> mapping{kernels.number, out, {}, {}, {}};
-  std::array<const View*, 1 + kMostInputs> views;
+  std::array<const View*, 1 + kMaxInputs> views;
   views.fill(&number);
   views[0] = &out;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -104,7 +104,7 @@ Mapping<T> mapping_of(const Kernels& kernels, const View& out, ArrayRef<Input> i
     else
       mapping.numbers[i] = inputs[i].number.unchecked<T>();
   }
-  mapping.layout = layout_of<1 + kMostInputs>(views);
+  mapping.layout = layout_of<1 + kMaxInputs>(views);
   return mapping;
 }
 
@@ -121,7 +121,7 @@ bool fits_quads(const Mapping<float>& mapping) {
     return layout.strides[0][operand] == elements.width && moves_in_quads(elements.dtype) &&
            layout.aligns_rows(operand, elements.data, 4 * elements.width);
   };
-  for (int k = 0; k < kMostInputs; ++k)
+  for (int k = 0; k < kMaxInputs; ++k)
     if (layout.strides[0][1 + k] != 0 && !is_packed(1 + k, mapping.in[k])) return false;
   return is_packed(0, mapping.out);
 }
@@ -129,7 +129,7 @@ bool fits_quads(const Mapping<float>& mapping) {
 void run_quads(Device device, const Kernels& kernels, const Mapping<float>& quads) {
   bool is_dense = kernels.dense && quads.layout.rank == 1 && quads.out.dtype == kFloat;
   DenseMapping dense{quads.layout.count, reinterpret_cast<Quad*>(quads.out.data), {}, {}};
-  for (int k = 0; k < kMostInputs; ++k) {
+  for (int k = 0; k < kMaxInputs; ++k) {
     const Elements& in = quads.in[k];
     is_dense = is_dense && (!in.data || (in.dtype == kFloat && quads.layout.strides[0][1 + k] != 0));
     dense.in[k] = reinterpret_cast<const Quad*>(in.data), dense.numbers[k] = quads.numbers[k];
@@ -144,7 +144,7 @@ void run_floats(Device device, const Kernels& kernels, Mapping<float> mapping) {
     Mapping<float> tail = mapping;
     const auto offsets = mapping.layout.offsets(mapping.layout.count - left_over);
     tail.layout.count = left_over, tail.out.data += offsets[0];
-    for (int k = 0; k < kMostInputs; ++k) tail.in[k].data += offsets[1 + k];
+    for (int k = 0; k < kMaxInputs; ++k) tail.in[k].data += offsets[1 + k];
     run(device, kernels.floats, tail);
   }
   mapping.layout.coarsen(4);

@@ -60,8 +60,8 @@ __device__ __forceinline__ Vector<T, N> compute_chosen(Members<void, Each...>, i
 struct DenseMapping {
   int64_t quads;
   Quad* out;
-  const Quad* in[kMostInputs];
-  float numbers[kMostInputs];
+  const Quad* in[kMaxInputs];
+  float numbers[kMaxInputs];
 };
 
 template <class F>
@@ -83,18 +83,18 @@ __global__ void __launch_bounds__(kBlock) map_dense_floats(const __grid_constant
 template <class T>
 struct Mapping {
   int functor;
-  Elements out, in[kMostInputs];
-  T numbers[kMostInputs];
-  Layout<1 + kMostInputs> layout;
+  Elements out, in[kMaxInputs];
+  T numbers[kMaxInputs];
+  Layout<1 + kMaxInputs> layout;
 };
 
 template <class Family, class T>
 __global__ void __launch_bounds__(kBlock) map_elements(const __grid_constant__ Mapping<T> mapping) {
   for_each_index(mapping.layout.count, [&](int64_t i) {
     const auto offsets = mapping.layout.offsets(i);
-    Vector<T, 1> in[kMostInputs];
+    Vector<T, 1> in[kMaxInputs];
 #pragma unroll
-    for (int k = 0; k < kMostInputs; ++k)
+    for (int k = 0; k < kMaxInputs; ++k)
       in[k][0] = mapping.in[k].data ? mapping.in[k].template load<T>(offsets[1 + k]) : mapping.numbers[k];
     mapping.out.store(offsets[0], compute_chosen(typename Family::All(), mapping.functor, in)[0]);
   });
@@ -145,9 +145,9 @@ __global__ void __launch_bounds__(kBlock) map_quads(const __grid_constant__ Mapp
   for_each_index(mapping.layout.count, [&](int64_t i) {
     const auto offsets = mapping.layout.offsets(i);
     const auto is_packed = [&](int k) { return mapping.layout.strides[0][1 + k] != 0; };
-    Words words[kMostInputs];
+    Words words[kMaxInputs];
 #pragma unroll
-    for (int k = 0; k < kMostInputs; ++k) {
+    for (int k = 0; k < kMaxInputs; ++k) {
       const Elements& from = mapping.in[k];
       if (is_packed(k)) {
         words[k] = fetch_quad(from, offsets[1 + k]);
@@ -156,9 +156,9 @@ __global__ void __launch_bounds__(kBlock) map_quads(const __grid_constant__ Mapp
         words[k] = {one, one, one, one};
       }
     }
-    Quad in[kMostInputs];
+    Quad in[kMaxInputs];
 #pragma unroll
-    for (int k = 0; k < kMostInputs; ++k) in[k] = unpack_quad(words[k], is_packed(k) ? mapping.in[k].dtype : kFloat);
+    for (int k = 0; k < kMaxInputs; ++k) in[k] = unpack_quad(words[k], is_packed(k) ? mapping.in[k].dtype : kFloat);
     store_quad(compute_chosen(typename Family::All(), mapping.functor, in), mapping.out, offsets[0]);
   });
 }

@@ -59,7 +59,7 @@ Update<T> update_of(const ParameterUpdate& given) {
 
 template <class T>
 struct Batch {
-  static constexpr int kMost = 4000 / (sizeof(Update<T>) + sizeof(unsigned));
+  static constexpr int kMaxUpdates = 4000 / (sizeof(Update<T>) + sizeof(unsigned));
   static constexpr int64_t kBlockElements = kBlock * Vector<T>::kLanes;
 
   /// Whether `update` must wait for one that is already here.
@@ -70,8 +70,8 @@ struct Batch {
   }
 
   int count = 0;
-  unsigned first_blocks[kMost + 1] = {};
-  Update<T> updates[kMost];
+  unsigned first_blocks[kMaxUpdates + 1] = {};
+  Update<T> updates[kMaxUpdates];
 };
 
 /// The CPU's arithmetic, operation for operation.
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(kBlock) update_batch(const __grid_constant__ B
   int own = 0;
   for (int gap = 32; gap > 0; gap /= 2)
     if (own + gap < batch.count && batch.first_blocks[own + gap] <= blockIdx.x) own += gap;
-  static_assert(Batch<T>::kMost <= 64, "the search above reaches no further");
+  static_assert(Batch<T>::kMaxUpdates <= 64, "the search above reaches no further");
   const Update<T>& update = batch.updates[own];
   const int64_t first = (int64_t{blockIdx.x - batch.first_blocks[own]} * kBlock + threadIdx.x) * Vector<T>::kLanes;
   const int64_t room = update.count - first;
@@ -158,7 +158,7 @@ void update_all_of_dtype(const std::vector<ParameterUpdate>& updates) {
   for (const ParameterUpdate& given : updates) {
     if (compute_dtype(given.parameter.dtype()) != kDtypeOf<T> || given.parameter.numel() == 0) continue;
     const Update<T> update = update_of<T>(given);
-    if (batch.count == Batch<T>::kMost || batch.overlaps(update) || (given.strided && batch.count > 0)) flush();
+    if (batch.count == Batch<T>::kMaxUpdates || batch.overlaps(update) || (given.strided && batch.count > 0)) flush();
     if (given.strided) gpu::copy(given.parameter, given.strided);
     batch.first_blocks[batch.count + 1] =
         batch.first_blocks[batch.count] + divide_up(update.count, Batch<T>::kBlockElements);

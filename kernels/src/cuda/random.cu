@@ -18,15 +18,15 @@ namespace {
 
 using PhiloxBlock = Vector<uint32_t>;
 
-__device__ PhiloxBlock philox(Ticket ticket, uint64_t counter) {
+__device__ PhiloxBlock philox(PhiloxState philox_state, uint64_t counter) {
   const auto low = [](uint64_t bits) { return static_cast<uint32_t>(bits); };
   const auto high = [](uint64_t bits) { return static_cast<uint32_t>(bits >> 32); };
-  PhiloxBlock x{low(counter), high(counter), low(ticket.number), high(ticket.number)};
+  PhiloxBlock x{low(counter), high(counter), low(philox_state.number), high(philox_state.number)};
 #pragma unroll
   for (uint32_t round = 0; round < 10; ++round) {
     const uint64_t first = uint64_t{x[0]} * 0xD2511F53u, second = uint64_t{x[2]} * 0xCD9E8D57u;
-    x = {high(second) ^ x[1] ^ (low(ticket.seed) + round * 0x9E3779B9u), low(second),
-         high(first) ^ x[3] ^ (high(ticket.seed) + round * 0xBB67AE85u), low(first)};
+    x = {high(second) ^ x[1] ^ (low(philox_state.seed) + round * 0x9E3779B9u), low(second),
+         high(first) ^ x[3] ^ (high(philox_state.seed) + round * 0xBB67AE85u), low(first)};
   }
   return x;
 }
@@ -60,10 +60,10 @@ __device__ float standard_exponential(uint32_t word) {
 
 /// A `Law` turns the `kWords` words that the element at a position owns into its `Value`.
 template <class Law>
-__global__ void __launch_bounds__(kBlock) draw_each(typename Law::Value* out, int64_t count, Ticket ticket, Law law) {
+__global__ void __launch_bounds__(kBlock) draw_each(typename Law::Value* out, int64_t count, PhiloxState philox_state, Law law) {
   constexpr int kInBlock = 4 / Law::kWords;
   for_each_index(divide_up(count, kInBlock), [&](int64_t block) {
-    const PhiloxBlock words = philox(ticket, block);
+    const PhiloxBlock words = philox(philox_state, block);
     const int64_t first = block * kInBlock;
     Vector<typename Law::Value, kInBlock> values;
 #pragma unroll
@@ -73,9 +73,9 @@ __global__ void __launch_bounds__(kBlock) draw_each(typename Law::Value* out, in
 }
 
 template <class Law>
-void draw(const View& out, Ticket ticket, const Law& law) {
+void draw(const View& out, PhiloxState philox_state, const Law& law) {
   launch_grid(out.device(), draw_each<Law>, grid_for(out.device(), divide_up(out.numel(), 4 / Law::kWords)),
-              out.as<typename Law::Value>(), out.numel(), ticket, law);
+              out.as<typename Law::Value>(), out.numel(), philox_state, law);
 }
 
 template <class T, int kCount = sizeof(T) / 4>
@@ -137,17 +137,17 @@ struct Geometric : Drawing<double> {
 struct Poisson : Drawing<double, 4> {
   __device__ double operator()(const uint32_t* words, int64_t position) const {
     const double rate = rates[position];
-    if (rate < kLeastRateForRejection) return poisson_by_inversion(rate, unit_of(words));
+    if (rate < kMinRateForRejection) return poisson_by_inversion(rate, unit_of(words));
     PhiloxBlock block{words[0], words[1], words[2], words[3]};
     // Later attempts use blocks far beyond those that any tensor could reach, eight to a round.
     for (uint64_t attempt = 8;; ++attempt) {
       const double count = poisson_by_rejection(rate, open_unit_of(&block[0]), open_unit_of(&block[2]));
       if (!(count < 0)) return count;
-      block = philox(ticket, (attempt / 8 << 52) + 8 * position + attempt % 8);
+      block = philox(philox_state, (attempt / 8 << 52) + 8 * position + attempt % 8);
     }
   }
 
-  Ticket ticket;
+  PhiloxState philox_state;
   const double* rates;
 };
 
@@ -182,10 +182,10 @@ struct Categories : Drawing<int64_t> {
 
 /// Box and Muller on groups of 32 words, whose first half gives the radii and whose second half the angles.
 __global__ void __launch_bounds__(kBlock)
-    draw_float_normals(float* out, int64_t count, Ticket ticket, float mean, float deviation) {
+    draw_float_normals(float* out, int64_t count, PhiloxState philox_state, float mean, float deviation) {
   for_each_index(divide_up(count, 32) * 4, [&](int64_t i) {
     const int64_t block = i / 4 * 8 + i % 4, first = 4 * block;
-    const PhiloxBlock radii = philox(ticket, block), angles = philox(ticket, block + 4);
+    const PhiloxBlock radii = philox(philox_state, block), angles = philox(philox_state, block + 4);
     Vector<float> early, late;
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
@@ -205,9 +205,9 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 __global__ void __launch_bounds__(kBlock)
-    draw_double_normals(double* out, int64_t count, Ticket ticket, double mean, double deviation) {
+    draw_double_normals(double* out, int64_t count, PhiloxState philox_state, double mean, double deviation) {
   for_each_index(divide_up(count, 2), [&](int64_t block) {
-    const PhiloxBlock words = philox(ticket, block);
+    const PhiloxBlock words = philox(philox_state, block);
     const double radius = deviation * std::sqrt(-2 * std::log(open_unit_of(&words[0])));
     double sine, cosine;
     sincos(2 * std::numbers::pi * unit_of(&words[2]), &sine, &cosine);
@@ -216,21 +216,21 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 /// Step `i` of Fisher and Yates's shuffle puts `i` at this position, and moves what was there to position `i`.
-__device__ uint64_t partner_of(Ticket ticket, int64_t i) {
-  const PhiloxBlock words = philox(ticket, i / 2);
+__device__ uint64_t partner_of(PhiloxState philox_state, int64_t i) {
+  const PhiloxBlock words = philox(philox_state, i / 2);
   return i % 2 ? below(i + 1, &words[2]) : below(i + 1, &words[0]);
 }
 
-__global__ void __launch_bounds__(kBlock) key_steps(Keyed steps, Ticket ticket) {
-  for_each_index(steps.count, [&](int64_t i) { steps.keys[i] = partner_of(ticket, i), steps.owners[i] = i; });
+__global__ void __launch_bounds__(kBlock) key_steps(Keyed steps, PhiloxState philox_state) {
+  for_each_index(steps.count, [&](int64_t i) { steps.keys[i] = partner_of(philox_state, i), steps.owners[i] = i; });
 }
 
 /// Finds the CPU's permutation without its serial loop. A position holds the last step that chose it. If none did, it
 /// holds what its own step moved there, which is found in the same way among the earlier steps.
-__global__ void __launch_bounds__(kBlock) trace_shuffle(int64_t* out, Keyed steps, Ticket ticket) {
+__global__ void __launch_bounds__(kBlock) trace_shuffle(int64_t* out, Keyed steps, PhiloxState philox_state) {
   for_each_index(steps.count, [&](int64_t position) {
     uint64_t place = position;
-    for (int64_t time = steps.count;; time = static_cast<int64_t>(place), place = partner_of(ticket, time)) {
+    for (int64_t time = steps.count;; time = static_cast<int64_t>(place), place = partner_of(philox_state, time)) {
       const int64_t after = bisect(steps.count, [&](int64_t i) {
         return steps.keys[i] < place || (steps.keys[i] == place && steps.owners[i] < time);
       });
@@ -243,72 +243,72 @@ __global__ void __launch_bounds__(kBlock) trace_shuffle(int64_t* out, Keyed step
 
 }  // namespace
 
-void draw_uniform(const View& out, Ticket ticket, double low, double high, double highest) {
-  if (out.dtype() == kDouble) return draw(out, ticket, Uniform<double>{{}, low, high, highest});
-  draw(out, ticket, Uniform<float>{{}, static_cast<float>(low), static_cast<float>(high), static_cast<float>(highest)});
+void draw_uniform(const View& out, PhiloxState philox_state, double low, double high, double highest) {
+  if (out.dtype() == kDouble) return draw(out, philox_state, Uniform<double>{{}, low, high, highest});
+  draw(out, philox_state, Uniform<float>{{}, static_cast<float>(low), static_cast<float>(high), static_cast<float>(highest)});
 }
 PULLBACK_CUDA_KERNEL(draw_uniform);
 
-void draw_normal(const View& out, Ticket ticket, double mean, double deviation) {
+void draw_normal(const View& out, PhiloxState philox_state, double mean, double deviation) {
   const Device device = out.device();
   if (out.dtype() == kDouble)
     return launch_grid(device, draw_double_normals, grid_for(device, divide_up(out.numel(), 2)), out.as<double>(),
-                       out.numel(), ticket, mean, deviation);
+                       out.numel(), philox_state, mean, deviation);
   launch_grid(device, draw_float_normals, grid_for(device, divide_up(out.numel(), 32) * 4), out.as<float>(),
-              out.numel(), ticket, static_cast<float>(mean), static_cast<float>(deviation));
+              out.numel(), philox_state, static_cast<float>(mean), static_cast<float>(deviation));
 }
 PULLBACK_CUDA_KERNEL(draw_normal);
 
-void draw_exponential(const View& out, Ticket ticket, double rate) {
-  if (out.dtype() == kDouble) return draw(out, ticket, DoubleExponential{{}, rate});
-  draw(out, ticket, FloatExponential{{}, static_cast<float>(1 / rate)});
+void draw_exponential(const View& out, PhiloxState philox_state, double rate) {
+  if (out.dtype() == kDouble) return draw(out, philox_state, DoubleExponential{{}, rate});
+  draw(out, philox_state, FloatExponential{{}, static_cast<float>(1 / rate)});
 }
 PULLBACK_CUDA_KERNEL(draw_exponential);
 
-void draw_bernoulli(const View& out, Ticket ticket, double p, double value) {
+void draw_bernoulli(const View& out, PhiloxState philox_state, double p, double value) {
   const auto last_hit = static_cast<int32_t>(std::llround(p * 0x1p31) - 1);
-  if (out.dtype() == kDouble) return draw(out, ticket, Bernoulli<double>{{}, last_hit, value});
-  draw(out, ticket, Bernoulli<float>{{}, last_hit, static_cast<float>(value)});
+  if (out.dtype() == kDouble) return draw(out, philox_state, Bernoulli<double>{{}, last_hit, value});
+  draw(out, philox_state, Bernoulli<float>{{}, last_hit, static_cast<float>(value)});
 }
 PULLBACK_CUDA_KERNEL(draw_bernoulli);
 
-void draw_cauchy(const View& out, Ticket ticket, double median, double sigma) {
-  draw(out, ticket, Cauchy{{}, median, sigma});
+void draw_cauchy(const View& out, PhiloxState philox_state, double median, double sigma) {
+  draw(out, philox_state, Cauchy{{}, median, sigma});
 }
 PULLBACK_CUDA_KERNEL(draw_cauchy);
 
-void draw_geometric(const View& out, Ticket ticket, double p) { draw(out, ticket, Geometric{{}, std::log1p(-p)}); }
+void draw_geometric(const View& out, PhiloxState philox_state, double p) { draw(out, philox_state, Geometric{{}, std::log1p(-p)}); }
 PULLBACK_CUDA_KERNEL(draw_geometric);
 
-void draw_poisson(const View& out, Ticket ticket, const View& rates) {
-  draw(out, ticket, Poisson{{}, ticket, rates.as<double>()});
+void draw_poisson(const View& out, PhiloxState philox_state, const View& rates) {
+  draw(out, philox_state, Poisson{{}, philox_state, rates.as<double>()});
 }
 PULLBACK_CUDA_KERNEL(draw_poisson);
 
-void draw_integers(const View& out, Ticket ticket, int64_t lowest, int64_t highest) {
+void draw_integers(const View& out, PhiloxState philox_state, int64_t lowest, int64_t highest) {
   const uint64_t start = lowest, range = highest - start + 1;
-  if (range <= uint64_t{1} << 32) return draw(out, ticket, Integers<2>{{}, start, range});
-  draw(out, ticket, Integers<4>{{}, start, range});
+  if (range <= uint64_t{1} << 32) return draw(out, philox_state, Integers<2>{{}, start, range});
+  draw(out, philox_state, Integers<4>{{}, start, range});
 }
 PULLBACK_CUDA_KERNEL(draw_integers);
 
-void draw_permutation(const View& out, Ticket ticket) {
+void draw_permutation(const View& out, PhiloxState philox_state) {
   if (out.numel() == 0) return;
   const Device device = out.device();
   const Grid grid = grid_for(device, out.numel());
   KeySorter steps(device, out.numel());
-  launch_grid(device, key_steps, grid, steps.items(), ticket);
+  launch_grid(device, key_steps, grid, steps.items(), philox_state);
   steps.sort(bits_for(out.numel()));
-  launch_grid(device, trace_shuffle, grid, out.as<int64_t>(), steps.items(), ticket);
+  launch_grid(device, trace_shuffle, grid, out.as<int64_t>(), steps.items(), philox_state);
 }
 PULLBACK_CUDA_KERNEL(draw_permutation);
 
-void draw_categories(const View& out, Ticket ticket, const View& weights) {
+void draw_categories(const View& out, PhiloxState philox_state, const View& weights) {
   if (out.numel() == 0) return;
   const Temporary totals(weights.sizes(), kDouble, out.device());
   kernels::copy(totals, weights);
   kernels::scan(Scan::Sum, totals, totals, View(), 1);
-  draw(out, ticket, Categories{{}, weights, totals.as<double>(), weights.size(1), out.size(1)});
+  draw(out, philox_state, Categories{{}, weights, totals.as<double>(), weights.size(1), out.size(1)});
 }
 PULLBACK_CUDA_KERNEL(draw_categories);
 

@@ -95,28 +95,28 @@ struct Folding : Terms<Stored, kLanes> {
   // Unsigned arithmetic wraps around where signed arithmetic would be undefined.
   using Wrapping = std::conditional_t<std::is_integral_v<Total>, uint64_t, double>;
 
-  Folding(const Reduction& reduction, Fold fold) : Base(reduction), fold(fold) {}
+  Folding(const Reduction& reduction, ReduceOp fold) : Base(reduction), fold(fold) {}
 
-  __device__ bool keeps_larger() const { return fold == Fold::Max || fold == Fold::AbsMax; }
-  __device__ bool keeps_smaller() const { return fold == Fold::Min || fold == Fold::AbsMin; }
+  __device__ bool keeps_larger() const { return fold == ReduceOp::Max || fold == ReduceOp::AbsMax; }
+  __device__ bool keeps_smaller() const { return fold == ReduceOp::Min || fold == ReduceOp::AbsMin; }
 
   __device__ Total term(Total x) const {
-    if (fold == Fold::CountNonzero) return x != 0;
+    if (fold == ReduceOp::CountNonzero) return x != 0;
     if constexpr (std::is_floating_point_v<Total>) {
-      if (fold == Fold::SquareSum) return x * x;
-      if (fold == Fold::NanSum) return is_nan(x) ? 0 : x;
-      if (fold >= Fold::AbsSum) return std::fabs(x);
+      if (fold == ReduceOp::SquareSum) return x * x;
+      if (fold == ReduceOp::NanSum) return is_nan(x) ? 0 : x;
+      if (fold >= ReduceOp::AbsSum) return std::fabs(x);
     }
     return x;
   }
 
   __device__ Total identity() const {
-    return keeps_larger() ? kLowest<Total> : keeps_smaller() ? kHighest<Total> : fold == Fold::Product;
+    return keeps_larger() ? kLowest<Total> : keeps_smaller() ? kHighest<Total> : fold == ReduceOp::Product;
   }
   __device__ int64_t line(int64_t number) const { return this->kept.offsets(number)[0]; }
   __device__ typename Base::Raw fetch(int64_t start, int64_t i) const { return this->fetch_from(start, i); }
   __device__ Total absorb(Total total, int64_t, typename Base::Raw raw, int64_t) const {
-    if (fold == Fold::Sum) {
+    if (fold == ReduceOp::Sum) {
       for (const Stored x : raw.lanes) total = static_cast<Wrapping>(total) + this->number(x);
     } else {
       for (const Stored x : raw.lanes) total = merge(total, term(this->number(x)));
@@ -126,14 +126,14 @@ struct Folding : Terms<Stored, kLanes> {
   __device__ Total merge(Total a, Total b) const {
     if (keeps_larger()) return b > a || is_nan(b) ? b : a;
     if (keeps_smaller()) return b < a || is_nan(b) ? b : a;
-    return fold == Fold::Product ? static_cast<Wrapping>(a) * b : static_cast<Wrapping>(a) + b;
+    return fold == ReduceOp::Product ? static_cast<Wrapping>(a) * b : static_cast<Wrapping>(a) + b;
   }
   __device__ void finish(int64_t number, Total total) const {
     if constexpr (std::is_floating_point_v<Total>) total = this->finished(total);
     this->out.set(this->kept.offsets(number)[1], total);
   }
 
-  Fold fold;
+  ReduceOp fold;
 };
 
 /// Where a pass over the deviations measures from, and what it writes.
@@ -202,7 +202,7 @@ void run_in_quads_if_possible(Device device, const Reduction& reduction, const S
 
 }  // namespace
 
-void reduce(Fold fold, const View& out, const View& in, DimMask dims, Finish finish) {
+void reduce(ReduceOp fold, const View& out, const View& in, DimMask dims, Finish finish) {
   if (out.numel() == 0) return;
   const Device device = out.device();
   const Reduction reduction(out, in, dims, finish);

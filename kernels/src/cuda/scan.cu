@@ -184,8 +184,8 @@ void scan_lines(Device device, const Rule& rule, const LineSet& lines, bool reve
 }
 
 template <class T>
-void locate(Fold fold, const View& values, const View& positions, const View& in, const LineSet& lines) {
-  const FirstExtremes<T> job{{values, in, positions.as<int64_t>(), fold == Fold::Max}, lines};
+void locate(ReduceOp fold, const View& values, const View& positions, const View& in, const LineSet& lines) {
+  const FirstExtremes<T> job{{values, in, positions.as<int64_t>(), fold == ReduceOp::Max}, lines};
   fold_lines(in.device(), job, lines.count, lines.length, lines.stride());
 }
 
@@ -208,10 +208,10 @@ void scan(Scan scan, const View& out, const View& in, const View& factors, int64
 }
 PULLBACK_CUDA_KERNEL(scan);
 
-void locate_extremes(Fold fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
+void locate_extremes(ReduceOp fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
   if (in.numel() == 0) return;
   const LineSet lines(in, dim);
-  const bool real = isFloatingType(in.dtype()), largest = fold == Fold::Max;
+  const bool real = isFloatingType(in.dtype()), largest = fold == ReduceOp::Max;
   if (running && real)
     return scan_lines(in.device(), Extremes<double>{values, in, positions.as<int64_t>(), largest}, lines);
   if (running) return scan_lines(in.device(), Extremes<int64_t>{values, in, positions.as<int64_t>(), largest}, lines);

@@ -1,4 +1,4 @@
-// All lanes are sorted together by CUB's radix sort, with the lane's number above the value in each key.
+// All rows are sorted together by CUB's radix sort, with the row's number above the value in each key.
 
 #include <cmath>
 
@@ -27,8 +27,8 @@ __device__ uint64_t key_at(const Elements& values, int64_t offset) {
   return at<uint64_t>(values.data, offset) ^ uint64_t { 1 } << 63;
 }
 
-struct Lanes {
-  Lanes(const View& positions, const View& values, int64_t dim)
+struct Rows {
+  Rows(const View& positions, const View& values, int64_t dim)
       : in(values),
         out(positions.data),
         length(values.size(dim)),
@@ -40,16 +40,16 @@ struct Lanes {
         starts.add(values.size(values.dim() - back), {stride_from_end(values, back), stride_from_end(positions, back)});
   }
 
-  __device__ uint64_t key(int64_t lane, int64_t i) const { return key_at(in, starts.offsets(lane)[0] + i * in_stride); }
+  __device__ uint64_t key(int64_t row, int64_t i) const { return key_at(in, starts.offsets(row)[0] + i * in_stride); }
   __device__ uint64_t all_ones() const { return ~uint64_t{0} >> (64 - 8 * in.width); }
 
   // These are for after the sort.
-  __device__ int64_t position_of(int64_t lane, int64_t rank) const {
-    return sorted[lane * length.value() + rank] - lane * length.value();
+  __device__ int64_t position_of(int64_t row, int64_t rank) const {
+    return sorted[row * length.value() + rank] - row * length.value();
   }
-  __device__ uint64_t ranked_key(int64_t lane, int64_t rank) const { return key(lane, position_of(lane, rank)); }
-  __device__ void write(int64_t lane, int64_t slot, int64_t rank) const {
-    at<int64_t>(out, starts.offsets(lane)[1] + slot * out_stride) = position_of(lane, rank);
+  __device__ uint64_t ranked_key(int64_t row, int64_t rank) const { return key(row, position_of(row, rank)); }
+  __device__ void write(int64_t row, int64_t slot, int64_t rank) const {
+    at<int64_t>(out, starts.offsets(row)[1] + slot * out_stride) = position_of(row, rank);
   }
 
   Elements in;
@@ -60,30 +60,30 @@ struct Lanes {
   const int64_t* sorted = nullptr;
 };
 
-/// A 64-bit value leaves no room for its lane.
+/// A 64-bit value leaves no room for its row.
 __global__ void __launch_bounds__(kBlock)
-    key_values(Keyed items, const __grid_constant__ Lanes lanes, bool descending) {
+    key_values(Keyed items, const __grid_constant__ Rows rows, bool descending) {
   for_each_index(items.count, [&](int64_t i) {
-    int64_t lane = i;
-    const int64_t position = lanes.length.take(lane);
-    const uint64_t key = lanes.key(lane, position) ^ (descending ? lanes.all_ones() : 0);
-    items.keys[i] = lanes.in.width == 4 ? static_cast<uint64_t>(lane) << 32 | key : key;
+    int64_t row = i;
+    const int64_t position = rows.length.take(row);
+    const uint64_t key = rows.key(row, position) ^ (descending ? rows.all_ones() : 0);
+    items.keys[i] = rows.in.width == 4 ? static_cast<uint64_t>(row) << 32 | key : key;
     items.owners[i] = i;
   });
 }
 
-__global__ void __launch_bounds__(kBlock) key_lanes(Keyed items, Divisor length) {
+__global__ void __launch_bounds__(kBlock) key_rows(Keyed items, Divisor length) {
   for_each_index(items.count, [&](int64_t i) { items.keys[i] = length.quotient(items.owners[i]); });
 }
 
-__global__ void __launch_bounds__(kBlock) pick_ranks(const __grid_constant__ Lanes lanes, Ranks ranks) {
-  const int64_t length = lanes.length.value();
-  for_each_index(lanes.starts.count * lanes.wanted.value(), [&](int64_t lane) {
-    const int64_t slot = lanes.wanted.take(lane);
-    if (ranks.kind == Ranks::Kind::From) return lanes.write(lane, slot, ranks.first + slot);
-    const auto is_number = [&](int64_t rank) { return lanes.ranked_key(lane, rank) != lanes.all_ones(); };
-    const int64_t numbers = isFloatingType(lanes.in.dtype) ? bisect(length, is_number) : length;
-    lanes.write(lane, slot, ranks.kind == Ranks::Kind::Median && numbers < length ? numbers : (numbers - 1) / 2);
+__global__ void __launch_bounds__(kBlock) pick_ranks(const __grid_constant__ Rows rows, Ranks ranks) {
+  const int64_t length = rows.length.value();
+  for_each_index(rows.starts.count * rows.wanted.value(), [&](int64_t row) {
+    const int64_t slot = rows.wanted.take(row);
+    if (ranks.kind == Ranks::Kind::From) return rows.write(row, slot, ranks.first + slot);
+    const auto is_number = [&](int64_t rank) { return rows.ranked_key(row, rank) != rows.all_ones(); };
+    const int64_t numbers = isFloatingType(rows.in.dtype) ? bisect(length, is_number) : length;
+    rows.write(row, slot, ranks.kind == Ranks::Kind::Median && numbers < length ? numbers : (numbers - 1) / 2);
   });
 }
 
@@ -94,18 +94,18 @@ struct Modes {
   };
 
   __device__ Total identity() const { return {-1, 0}; }
-  __device__ int64_t line(int64_t lane) const { return lane; }
-  __device__ uint64_t fetch(int64_t lane, int64_t rank) const { return lanes.ranked_key(lane, rank); }
-  __device__ Total absorb(Total best, int64_t lane, uint64_t key, int64_t rank) const {
-    if (rank + 1 < lanes.length.value() && fetch(lane, rank + 1) == key) return best;
-    return merge(best, {rank - bisect(rank, [&](int64_t i) { return fetch(lane, i) != key; }), rank});
+  __device__ int64_t line(int64_t row) const { return row; }
+  __device__ uint64_t fetch(int64_t row, int64_t rank) const { return rows.ranked_key(row, rank); }
+  __device__ Total absorb(Total best, int64_t row, uint64_t key, int64_t rank) const {
+    if (rank + 1 < rows.length.value() && fetch(row, rank + 1) == key) return best;
+    return merge(best, {rank - bisect(rank, [&](int64_t i) { return fetch(row, i) != key; }), rank});
   }
   __device__ Total merge(Total a, Total b) const {
     return a.equals > b.equals || (a.equals == b.equals && a.rank < b.rank) ? a : b;
   }
-  __device__ void finish(int64_t lane, Total best) const { lanes.write(lane, 0, best.rank); }
+  __device__ void finish(int64_t row, Total best) const { rows.write(row, 0, best.rank); }
 
-  Lanes lanes;
+  Rows rows;
 };
 
 __global__ void __launch_bounds__(kBlock) search_rows(int64_t* out, int64_t count, Elements sorted, int64_t length,
@@ -149,19 +149,19 @@ __global__ void __launch_bounds__(kBlock)
 void rank_positions(const View& out, const View& in, int64_t dim, Ranks ranks) {
   if (out.numel() == 0) return;
   const Device device = out.device();
-  Lanes lanes(out, in, dim);
-  const int lane_bits = bits_for(lanes.starts.count);
+  Rows rows(out, in, dim);
+  const int row_bits = bits_for(rows.starts.count);
   const Grid each_value = grid_for(device, in.numel());
   KeySorter sorter(device, in.numel());
-  launch_grid(device, key_values, each_value, sorter.items(), lanes, ranks.descending);
-  sorter.sort(lanes.in.width == 4 ? 32 + lane_bits : 64);
-  if (lanes.in.width == 8 && lane_bits > 0) {
-    launch_grid(device, key_lanes, each_value, sorter.items(), lanes.length);
-    sorter.sort(lane_bits);
+  launch_grid(device, key_values, each_value, sorter.items(), rows, ranks.descending);
+  sorter.sort(rows.in.width == 4 ? 32 + row_bits : 64);
+  if (rows.in.width == 8 && row_bits > 0) {
+    launch_grid(device, key_rows, each_value, sorter.items(), rows.length);
+    sorter.sort(row_bits);
   }
-  lanes.sorted = sorter.items().owners;
-  if (ranks.kind == Ranks::Kind::Mode) return fold_lines(device, Modes{lanes}, lanes.starts.count, in.size(dim));
-  launch_grid(device, pick_ranks, grid_for(device, out.numel()), lanes, ranks);
+  rows.sorted = sorter.items().owners;
+  if (ranks.kind == Ranks::Kind::Mode) return fold_lines(device, Modes{rows}, rows.starts.count, in.size(dim));
+  launch_grid(device, pick_ranks, grid_for(device, out.numel()), rows, ranks);
 }
 PULLBACK_CUDA_KERNEL(rank_positions);
 

@@ -35,7 +35,7 @@ void sum_to(const View& out, const View& in) {
   DimMask dims = 0;
   for (int64_t dim = 0, own = out.dim() - in.dim(); dim < in.dim(); ++dim, ++own)
     if (own < 0 || out.size(own) == 1) dims |= DimMask{1} << dim;
-  reduce(Fold::Sum, out, in, dims, {});
+  reduce(ReduceOp::Sum, out, in, dims, {});
 }
 
 }  // namespace pullback::kernels

@@ -9,7 +9,7 @@
 namespace pullback::kernels {
 
 /// Rejection holds from this rate on, and inversion serves those below.
-inline constexpr double kLeastRateForRejection = 10;
+inline constexpr double kMinRateForRejection = 10;
 
 PULLBACK_PORTABLE inline double poisson_by_inversion(double rate, double unit) {
   double count = 0;

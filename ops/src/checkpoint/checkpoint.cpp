@@ -13,32 +13,32 @@
 namespace pullback::autograd {
 namespace {
 
-class TicketRecorder final : private TicketSource {
+class PhiloxRecorder final : private PhiloxSource {
  public:
-  explicit TicketRecorder(std::vector<kernels::Ticket>& tickets) : tickets_(tickets) {}
+  explicit PhiloxRecorder(std::vector<kernels::PhiloxState>& states) : states_(states) {}
 
  private:
-  kernels::Ticket take(const std::optional<Generator>& generator) override {
-    return tickets_.emplace_back(take_from_outer(generator));
+  kernels::PhiloxState take(const std::optional<Generator>& generator) override {
+    return states_.emplace_back(take_from_outer(generator));
   }
 
-  std::vector<kernels::Ticket>& tickets_;
+  std::vector<kernels::PhiloxState>& states_;
 };
 
 // Touches no generator, so other threads keep their numbers.
-class TicketReplayer final : private TicketSource {
+class PhiloxReplayer final : private PhiloxSource {
  public:
-  explicit TicketReplayer(const std::vector<kernels::Ticket>& tickets) : tickets_(tickets) {}
+  explicit PhiloxReplayer(const std::vector<kernels::PhiloxState>& states) : states_(states) {}
 
  private:
-  kernels::Ticket take(const std::optional<Generator>&) override {
-    PULLBACK_CHECK(next_ < tickets_.size(), AutogradError,
+  kernels::PhiloxState take(const std::optional<Generator>&) override {
+    PULLBACK_CHECK(next_ < states_.size(), AutogradError,
                    "a checkpointed segment drew more random tensors when it ran again than the {} of its first run.",
-                   tickets_.size());
-    return tickets_[next_++];
+                   states_.size());
+    return states_[next_++];
   }
 
-  const std::vector<kernels::Ticket>& tickets_;
+  const std::vector<kernels::PhiloxState>& states_;
   size_t next_ = 0;
 };
 
@@ -53,7 +53,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
   variable_list run(const variable_list& inputs) {
     const SavedTensorHooksGuard hooks({[this](const Tensor& tensor) { return pack(tensor); }, unpack});
-    const TicketRecorder recorder(tickets_);
+    const PhiloxRecorder recorder(states_);
     const SiteScope cleared;
     variable_list outputs;
     accesses_.record([&] { outputs = segment_(inputs); });
@@ -122,7 +122,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
         inputs.push_back(input.requires_grad ? input.value.detach().requires_grad_() : input.value);
       const auto keep = [&](const Tensor& tensor) { return std::any(saved.emplace_back(slot_for(tensor)).value); };
       const SavedTensorHooksGuard hooks({keep, [](const std::any& packed) { return std::any_cast<Tensor>(packed); }});
-      const TicketReplayer replayer(tickets_);
+      const PhiloxReplayer replayer(states_);
       accesses_.rerun([&] { segment_(inputs); });
     });
     check_same(saved);
@@ -166,7 +166,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
   const ForwardSettings settings_;
   AccessLog accesses_;
   std::vector<Input> inputs_;
-  std::vector<kernels::Ticket> tickets_;
+  std::vector<kernels::PhiloxState> states_;
   std::recursive_mutex mutex_;  // The segment's nodes may be on several devices' workers.
   std::vector<Slot> places_;
   bool finished_ = false;

@@ -103,7 +103,7 @@ ScalarType promoted_dtype(ArrayRef<Argument> arguments) {
 }
 
 Tensor Into::operator()(const Functor& functor, ArrayRef<Argument> arguments) const {
-  kernels::Input inputs[kernels::kMostInputs];
+  kernels::Input inputs[kernels::kMaxInputs];
   const Geometry* shared = nullptr;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!arguments[i].tensor) {
@@ -129,7 +129,7 @@ Tensor Into::operator()(const Functor& functor, ArrayRef<Argument> arguments) co
 [[gnu::noinline]] Tensor Into::in_any_layout(const Functor& functor, ArrayRef<Argument> arguments) const {
   const ScalarType dtype = dtype_for(functor, arguments);
   const ScalarType result_dtype = functor.traits & Functor::kPredicate ? kBool : dtype;
-  const Tensor* tensors[kernels::kMostInputs];
+  const Tensor* tensors[kernels::kMaxInputs];
   size_t count = 0;
   Dims sizes;
   Device device = kCPU;
@@ -149,8 +149,8 @@ Tensor Into::operator()(const Functor& functor, ArrayRef<Argument> arguments) co
 
   // Two values are compared in their common dtype, although its loop is wider.
   const bool rounds_first = functor.traits & Functor::kPredicate && isReducedFloatingType(dtype);
-  kernels::Input inputs[kernels::kMostInputs];
-  Tensor copies[kernels::kMostInputs];
+  kernels::Input inputs[kernels::kMaxInputs];
+  Tensor copies[kernels::kMaxInputs];
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Tensor* tensor = arguments[i].tensor;
     if (!tensor || tensor->device() != result.device()) {

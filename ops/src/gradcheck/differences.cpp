@@ -14,7 +14,7 @@ namespace {
 using Cause = GradcheckReport::Cause;
 
 // Fast mode explains a difference with at most this many rows and columns of the Jacobian.
-constexpr int64_t kMostExplained = 512;
+constexpr int64_t kMaxExplained = 512;
 
 // Equal infinities, as in a masked score, have not moved.
 double change(double from, double to) { return from == to ? 0 : to - from; }
@@ -43,7 +43,7 @@ Numbers push(const Subject& subject, const Numbers& direction, double eps) {
 
 // Halves `span` towards the larger error until it is short.
 Span narrow_down(Span span, const std::function<double(Span)>& error_within) {
-  while (span.size() > kMostExplained) {
+  while (span.size() > kMaxExplained) {
     const int64_t middle = span.first + span.size() / 2;
     const Span low{span.first, middle}, high{middle, span.last};
     const double low_error = std::abs(error_within(low));

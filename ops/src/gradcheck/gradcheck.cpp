@@ -15,9 +15,9 @@ using Cause = GradcheckReport::Cause;
 using Subset = std::vector<int64_t>;
 
 constexpr int kHighestOrder = 8;
-constexpr int64_t kMostJacobianElements = int64_t{1} << 24;
+constexpr int64_t kMaxJacobianElements = int64_t{1} << 24;
 // With more inputs than this, each is tried alone and each is left out.
-constexpr size_t kMostInputsForAllSubsets = 4;
+constexpr size_t kMaxInputsForAllSubsets = 4;
 
 // The caller's inputs, fit to be nudged one element at a time. Their values and flags are put back afterwards.
 class BorrowedInputs {
@@ -68,7 +68,7 @@ class BorrowedInputs {
 // The whole set comes first.
 std::vector<Subset> subsets_of(const Subset& all) {
   std::vector<Subset> subsets;
-  if (all.size() <= kMostInputsForAllSubsets) {
+  if (all.size() <= kMaxInputsForAllSubsets) {
     for (unsigned members = (1u << all.size()) - 1; members != 0; --members) {
       subsets.emplace_back();
       for (size_t i = 0; i < all.size(); ++i)
@@ -102,9 +102,9 @@ void check_size(const Subject& subject, const GradcheckOptions& options) {
   // Past the first order, the elements of the inputs are rows as well as columns.
   const double columns = subject.domain().size(), rows = subject.range().size();
   const double elements = options.order() == 1 ? rows * columns : (rows + columns) * columns;
-  PULLBACK_CHECK(options.fast_mode() || elements <= kMostJacobianElements, ValueError,
+  PULLBACK_CHECK(options.fast_mode() || elements <= kMaxJacobianElements, ValueError,
                  "the Jacobian would have {:.0f} elements, and the limit is {}. Use smaller inputs, or fast_mode.",
-                 elements, kMostJacobianElements);
+                 elements, kMaxJacobianElements);
 }
 
 // A thorough check also differentiates with respect to the seeds. The other kind keeps them constant, as a gradient

@@ -109,8 +109,8 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   PULLBACK_CHECK(num_classes > 0 || (num_classes == -1 && labels.numel() > 0), ValueError,
                  "the number of classes must be positive, or -1 if there are labels to tell it from, not {}.",
                  num_classes);
-  constexpr int64_t kMostClasses = int64_t{1} << 59;
-  const int64_t limit = num_classes == -1 ? kMostClasses : num_classes;
+  constexpr int64_t kMaxClasses = int64_t{1} << 59;
+  const int64_t limit = num_classes == -1 ? kMaxClasses : num_classes;
   const bool deferred = !labels.is_cpu() && num_classes > 0;
   const std::optional<int64_t> bad = deferred ? std::nullopt : kernels::index_outside(raw(labels), 0, limit - 1);
   PULLBACK_CHECK(!bad, IndexError, "the label {} is out of range: it must be at least 0 and below {}.", *bad, limit);

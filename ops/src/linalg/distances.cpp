@@ -20,12 +20,12 @@ namespace {
 
 using namespace matrices;
 
-constexpr int64_t kMostDifferences = 1 << 18;
+constexpr int64_t kMaxDifferences = 1 << 18;
 
 // Calls `visit(differences, first, count)` for groups of `x`'s rows that are small enough to stay in the cache. The
 // differences are `[batch, count, d, m]`, so that runs are long where points have few coordinates.
 void for_each_group(const Tensor& x, const Tensor& y, FunctionRef<void(const Tensor&, int64_t, int64_t)> visit) {
-  const int64_t rows = x.size(1), group = divide_up(kMostDifferences, y.numel() + 1);
+  const int64_t rows = x.size(1), group = divide_up(kMaxDifferences, y.numel() + 1);
   const Tensor others = y.mT().contiguous().unsqueeze(1);
   int64_t first = 0;
   do {

@@ -33,7 +33,7 @@ Tensor placed(const Tensor& grad, const Tensor& labels, IntArrayRef sizes, Picki
 Tensor negated_picks(const Tensor& scores, const Tensor& labels, Picking picking) {
   Tensor out = allocate(labels.sizes(), scores.scalar_type(), scores.device());
   kernels::pick_labels(raw(out), raw(scores), raw(labels), picking.ignored);
-  if (picking.divisor) out = ReducedDims(out).fold(kernels::Fold::Sum, out, out.scalar_type(), {*picking.divisor});
+  if (picking.divisor) out = ReducedDims(out).fold(kernels::ReduceOp::Sum, out, out.scalar_type(), {*picking.divisor});
   return record(
       scores.dim() == 2 ? "NllLossBackward0" : "NllLoss2DBackward0", std::move(out),
       wrt(scores, saving(labels), [picking, input = raw(scores).geometry](const Tensor& grad, const Tensor& labels) {

@@ -15,7 +15,7 @@
 namespace pullback {
 namespace {
 
-using kernels::Fold;
+using kernels::ReduceOp;
 using kernels::PointwiseLoss;
 using OptionalTensor = std::optional<Tensor>;
 
@@ -84,7 +84,7 @@ Tensor fused_loss(const char* name, PointwiseLoss loss, double scale, const Comp
                   const Tensor& positive_weight = {}) {
   const double divisor = divisor_of(reduction, pair.x.numel()), factor = scale / divisor;
   Tensor out = evaluate(loss, scale, {}, pair.x, pair.t, positive_weight);
-  if (reduction != Reduction::None) out = ReducedDims(out).fold(Fold::Sum, out, out.scalar_type(), {divisor});
+  if (reduction != Reduction::None) out = ReducedDims(out).fold(ReduceOp::Sum, out, out.scalar_type(), {divisor});
   const auto operands = saving(pair.x, pair.t, positive_weight);
   return record(name, std::move(out),
                 wrt(pair.x, operands,
@@ -104,9 +104,9 @@ Tensor fused_loss(const char* name, PointwiseLoss loss, double scale, const Comp
 }
 
 /// The mean or the sum of the errors' squares or magnitudes.
-Tensor error_loss(const char* name, Fold fold, const Compared& pair, int64_t reduction) {
+Tensor error_loss(const char* name, ReduceOp fold, const Compared& pair, int64_t reduction) {
   const Tensor error = pair.x.sub(pair.t);
-  const bool squared = fold == Fold::SquareSum;
+  const bool squared = fold == ReduceOp::SquareSum;
   if (reduction == Reduction::None) return in_dtype(squared ? error.square() : error.abs(), pair.dtype);
   const double divisor = divisor_of(reduction, error.numel());
   const auto formula = [squared, divisor](const Tensor& grad, const Tensor& error) {
@@ -143,8 +143,8 @@ Tensor binary_loss(const char* name, PointwiseLoss::Kind kind, const Compared& p
 
 void check_probabilities(const Tensor& values, const char* role, const char* remedy) {
   const ReducedDims all(values);
-  const auto least = all.fold(Fold::Min, values, kDouble).item<double>();
-  const auto most = all.fold(Fold::Max, values, kDouble).item<double>();
+  const auto least = all.fold(ReduceOp::Min, values, kDouble).item<double>();
+  const auto most = all.fold(ReduceOp::Max, values, kDouble).item<double>();
   PULLBACK_CHECK(least >= 0 && most <= 1, ValueError, "the {} holds {}, which is not a probability. {}", role,
                  least >= 0 ? most : least, remedy);
 }
@@ -153,12 +153,12 @@ void check_probabilities(const Tensor& values, const char* role, const char* rem
 
 Tensor mse_loss(const Tensor& self, const Tensor& target, int64_t reduction) {
   PULLBACK_OP("mse_loss", self, target);
-  return error_loss("MseLossBackward0", Fold::SquareSum, {self, target}, reduction);
+  return error_loss("MseLossBackward0", ReduceOp::SquareSum, {self, target}, reduction);
 }
 
 Tensor l1_loss(const Tensor& self, const Tensor& target, int64_t reduction) {
   PULLBACK_OP("l1_loss", self, target);
-  return error_loss(reduction == Reduction::Sum ? "SumBackward0" : "MeanBackward0", Fold::AbsSum, {self, target},
+  return error_loss(reduction == Reduction::Sum ? "SumBackward0" : "MeanBackward0", ReduceOp::AbsSum, {self, target},
                     reduction);
 }
 

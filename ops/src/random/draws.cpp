@@ -18,7 +18,7 @@ namespace pullback {
 namespace {
 
 using draws::Draw;
-using kernels::Ticket;
+using kernels::PhiloxState;
 
 // The largest value of a floating dtype that is below `limit`.
 double last_below(double limit, ScalarType dtype) {
@@ -34,11 +34,11 @@ double last_below(double limit, ScalarType dtype) {
   });
 }
 
-void write(const Tensor& tensor, const Draw& draw, Ticket ticket) {
+void write(const Tensor& tensor, const Draw& draw, PhiloxState philox_state) {
   if (tensor.is_contiguous() && tensor.scalar_type() == draw.kernel_dtype)
-    return draw.kernel(raw(tensor), ticket, draw);
+    return draw.kernel(raw(tensor), philox_state, draw);
   const Tensor values = allocate(tensor.sizes(), draw.kernel_dtype, tensor.device());
-  draw.kernel(raw(values), ticket, draw);
+  draw.kernel(raw(values), philox_state, draw);
   kernels::copy(raw(tensor), raw(values));
 }
 
@@ -48,7 +48,7 @@ Tensor& overwrite(const char* node, const Tensor& self, const Draw& draw, const 
       return record(node, draws::fill(allocate_like(self), draw, generator), wrt(self, draws::kNoSlope));
     });
   begin_write(self);
-  write(self, draw, take_ticket(generator));
+  write(self, draw, take_philox_state(generator));
   return as_result(self);
 }
 
@@ -89,8 +89,8 @@ Draw draws::uniform(ScalarType dtype, double low, double high) {
   PULLBACK_CHECK(std::isfinite(high - low) && Scalar(low).fits(dtype) && Scalar(high).fits(dtype) &&
                      Scalar(high - low).fits(compute_dtype(dtype)),
                  ValueError, "the interval from {} to {} does not fit in {}.", low, high, dtype);
-  const auto kernel = [](const StridedView& out, Ticket ticket, const Draw& draw) {
-    kernels::draw_uniform(out, ticket, draw.a.toDouble(), draw.b.toDouble(), draw.c.toDouble());
+  const auto kernel = [](const StridedView& out, PhiloxState philox_state, const Draw& draw) {
+    kernels::draw_uniform(out, philox_state, draw.a.toDouble(), draw.b.toDouble(), draw.c.toDouble());
   };
   return {compute_dtype(dtype), kernel, low, high, std::max(low, last_below(high, dtype))};
 }
@@ -98,16 +98,16 @@ Draw draws::uniform(ScalarType dtype, double low, double high) {
 Draw draws::normal(ScalarType dtype, double mean, double deviation) {
   check_floating(dtype);
   PULLBACK_CHECK(deviation >= 0, ValueError, "the standard deviation must be 0 or more, not {}.", deviation);
-  const auto kernel = [](const StridedView& out, Ticket ticket, const Draw& draw) {
-    kernels::draw_normal(out, ticket, draw.a.toDouble(), draw.b.toDouble());
+  const auto kernel = [](const StridedView& out, PhiloxState philox_state, const Draw& draw) {
+    kernels::draw_normal(out, philox_state, draw.a.toDouble(), draw.b.toDouble());
   };
   return {compute_dtype(dtype), kernel, mean, deviation};
 }
 
 Draw draws::bernoulli(ScalarType dtype, double p, double value) {
   check_probability(p);
-  const auto kernel = [](const StridedView& out, Ticket ticket, const Draw& draw) {
-    kernels::draw_bernoulli(out, ticket, draw.a.toDouble(), draw.b.toDouble());
+  const auto kernel = [](const StridedView& out, PhiloxState philox_state, const Draw& draw) {
+    kernels::draw_bernoulli(out, philox_state, draw.a.toDouble(), draw.b.toDouble());
   };
   return {dtype == kDouble ? kDouble : kFloat, kernel, p, value};
 }
@@ -120,14 +120,14 @@ Draw draws::integers(ScalarType dtype, int64_t low, std::optional<int64_t> high)
                                           : low >= (isSignedType(dtype) ? -last - 1 : 0) && highest <= last;
   PULLBACK_CHECK(fits && low <= highest, ValueError, "the numbers from {} to {} do not fit in {}. Use a wider dtype.",
                  low, highest, dtype);
-  const auto kernel = [](const StridedView& out, Ticket ticket, const Draw& draw) {
-    kernels::draw_integers(out, ticket, draw.a.toLong(), draw.b.toLong());
+  const auto kernel = [](const StridedView& out, PhiloxState philox_state, const Draw& draw) {
+    kernels::draw_integers(out, philox_state, draw.a.toLong(), draw.b.toLong());
   };
   return {kLong, kernel, low, highest};
 }
 
 Tensor draws::fill(Tensor tensor, const Draw& draw, const std::optional<Generator>& generator) {
-  write(tensor, draw, take_ticket(generator));
+  write(tensor, draw, take_philox_state(generator));
   return tensor;
 }
 
@@ -155,8 +155,8 @@ Tensor& Tensor::exponential_(double rate, OptionalGenerator generator) const {
   PULLBACK_OP("exponential_", *this);
   draws::check_floating(scalar_type());
   check_positive("the rate", rate);
-  const auto kernel = [](const StridedView& out, Ticket ticket, const Draw& draw) {
-    kernels::draw_exponential(out, ticket, draw.a.toDouble());
+  const auto kernel = [](const StridedView& out, PhiloxState philox_state, const Draw& draw) {
+    kernels::draw_exponential(out, philox_state, draw.a.toDouble());
   };
   return overwrite("ExponentialBackward0", *this, {compute_dtype(scalar_type()), kernel, rate}, generator);
 }
@@ -165,8 +165,8 @@ Tensor& Tensor::cauchy_(double median, double sigma, OptionalGenerator generator
   PULLBACK_OP("cauchy_", *this);
   draws::check_floating(scalar_type());
   check_positive("sigma", sigma);
-  const auto kernel = [](const StridedView& out, Ticket ticket, const Draw& draw) {
-    kernels::draw_cauchy(out, ticket, draw.a.toDouble(), draw.b.toDouble());
+  const auto kernel = [](const StridedView& out, PhiloxState philox_state, const Draw& draw) {
+    kernels::draw_cauchy(out, philox_state, draw.a.toDouble(), draw.b.toDouble());
   };
   return overwrite("CauchyBackward0", *this, {kDouble, kernel, median, sigma}, generator);
 }
@@ -175,8 +175,8 @@ Tensor& Tensor::geometric_(double p, OptionalGenerator generator) const {
   PULLBACK_OP("geometric_", *this);
   draws::check_probability(p);
   check_positive("the probability", p);
-  const auto kernel = [](const StridedView& out, Ticket ticket, const Draw& draw) {
-    kernels::draw_geometric(out, ticket, draw.a.toDouble());
+  const auto kernel = [](const StridedView& out, PhiloxState philox_state, const Draw& draw) {
+    kernels::draw_geometric(out, philox_state, draw.a.toDouble());
   };
   return overwrite("GeometricBackward0", *this, {kDouble, kernel, p}, generator);
 }

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "pullback/engine/internal/op.h"
-#include "pullback/kernels/ticket.h"
+#include "pullback/kernels/philox_state.h"
 
 /// What the random ops share. Each function that returns a `Draw` has checked its arguments against the dtype.
 namespace pullback::draws {
@@ -13,7 +13,7 @@ namespace pullback::draws {
 struct Draw {
   /// What `kernel` writes, contiguously.
   ScalarType kernel_dtype;
-  void (*kernel)(const StridedView& out, kernels::Ticket ticket, const Draw& draw);
+  void (*kernel)(const StridedView& out, kernels::PhiloxState philox_state, const Draw& draw);
   Scalar a = 0, b = 0, c = 0;
 };
 

@@ -117,8 +117,8 @@ Tensor randperm(int64_t n, const OptionalGenerator& generator, TensorOptions opt
   options = creation::or_dtype(options, kLong);
   PULLBACK_CHECK(n <= 0 || n - 1 <= draws::last_whole_number(options.dtype()), ValueError,
                  "{} cannot hold every number below {}. Use a wider dtype.", options.dtype(), n);
-  const auto kernel = [](const StridedView& out, kernels::Ticket ticket, const draws::Draw&) {
-    kernels::draw_permutation(out, ticket);
+  const auto kernel = [](const StridedView& out, kernels::PhiloxState philox_state, const draws::Draw&) {
+    kernels::draw_permutation(out, philox_state);
   };
   return draws::fill(creation::blank(n, options), {kLong, kernel}, generator);
 }
@@ -175,7 +175,7 @@ Tensor poisson(const Tensor& rates, const OptionalGenerator& generator) {
   PULLBACK_OP("poisson", rates);
   const Tensor checked = checked_parameters(rates, kDouble, 0x1p63, "a rate must be from 0 to 2^63");
   const Tensor counts = allocate(rates.sizes(), kDouble, rates.device());
-  kernels::draw_poisson(raw(counts), take_ticket(generator), raw(checked));
+  kernels::draw_poisson(raw(counts), take_philox_state(generator), raw(checked));
   return record("PoissonBackward0", counts.to(rates.scalar_type()), wrt(rates, draws::kNoSlope));
 }
 
@@ -199,7 +199,7 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, con
   Tensor chosen;
   if (replacement || samples == 1) {
     chosen = allocate({rows.size(0), samples}, kLong, rows.device());
-    kernels::draw_categories(raw(chosen), take_ticket(generator), raw(rows));
+    kernels::draw_categories(raw(chosen), take_philox_state(generator), raw(rows));
   } else {
     // A race in which each category arrives after an exponential wait, at a rate of its weight. The rates are scaled
     // first, so that small ones do not round to zero.

@@ -64,9 +64,9 @@ void fused_backward(const JointBackward& backward, kernels::Recurrence layer) {
 
 bool fuses(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef batch_sizes, const State& initial) {
   // Fewer steps do not repay packing the weights.
-  constexpr size_t kLeastSteps = 4;
+  constexpr size_t kMinSteps = 4;
   const ScalarType dtype = rows.scalar_type();
-  if (batch_sizes.size() < kLeastSteps || batch_sizes.back() == 0 || weights.projection.defined() || !kernels::recur.runs_on(rows.device()) ||
+  if (batch_sizes.size() < kMinSteps || batch_sizes.back() == 0 || weights.projection.defined() || !kernels::recur.runs_on(rows.device()) ||
       (dtype != kFloat && dtype != kDouble) || AutocastGuard::is_enabled())
     return false;
   // The separate ops say what is wrong with a parameter that was given another shape, dtype or device.

@@ -8,10 +8,10 @@
 namespace pullback {
 namespace {
 
-using kernels::Fold;
+using kernels::ReduceOp;
 using Pair = Tensor::Pair;
 
-Tensor extreme(const char* name, Fold fold, const Tensor& self, const ReducedDims& dims) {
+Tensor extreme(const char* name, ReduceOp fold, const Tensor& self, const ReducedDims& dims) {
   dims.check_not_empty(self);
   return record(name, dims.fold(fold, self, self.scalar_type()),
                 wrt(self, saving(self, kResult), [dims](const Tensor& grad, const Tensor& x, const Tensor& y) {
@@ -20,7 +20,7 @@ Tensor extreme(const char* name, Fold fold, const Tensor& self, const ReducedDim
 }
 
 /// The extremes along `dim` and their positions, unrecorded: of each line, or so far if `sizes` are the input's.
-Pair search(Fold fold, const Tensor& self, int64_t dim, IntArrayRef sizes, bool running) {
+Pair search(ReduceOp fold, const Tensor& self, int64_t dim, IntArrayRef sizes, bool running) {
   const NoGradGuard no_grad;
   const ScalarType type = self.is_floating_point() ? compute_dtype(self.scalar_type()) : kLong;
   const Tensor lines = in_dtype(self, self.scalar_type() == kByte ? kByte : type).contiguous();
@@ -30,7 +30,7 @@ Pair search(Fold fold, const Tensor& self, int64_t dim, IntArrayRef sizes, bool 
   return {in_dtype(values, self.scalar_type()), positions};
 }
 
-Pair search(Fold fold, const Tensor& self, int64_t dim, const ReducedDims& dims) {
+Pair search(ReduceOp fold, const Tensor& self, int64_t dim, const ReducedDims& dims) {
   dims.check_not_empty(self);
   return search(fold, self, dim, dims.result_sizes(self), false);
 }
@@ -48,18 +48,18 @@ Pair record_found(const char* name, const Tensor& self, int64_t dim, const Reduc
   return {record(name, std::move(std::get<0>(found)), wrt(self, saving(positions), formula)), positions};
 }
 
-Pair extreme_along(const char* name, Fold fold, const Tensor& self, int64_t dim, bool keepdim) {
+Pair extreme_along(const char* name, ReduceOp fold, const Tensor& self, int64_t dim, bool keepdim) {
   dim = wrap_dim(dim, self.dim());
   const ReducedDims dims(self, dim, keepdim);
   return record_found(name, self, dim, dims, search(fold, self, dim, dims));
 }
 
-Pair running_extreme(const char* name, Fold fold, const Tensor& self, int64_t dim) {
+Pair running_extreme(const char* name, ReduceOp fold, const Tensor& self, int64_t dim) {
   dim = wrap_dim(dim, self.dim());
   return record_found(name, self, dim, ReducedDims(self, dim, true), search(fold, self, dim, self.sizes(), true));
 }
 
-Tensor position_of_extreme(Fold fold, const Tensor& self, std::optional<int64_t> dim, bool keepdim) {
+Tensor position_of_extreme(ReduceOp fold, const Tensor& self, std::optional<int64_t> dim, bool keepdim) {
   const ReducedDims dims(self, dim ? IntArrayRef(*dim) : IntArrayRef(), keepdim);
   if (dim) return std::get<1>(search(fold, self, wrap_dim(*dim, self.dim()), dims));
   dims.check_not_empty(self);
@@ -70,28 +70,28 @@ Tensor position_of_extreme(Fold fold, const Tensor& self, std::optional<int64_t>
 
 Tensor share_among_ties(const Tensor& grad, const Tensor& self, const Tensor& extreme, const ReducedDims& dims) {
   const Tensor ties = self.eq(extreme).logical_or(self.isnan());
-  const Tensor count = dims.kept().fold(Fold::Sum, ties, compute_dtype(grad.scalar_type()));
+  const Tensor count = dims.kept().fold(ReduceOp::Sum, ties, compute_dtype(grad.scalar_type()));
   return grad.div(count).where(ties, 0);
 }
 
 Tensor max(const Tensor& self) {
   PULLBACK_OP("max", self);
-  return extreme("MaxBackward1", Fold::Max, self, ReducedDims(self));
+  return extreme("MaxBackward1", ReduceOp::Max, self, ReducedDims(self));
 }
 
 Tensor min(const Tensor& self) {
   PULLBACK_OP("min", self);
-  return extreme("MinBackward1", Fold::Min, self, ReducedDims(self));
+  return extreme("MinBackward1", ReduceOp::Min, self, ReducedDims(self));
 }
 
 Tensor amax(const Tensor& self, IntArrayRef dims, bool keepdim) {
   PULLBACK_OP("amax", self);
-  return extreme("AmaxBackward0", Fold::Max, self, ReducedDims(self, dims, keepdim));
+  return extreme("AmaxBackward0", ReduceOp::Max, self, ReducedDims(self, dims, keepdim));
 }
 
 Tensor amin(const Tensor& self, IntArrayRef dims, bool keepdim) {
   PULLBACK_OP("amin", self);
-  return extreme("AminBackward0", Fold::Min, self, ReducedDims(self, dims, keepdim));
+  return extreme("AminBackward0", ReduceOp::Min, self, ReducedDims(self, dims, keepdim));
 }
 
 Pair aminmax(const Tensor& self, std::optional<int64_t> dim, bool keepdim) {
@@ -102,32 +102,32 @@ Pair aminmax(const Tensor& self, std::optional<int64_t> dim, bool keepdim) {
 
 Pair max(const Tensor& self, int64_t dim, bool keepdim) {
   PULLBACK_OP("max", self);
-  return extreme_along("MaxBackward0", Fold::Max, self, dim, keepdim);
+  return extreme_along("MaxBackward0", ReduceOp::Max, self, dim, keepdim);
 }
 
 Pair min(const Tensor& self, int64_t dim, bool keepdim) {
   PULLBACK_OP("min", self);
-  return extreme_along("MinBackward0", Fold::Min, self, dim, keepdim);
+  return extreme_along("MinBackward0", ReduceOp::Min, self, dim, keepdim);
 }
 
 Tensor argmax(const Tensor& self, std::optional<int64_t> dim, bool keepdim) {
   PULLBACK_OP("argmax", self);
-  return position_of_extreme(Fold::Max, self, dim, keepdim);
+  return position_of_extreme(ReduceOp::Max, self, dim, keepdim);
 }
 
 Tensor argmin(const Tensor& self, std::optional<int64_t> dim, bool keepdim) {
   PULLBACK_OP("argmin", self);
-  return position_of_extreme(Fold::Min, self, dim, keepdim);
+  return position_of_extreme(ReduceOp::Min, self, dim, keepdim);
 }
 
 Pair cummax(const Tensor& self, int64_t dim) {
   PULLBACK_OP("cummax", self);
-  return running_extreme("CummaxBackward0", Fold::Max, self, dim);
+  return running_extreme("CummaxBackward0", ReduceOp::Max, self, dim);
 }
 
 Pair cummin(const Tensor& self, int64_t dim) {
   PULLBACK_OP("cummin", self);
-  return running_extreme("CumminBackward0", Fold::Min, self, dim);
+  return running_extreme("CumminBackward0", ReduceOp::Min, self, dim);
 }
 
 Tensor Tensor::max() const { PULLBACK_FORWARD(pullback::max(*this)); }

@@ -16,7 +16,7 @@
 namespace pullback {
 namespace {
 
-using kernels::Fold;
+using kernels::ReduceOp;
 using OptionalDtype = std::optional<ScalarType>;
 using OptionalScalar = std::optional<Scalar>;
 
@@ -24,16 +24,16 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Tensor norm_value(const Tensor& self, double p, const ReducedDims& dims) {
   const ScalarType type = self.scalar_type();
-  if (p == 2) return dims.fold(Fold::SquareSum, self, type, {.root = true});
-  if (p == 1) return dims.fold(Fold::AbsSum, self, type);
-  if (p == 0) return dims.fold(Fold::CountNonzero, self, type);
-  if (std::isinf(p)) return dims.fold(p > 0 ? Fold::AbsMax : Fold::AbsMin, self, type);
+  if (p == 2) return dims.fold(ReduceOp::SquareSum, self, type, {.root = true});
+  if (p == 1) return dims.fold(ReduceOp::AbsSum, self, type);
+  if (p == 0) return dims.fold(ReduceOp::CountNonzero, self, type);
+  if (std::isinf(p)) return dims.fold(p > 0 ? ReduceOp::AbsMax : ReduceOp::AbsMin, self, type);
   const NoGradGuard no_grad;
   Tensor magnitudes = in_dtype(self, compute_dtype(type)).abs();
-  const auto norm_of = [&](Tensor& terms) { return dims.fold(Fold::Sum, terms.pow_(p), kDouble).pow(1 / p); };
+  const auto norm_of = [&](Tensor& terms) { return dims.fold(ReduceOp::Sum, terms.pow_(p), kDouble).pow(1 / p); };
   if (std::abs(p) <= 1) return in_dtype(norm_of(magnitudes), type);
   // Higher powers would leave the range, so they are taken relative to the element that has the largest.
-  const Tensor unit = dims.fold(p > 0 ? Fold::AbsMax : Fold::AbsMin, magnitudes, magnitudes.scalar_type());
+  const Tensor unit = dims.fold(p > 0 ? ReduceOp::AbsMax : ReduceOp::AbsMin, magnitudes, magnitudes.scalar_type());
   unit.nan_to_num_(1, 1, 1).masked_fill_(unit.eq(0), 1);
   return in_dtype(norm_of(magnitudes.div_(dims.restore(unit))).mul(unit), type);
 }
@@ -165,8 +165,8 @@ Tensor logsumexp(const Tensor& self, IntArrayRef dims, bool keepdim) {
   Tensor shift, result;
   {
     const NoGradGuard no_grad;
-    shift = reduced.fold(Fold::Max, x, x.scalar_type()).nan_to_num(0, 0, 0);
-    result = reduced.fold(Fold::Sum, x.sub(reduced.restore(shift)).exp_(), x.scalar_type()).log().add(shift);
+    shift = reduced.fold(ReduceOp::Max, x, x.scalar_type()).nan_to_num(0, 0, 0);
+    result = reduced.fold(ReduceOp::Sum, x.sub(reduced.restore(shift)).exp_(), x.scalar_type()).log().add(shift);
   }
   // The weights come from the shift, not the result, in which a large offset has rounded the logarithm away.
   const auto formula = [reduced](const Tensor& grad, const Tensor& x, const Tensor& shift) {

@@ -56,7 +56,7 @@ Tensor ReducedDims::restore(const Tensor& result) const {
   return result.view(sizes);
 }
 
-Tensor ReducedDims::fold(kernels::Fold fold, const Tensor& self, ScalarType dtype, kernels::Finish finish) const {
+Tensor ReducedDims::fold(kernels::ReduceOp fold, const Tensor& self, ScalarType dtype, kernels::Finish finish) const {
   Tensor out = allocate(result_sizes(self), dtype, self.device());
   kernels::reduce(fold, raw(out), raw(self), mask_, finish);
   return out;

@@ -29,7 +29,7 @@ class ReducedDims {
   /// A result, or its gradient, as a view that broadcasts against the input.
   Tensor restore(const Tensor& result) const;
   /// Reduces `self` without recording.
-  Tensor fold(kernels::Fold fold, const Tensor& self, ScalarType dtype, kernels::Finish finish = {}) const;
+  Tensor fold(kernels::ReduceOp fold, const Tensor& self, ScalarType dtype, kernels::Finish finish = {}) const;
 
  private:
   kernels::DimMask mask_ = 0;

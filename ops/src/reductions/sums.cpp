@@ -11,7 +11,7 @@
 namespace pullback {
 namespace {
 
-using kernels::Fold;
+using kernels::ReduceOp;
 using OptionalDtype = std::optional<ScalarType>;
 
 /// Casts to `dtype`, unless that would change no value: the kernel widens as it reads.
@@ -24,7 +24,7 @@ Tensor as_terms(const Tensor& self, ScalarType dtype) {
 
 Tensor divided_sum(const char* name, const Tensor& self, const ReducedDims& dims, ScalarType dtype, double divisor) {
   const Tensor terms = as_terms(self, dtype);
-  return record(name, dims.fold(Fold::Sum, terms, dtype, {divisor}),
+  return record(name, dims.fold(ReduceOp::Sum, terms, dtype, {divisor}),
                 wrt(terms, [dims, divisor, input = raw(terms).geometry](const Tensor& grad) {
                   return dims.restore(divisor == 1 ? grad : grad.div(divisor)).expand(input->sizes());
                 }));
@@ -54,7 +54,7 @@ bool is_normal(const Tensor& products) {
 Tensor product(const char* name, const Tensor& self, const ReducedDims& dims, OptionalDtype dtype) {
   const ScalarType type = total_dtype(self, autocast::or_float32(dtype, self));
   const Tensor factors = as_terms(self, type);
-  return record(name, dims.fold(Fold::Product, factors, type),
+  return record(name, dims.fold(ReduceOp::Product, factors, type),
                 wrt(factors, saving(factors, kResult), [dims](const Tensor& grad, const Tensor& x, const Tensor& y) {
                   if (is_normal(y)) return dims.restore(grad.mul(y)).div(x);
                   const Dims list = dims.list();
@@ -70,10 +70,10 @@ Tensor truth(Quantifier quantifier, const Tensor& self, OptionalIntArrayRef dims
   if (dims && dims->empty()) return in_dtype(self.ne(0), type);
   const ReducedDims reduced(self, *dims, keepdim);
 
-  if (quantifier == Quantifier::Any) return in_dtype(reduced.fold(Fold::CountNonzero, self, kBool), type);
+  if (quantifier == Quantifier::Any) return in_dtype(reduced.fold(ReduceOp::CountNonzero, self, kBool), type);
   // Floats are counted, since a NaN would hide a zero from the minimum.
-  if (self.is_floating_point()) return reduced.fold(Fold::CountNonzero, self, kLong).eq(reduced.count(self));
-  return in_dtype(reduced.fold(Fold::Min, self.is_signed() ? self.ne(0) : self, kBool), type);
+  if (self.is_floating_point()) return reduced.fold(ReduceOp::CountNonzero, self, kLong).eq(reduced.count(self));
+  return in_dtype(reduced.fold(ReduceOp::Min, self.is_signed() ? self.ne(0) : self, kBool), type);
 }
 
 }  // namespace
@@ -113,7 +113,7 @@ Tensor nansum(const Tensor& self, OptionalIntArrayRef dims, bool keepdim, Option
   if (!isFloatingType(type)) return sum(self.masked_fill(self.isnan(), 0), dims, keepdim, type);
   const ReducedDims reduced(self, *dims, keepdim);
   const Tensor terms = as_terms(self, type);
-  return record("NansumBackward0", reduced.fold(Fold::NanSum, terms, type),
+  return record("NansumBackward0", reduced.fold(ReduceOp::NanSum, terms, type),
                 wrt(terms, saving(terms), [reduced](const Tensor& grad, const Tensor& x) {
                   return reduced.restore(grad).expand(x.sizes()).masked_fill(x.isnan(), 0);
                 }));
@@ -155,7 +155,7 @@ Tensor prod(const Tensor& self, int64_t dim, bool keepdim, OptionalDtype dtype) 
 
 Tensor count_nonzero(const Tensor& self, OptionalIntArrayRef dims) {
   PULLBACK_OP("count_nonzero", self);
-  return ReducedDims(self, *dims).fold(Fold::CountNonzero, self, kLong);
+  return ReducedDims(self, *dims).fold(ReduceOp::CountNonzero, self, kLong);
 }
 
 Tensor all(const Tensor& self, OptionalIntArrayRef dims, bool keepdim) {

@@ -17,10 +17,10 @@ int64_t dim_to_split(const Tensor& self, int64_t dim) {
 }
 
 size_t piece_count(int64_t count) {
-  constexpr int64_t kMostPieces = 1 << 26;
+  constexpr int64_t kMaxPieces = 1 << 26;
   PULLBACK_CHECK(count > 0, ValueError, "the number of pieces must be positive, not {}.", count);
-  PULLBACK_CHECK(count <= kMostPieces, ValueError, "{} pieces are over the limit of {}. Use slice in a loop.", count,
-                 kMostPieces);
+  PULLBACK_CHECK(count <= kMaxPieces, ValueError, "{} pieces are over the limit of {}. Use slice in a loop.", count,
+                 kMaxPieces);
   return count;
 }
 

@@ -18,7 +18,7 @@ namespace {
 using kernels::Ranks;
 using Pair = std::tuple<Tensor, Tensor>;
 
-// `dim` is wrapped. A whole lane's positions keep the input's order in memory.
+// `dim` is wrapped. A whole row's positions keep the input's order in memory.
 Tensor ranked_positions(const Tensor& self, int64_t dim, int64_t count, Ranks ranks, bool keeps_layout = false) {
   if (self.dim() == 0) return allocate_zeros({}, kLong, self.device());
   Dims sizes(self.sizes());
@@ -40,7 +40,7 @@ Pair sorted(const char* node, const Tensor& self, int64_t dim, bool descending) 
   return {lookup::read(node, self, positions, lookup::Axes::elements(dim), MemoryFormat::Preserve), positions};
 }
 
-// One element of each lane.
+// One element of each row.
 Pair pick(const char* node, const Tensor& self, int64_t dim, bool keepdim, Ranks ranks) {
   dim = wrap_dim(dim, self.dim());
   PULLBACK_CHECK(lookup::extent(self, dim) > 0, IndexError, "dimension {} of {} has no element to choose.", dim, self);
@@ -69,11 +69,11 @@ Tensor overall_median(const char* node, const Tensor& self, Ranks::Kind kind) {
 
 enum class Nans { Spoil, LeftOut };
 
-// Interpolates in each lane of `values`, which `order` would sort, at the float64 `ranks`.
+// Interpolates in each row of `values`, which `order` would sort, at the float64 `ranks`.
 Tensor interpolated(const Tensor& values, const Tensor& order, const Tensor& ranks, std::string_view interpolation) {
   const auto at = [&](const Tensor& whole) {
-    const auto lanes = lookup::Axes::elements(values.dim() - 1);
-    return lookup::read("GatherBackward0", values, lookup::gathered(order, whole.to(kLong), lanes), lanes);
+    const auto rows = lookup::Axes::elements(values.dim() - 1);
+    return lookup::read("GatherBackward0", values, lookup::gathered(order, whole.to(kLong), rows), rows);
   };
   if (interpolation == "lower") return at(ranks);
   if (interpolation == "higher") return at(ranks.ceil());
@@ -103,7 +103,7 @@ Tensor quantiles(const Tensor& self, const Tensor& q, std::optional<int64_t> dim
   if (nans == Nans::LeftOut) {
     ranks = levels.mul(values.isnan().sum(-1, true).neg_().add_(last).clamp_min_(0));
   } else {
-    // A NaN comes last, and is then every quantile of its lane.
+    // A NaN comes last, and is then every quantile of its row.
     const Tensor spoiled = values.detach().gather(-1, order.narrow(-1, last, 1)).isnan();
     ranks = levels.mul(last).where(spoiled.logical_not(), last);
   }

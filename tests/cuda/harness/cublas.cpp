@@ -21,7 +21,7 @@ namespace {
 using namespace harness;
 using namespace pullback;
 
-constexpr size_t kLeastWorkspace = 16 << 10;
+constexpr size_t kMinWorkspace = 16 << 10;
 
 struct Matrices {
   const void* data;
@@ -93,7 +93,7 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
 
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
   HARNESS_REQUIRE(handle, CUBLAS_STATUS_NOT_INITIALIZED);
-  HARNESS_REQUIRE(is_aligned(workspace, 256) && bytes >= kLeastWorkspace && on_device(workspace, bytes),
+  HARNESS_REQUIRE(is_aligned(workspace, 256) && bytes >= kMinWorkspace && on_device(workspace, bytes),
                   CUBLAS_STATUS_INVALID_VALUE);
   handle->workspace = workspace;
   return CUBLAS_STATUS_SUCCESS;
@@ -124,7 +124,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
   count_call(dtype_name(dtype));
   const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32 && has_ampere();
   enqueue(handle->stream, [=, blend = Blend(alpha, beta, dtype), workspace = handle->workspace] {
-    if (workspace) std::memset(workspace, 0xff, kLeastWorkspace);
+    if (workspace) std::memset(workspace, 0xff, kMinWorkspace);
     for (int64_t batch = 0; batch < batches; ++batch) {
       const std::vector<double> left = a.row_major(batch, dtype, tf32), right = b.row_major(batch, dtype, tf32);
       for (int64_t i = 0; i < m; ++i) {

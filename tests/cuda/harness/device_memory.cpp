@@ -17,7 +17,7 @@
 namespace harness {
 namespace {
 
-constexpr size_t kPage = 4096, kAlignment = 256, kCapacity = size_t{2} << 30, kMostSpoiled = 256 << 10;
+constexpr size_t kPage = 4096, kAlignment = 256, kCapacity = size_t{2} << 30, kMaxSpoiled = 256 << 10;
 
 struct Allocation {
   size_t bytes;
@@ -43,7 +43,7 @@ char* map_buffer(size_t bytes) {
   if (key < 0 || pkey_mprotect(start, pages, PROT_READ | PROT_WRITE, key) != 0)
     mprotect(start, pages, PROT_READ | PROT_WRITE);
   const DeviceAccess access;
-  std::memset(start, 0xff, std::min(pages, kMostSpoiled));
+  std::memset(start, 0xff, std::min(pages, kMaxSpoiled));
   char* buffer = start + pages - round_up(bytes, kAlignment);
   ASAN_POISON_MEMORY_REGION(start, pages);
   ASAN_UNPOISON_MEMORY_REGION(buffer, bytes);

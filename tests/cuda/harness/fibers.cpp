@@ -23,7 +23,7 @@ namespace harness {
 namespace {
 
 constexpr size_t kStackBytes = 256 << 10, kPage = 4096;
-constexpr int kMostWarps = 32;
+constexpr int kMaxWarps = 32;
 
 [[noreturn]] void die(const char* problem) {
   std::fprintf(stderr, "CUDA harness: block %u, thread %u: %s\n", blockIdx.x, threadIdx.x, problem);
@@ -57,7 +57,7 @@ struct Block {
   bool backwards;
   Barrier barrier;
   int votes[2];
-  Warp warps[kMostWarps];
+  Warp warps[kMaxWarps];
 
   Fiber scheduler, *running;
   std::vector<Fiber*> ready, idle;

@@ -30,8 +30,8 @@ bool is_selected(const Row& row) {
 
 // The tests' own sampler is not optimised, and would take most of the time at the sweep's shapes.
 Tensor sample(IntArrayRef sizes, uint64_t seed, double low, double high) {
-  constexpr int64_t kMostSampledByTests = 1 << 12;
-  if (checked_numel(sizes) <= kMostSampledByTests) return testing::sample(sizes, seed, low, high);
+  constexpr int64_t kMaxSampledByTests = 1 << 12;
+  if (checked_numel(sizes) <= kMaxSampledByTests) return testing::sample(sizes, seed, low, high);
   return empty(sizes, kDouble).uniform_(low, high, Generator(seed));
 }
 

@@ -55,28 +55,28 @@ std::string read_file(const std::string& path) {
 
 // The generators are a note in the header, two numbers for each rank, since a plain load warns of a surplus entry.
 std::string note_of(const Tensor& states) {
-  const auto* first = static_cast<const kernels::Ticket*>(states.data_ptr());
+  const auto* first = static_cast<const kernels::PhiloxState*>(states.data_ptr());
   std::string note;
-  for (const kernels::Ticket& state : std::span(first, states.size(0)))
+  for (const kernels::PhiloxState& state : std::span(first, states.size(0)))
     note += message("{} {} ", state.seed, state.number);
   return note;
 }
 
-std::vector<kernels::Ticket> states_in(const std::string& note) {
-  std::vector<kernels::Ticket> states;
+std::vector<kernels::PhiloxState> states_in(const std::string& note) {
+  std::vector<kernels::PhiloxState> states;
   std::istringstream numbers(note);
   numbers.imbue(std::locale::classic());  // A space may group digits in the program's.
-  for (kernels::Ticket state{}; numbers >> state.seed >> state.number;) states.push_back(state);
+  for (kernels::PhiloxState state{}; numbers >> state.seed >> state.number;) states.push_back(state);
   PULLBACK_CHECK(numbers.eof(), FileError, "the file's note '{}' is damaged at rank {}.", kGenerators, states.size());
   return states;
 }
 
 // The default generator is rank 0's when this is called.
-void restore_generator(std::vector<kernels::Ticket> states, size_t rank) {
+void restore_generator(std::vector<kernels::PhiloxState> states, size_t rank) {
   if (rank == 0) return;
   if (rank < states.size())
     return default_generator().set_state(from_blob(&states[rank], int64_t{sizeof states[rank]}, kByte));
-  const kernels::Ticket first = default_generator().next_ticket();
+  const kernels::PhiloxState first = default_generator().next_philox_state();
   constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
   manual_seed(((first.seed * kOddMultiplier) + first.number) * kOddMultiplier + rank);
 }

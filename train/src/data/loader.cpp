@@ -11,7 +11,7 @@ namespace pullback::data {
 namespace detail {
 namespace {
 
-constexpr size_t kMostWorkers = 1024, kMostJobs = 1 << 16;
+constexpr size_t kMaxWorkers = 1024, kMaxJobs = 1 << 16;
 
 // All that a resumed loader needs: the epoch's order and random numbers follow from its key.
 struct Position {
@@ -88,8 +88,8 @@ class Loader {
 
  private:
   uint64_t new_key() {
-    const kernels::Ticket ticket = take_ticket();
-    const uint64_t key = substream(ticket.seed, ticket.number);
+    const kernels::PhiloxState philox_state = take_philox_state();
+    const uint64_t key = substream(philox_state.seed, philox_state.number);
     return source->sharded() ? source->sharded()->agree_on_key(key) : key;
   }
 
@@ -286,10 +286,10 @@ FullDataLoaderOptions::FullDataLoaderOptions(const DataLoaderOptions& options)
   // A negative number that became a size_t is shown as it was written.
   const auto shown = [](size_t count) { return static_cast<int64_t>(count); };
   PULLBACK_CHECK(shown(batch_size) > 0, ValueError, "batch_size must be at least 1, not {}.", shown(batch_size));
-  PULLBACK_CHECK(workers <= detail::kMostWorkers, ValueError, "workers must be from 0 to {}, not {}.",
-                 detail::kMostWorkers, shown(workers));
-  PULLBACK_CHECK(workers == 0 || (max_jobs > 0 && max_jobs <= detail::kMostJobs), ValueError,
-                 "max_jobs must be from 1 to {}, not {}.", detail::kMostJobs, shown(max_jobs));
+  PULLBACK_CHECK(workers <= detail::kMaxWorkers, ValueError, "workers must be from 0 to {}, not {}.",
+                 detail::kMaxWorkers, shown(workers));
+  PULLBACK_CHECK(workers == 0 || (max_jobs > 0 && max_jobs <= detail::kMaxJobs), ValueError,
+                 "max_jobs must be from 1 to {}, not {}.", detail::kMaxJobs, shown(max_jobs));
 }
 
 }  // namespace pullback::data

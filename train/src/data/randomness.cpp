@@ -31,7 +31,7 @@ BatchRandomness::BatchRandomness(uint64_t epoch_key, uint64_t first_position, si
 
 BatchRandomness::~BatchRandomness() { current = outer_; }
 
-kernels::Ticket BatchRandomness::take(const std::optional<Generator>& generator) {
+kernels::PhiloxState BatchRandomness::take(const std::optional<Generator>& generator) {
   if (generator) return take_from_outer(generator);
   // A transform may have added examples, whose positions belong to the next batch.
   if (!slot_ || *slot_ >= examples_) return {substream(epoch_key_, 2 * first_position_ + 1), batch_draws_++};

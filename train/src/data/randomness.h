@@ -13,14 +13,14 @@ uint64_t substream(uint64_t key, uint64_t number);
 
 /// While it lives, this thread's draws depend only on the epoch's key and on the position in the epoch of the example
 /// being made; or, outside an `ExampleScope`, of the batch.
-class BatchRandomness final : private TicketSource {
+class BatchRandomness final : private PhiloxSource {
  public:
   BatchRandomness(uint64_t epoch_key, uint64_t first_position, size_t examples);
   ~BatchRandomness() override;
 
  private:
   friend class ExampleScope;
-  kernels::Ticket take(const std::optional<Generator>& generator) override;
+  kernels::PhiloxState take(const std::optional<Generator>& generator) override;
 
   uint64_t epoch_key_, first_position_;
   size_t examples_;

@@ -15,7 +15,7 @@
 namespace pullback::logging {
 namespace {
 
-constexpr int64_t kMostBins = 1 << 16;
+constexpr int64_t kMaxBins = 1 << 16;
 
 template <class T>
 std::string bytes_of(const T& value) {
@@ -124,7 +124,7 @@ void SummaryWriter::add_scalar(const std::string& tag, const Tensor& value, int6
 
 void SummaryWriter::add_histogram(const std::string& tag, const Tensor& values, int64_t step, int64_t bins) {
   PULLBACK_OP("add_histogram", values);
-  PULLBACK_CHECK(bins > 0 && bins <= kMostBins, ValueError, "bins must be from 1 to {}, not {}.", kMostBins, bins);
+  PULLBACK_CHECK(bins > 0 && bins <= kMaxBins, ValueError, "bins must be from 1 to {}, not {}.", kMaxBins, bins);
   const Tensor all = values.detach().to(kCPU, kDouble).contiguous();
   std::vector<double> finite(raw(all).as<double>(), raw(all).as<double>() + all.numel());
   if (const size_t dropped = std::erase_if(finite, [](double value) { return !std::isfinite(value); }))

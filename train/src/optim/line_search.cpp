@@ -8,7 +8,7 @@ namespace pullback::optim {
 namespace {
 
 constexpr double kSufficientDecrease = 1e-4, kCurvature = 0.9;
-constexpr int kMostProbes = 25;
+constexpr int kMaxProbes = 25;
 
 // The minimum of the cubic through two probes, kept within bounds; or their middle if it has none.
 double interpolate(const Probe& a, const Probe& b, double low, double high) {
@@ -26,7 +26,7 @@ Probe search_strong_wolfe(const Probe& origin, double first_distance, double res
   Probe best = origin;
   std::optional<Probe> bound;
   double distance = first_distance;
-  for (int count = 0; count < kMostProbes; ++count) {
+  for (int count = 0; count < kMaxProbes; ++count) {
     Probe here = probe(distance);
     // A loss that is not a number has not fallen.
     const bool has_fallen = here.loss <= origin.loss + kSufficientDecrease * distance * origin.slope &&

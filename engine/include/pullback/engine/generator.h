@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "pullback/core/device.h"
-#include "pullback/kernels/ticket.h"
+#include "pullback/kernels/philox_state.h"
 
 namespace pullback {
 
@@ -32,7 +32,7 @@ class Generator {
   bool defined() const { return true; }
 
   /// Moves on by one draw.
-  kernels::Ticket next_ticket() const;
+  kernels::PhiloxState next_philox_state() const;
 
  private:
   struct State;
@@ -43,29 +43,29 @@ class Generator {
 Generator& default_generator();
 void manual_seed(uint64_t seed);
 
-/// While it lives, decides which ticket each draw on this thread gets.
-class TicketSource {
+/// While it lives, decides which Philox state each draw on this thread gets.
+class PhiloxSource {
  public:
-  TicketSource();
-  TicketSource(const TicketSource&) = delete;
-  virtual ~TicketSource();
-  virtual kernels::Ticket take(const std::optional<Generator>& generator) = 0;
+  PhiloxSource();
+  PhiloxSource(const PhiloxSource&) = delete;
+  virtual ~PhiloxSource();
+  virtual kernels::PhiloxState take(const std::optional<Generator>& generator) = 0;
 
  protected:
-  /// The ticket that the draw would get without this source.
-  kernels::Ticket take_from_outer(const std::optional<Generator>& generator);
+  /// The Philox state that the draw would get without this source.
+  kernels::PhiloxState take_from_outer(const std::optional<Generator>& generator);
 
  private:
-  TicketSource* outer_;
+  PhiloxSource* outer_;
 };
 
 /// While it lives, this thread draws from `generator` in place of the default one.
-class GeneratorGuard final : private TicketSource {
+class GeneratorGuard final : private PhiloxSource {
  public:
   explicit GeneratorGuard(Generator generator) : generator_(std::move(generator)) {}
 
  private:
-  kernels::Ticket take(const std::optional<Generator>& generator) override {
+  kernels::PhiloxState take(const std::optional<Generator>& generator) override {
     return take_from_outer(generator ? generator : generator_);
   }
 
@@ -73,6 +73,6 @@ class GeneratorGuard final : private TicketSource {
 };
 
 /// What a random op calls, once its arguments are checked.
-kernels::Ticket take_ticket(const std::optional<Generator>& generator = std::nullopt);
+kernels::PhiloxState take_philox_state(const std::optional<Generator>& generator = std::nullopt);
 
 }  // namespace pullback

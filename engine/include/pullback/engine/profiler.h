@@ -36,7 +36,7 @@ class ProfilerGuard {
   /// Both, as text.
   std::string table(size_t max_rows = 15) const;
 
-  /// JSON for Perfetto or chrome://tracing, with a lane for each thread and stream. It holds the first million events.
+  /// JSON for Perfetto or chrome://tracing, with a track for each thread and stream. It holds the first million events.
   std::string chrome_trace() const;
   void save_chrome_trace(const std::string& path) const;
 

@@ -76,7 +76,7 @@ bool loop_reads(const Plane& plane, ScalarType dtype) {
 
 // Passes the operands that the loop cannot take through buffers.
 [[gnu::noinline]] void run_in_blocks(void (*loop)(const Tile&), ScalarType dtype, const Tile& tile, size_t inputs) {
-  BlockBuffer buffers[kMostInputs + 1];
+  BlockBuffer buffers[kMaxInputs + 1];
   const auto buffer_for = [&](size_t index, const Plane& plane, int64_t columns) {
     return buffers[index].plane(is_stored_as(plane.dtype, dtype) ? plane.dtype : dtype, columns);
   };
@@ -101,7 +101,7 @@ bool loop_reads(const Plane& plane, ScalarType dtype) {
 
 void map_on_host(const Functor& functor, ScalarType given, const View& out, ArrayRef<Input> inputs) {
   const ScalarType dtype = loop_dtype(functor, given, out, inputs);
-  NumberPlane held[kMostInputs];
+  NumberPlane held[kMaxInputs];
   Tile numbers{};
   for (size_t i = 0; i < inputs.size(); ++i)
     if (!inputs[i].view) numbers.in[i] = held[i].hold(inputs[i].number, dtype);
@@ -119,7 +119,7 @@ void map_dense_on_host(const Functor& functor, const View& out, ArrayRef<Input> 
   if (geometry.numel() >= 2 * grain_of(functor)) return map_on_host(functor, dtype, out, inputs);
 
   const int64_t width = dtype == kFloat ? sizeof(float) : sizeof(double);
-  NumberPlane held[kMostInputs];
+  NumberPlane held[kMaxInputs];
   Tile tile;
   tile.rows = 1, tile.columns = geometry.numel(), tile.out = {out.as<char>(), width, 0, dtype};
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -139,8 +139,8 @@ class KeptInputs {
   }
 
  private:
-  View views_[kMostInputs];
-  mutable Input inputs_[kMostInputs];
+  View views_[kMaxInputs];
+  mutable Input inputs_[kMaxInputs];
   size_t count_;
 };
 

@@ -33,7 +33,7 @@ class Tiling {
     const int64_t next_dim = row_dim_ == 1 ? 2 : 1, area = rows * columns;
     const auto operands = static_cast<int>(views_.size());
     for (; first < last; first += tile.rows * tile.columns) {
-      int64_t column = 0, row = 0, along = 0, offsets[1 + kMostInputs] = {};
+      int64_t column = 0, row = 0, along = 0, offsets[1 + kMaxInputs] = {};
       if (first > 0) {
         int64_t rest = first;
         column = take_digit(rest, columns), row = take_digit(rest, rows);
@@ -77,8 +77,8 @@ void for_each_tile(const View& out, ArrayRef<Input> inputs, const Tile& numbers,
                    FunctionRef<void(const Tile&)> body) {
   const int64_t numel = out.numel();
   if (numel == 0) return;
-  const View* views[1 + kMostInputs] = {&out};
-  int slots[1 + kMostInputs] = {};
+  const View* views[1 + kMaxInputs] = {&out};
+  int slots[1 + kMaxInputs] = {};
   size_t count = 1;
   for (size_t slot = 0; slot < inputs.size(); ++slot)
     if (inputs[slot].view) views[count] = inputs[slot].view, slots[count++] = static_cast<int>(slot);

@@ -33,7 +33,7 @@ struct Tile {
   int64_t rows;
   int64_t columns;
   Plane out;
-  Plane in[kMostInputs];
+  Plane in[kMaxInputs];
 };
 
 /// Cuts an output and the views among its inputs into tiles, on several threads that get at least `grain` elements

@@ -21,7 +21,7 @@ using Matrix = Eigen::MatrixXd;
 using Part = Eigen::Ref<Matrix>;
 
 inline constexpr int64_t kGrainOperations = 1 << 15;
-inline constexpr Index kLeastVectorCopy = 1 << 10;
+inline constexpr Index kMinVectorCopy = 1 << 10;
 /// Up to this size, recursive factorisations work column by column, and the others are Eigen's.
 inline constexpr Index kSmall = 16;
 
@@ -61,7 +61,7 @@ class Item {
   Index extent(const View& view, size_t axis) const { return has(view, axis) ? view.sizes()[batch_.size() + axis] : 1; }
   Index step(const View& view, size_t axis) const { return has(view, axis) ? view.strides()[batch_.size() + axis] : 0; }
 
-  bool is_large(const View& view) const { return extent(view, 0) * extent(view, 1) >= kLeastVectorCopy; }
+  bool is_large(const View& view) const { return extent(view, 0) * extent(view, 1) >= kMinVectorCopy; }
   View on_host(const View& view) const {
     return {view.as<char>() + offset(view) * elementSize(view.dtype()),
             Geometry::strided({extent(view, 0), extent(view, 1)}, {step(view, 0), step(view, 1)}, view.dtype(), kCPU)};

@@ -16,12 +16,12 @@ namespace pullback::detail {
 template <size_t>
 using TensorArgument = const Tensor&;
 
-inline constexpr size_t kMostTensorArguments = 12;
+inline constexpr size_t kMaxTensorArguments = 12;
 
 /// The fewest tensors that `Callable` takes as separate arguments, or zero if no count fits.
 template <class Callable, size_t... I>
 constexpr size_t tensor_arity(std::index_sequence<I...>) {
-  if constexpr (sizeof...(I) > kMostTensorArguments)
+  if constexpr (sizeof...(I) > kMaxTensorArguments)
     return 0;
   else if constexpr (std::is_invocable_v<Callable&, TensorArgument<I>...>)
     return sizeof...(I);

@@ -34,7 +34,7 @@ inline constexpr std::nullptr_t kResult = nullptr;
 
 namespace detail {
 
-inline constexpr size_t kMostSaved = 8;
+inline constexpr size_t kMaxSaved = 8;
 
 /// How to copy, run and destroy a formula whose type has been erased.
 struct FormulaType {
@@ -50,7 +50,7 @@ struct Erased;
 
 template <class Formula, size_t... I>
 struct Erased<Formula, std::index_sequence<I...>> {
-  static_assert(alignof(Formula) <= 8 && sizeof...(I) <= kMostSaved);
+  static_assert(alignof(Formula) <= 8 && sizeof...(I) <= kMaxSaved);
   static Tensor call(const void* closure, const Tensor& grad, [[maybe_unused]] const Tensor* saved) {
     return (*static_cast<const Formula*>(closure))(grad, saved[I]...);
   }

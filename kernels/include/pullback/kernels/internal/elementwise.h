@@ -7,7 +7,7 @@
 
 namespace pullback::kernels {
 
-inline constexpr int kMostInputs = 5;
+inline constexpr int kMaxInputs = 5;
 
 struct Tile;
 

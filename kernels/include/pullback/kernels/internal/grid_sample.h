@@ -21,7 +21,7 @@ struct GridSampling {
 
 /// Positions within a channel are computed in the tensors' dtype, so float32 serves channels of at most this many
 /// pixels.
-inline constexpr int64_t kMostFloatPixels = int64_t{1} << 24;
+inline constexpr int64_t kMaxFloatPixels = int64_t{1} << 24;
 
 // All views are contiguous, in float32 or float64.
 extern Kernel<void(Out samples, In image, In grid, const GridSampling& sampling)> sample_grid;

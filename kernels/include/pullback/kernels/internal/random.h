@@ -4,33 +4,33 @@
 #include <optional>
 
 #include "pullback/kernels/internal/dispatch.h"
-#include "pullback/kernels/ticket.h"
+#include "pullback/kernels/philox_state.h"
 
 /// Draws from Philox 4x32-10. Every view is contiguous and, unless a kernel says otherwise, float32 or float64. An
-/// element depends on the ticket and its own position alone, and has the same bits on every SIMD target.
+/// element depends on the Philox state and its own position alone, and has the same bits on every SIMD target.
 namespace pullback::kernels {
 
-/// Blocks `first` to `first + count` of the ticket's stream, as four words each. `count` is a multiple of 8.
-void philox_blocks(Ticket ticket, uint64_t first, int64_t count, uint32_t* words);
+/// Blocks `first` to `first + count` of the Philox state's stream, as four words each. `count` is a multiple of 8.
+void philox_blocks(PhiloxState philox_state, uint64_t first, int64_t count, uint32_t* words);
 
 /// From `low` up to `high`, but never above `highest`, which rounding might otherwise pass.
-extern Kernel<void(Out out, Ticket ticket, double low, double high, double highest)> draw_uniform;
-extern Kernel<void(Out out, Ticket ticket, double mean, double deviation)> draw_normal;
+extern Kernel<void(Out out, PhiloxState philox_state, double low, double high, double highest)> draw_uniform;
+extern Kernel<void(Out out, PhiloxState philox_state, double mean, double deviation)> draw_normal;
 /// Never zero.
-extern Kernel<void(Out out, Ticket ticket, double rate)> draw_exponential;
+extern Kernel<void(Out out, PhiloxState philox_state, double rate)> draw_exponential;
 /// `value` with probability `p`, else zero.
-extern Kernel<void(Out out, Ticket ticket, double p, double value)> draw_bernoulli;
+extern Kernel<void(Out out, PhiloxState philox_state, double p, double value)> draw_bernoulli;
 
 /// For float64 alone.
-extern Kernel<void(Out out, Ticket ticket, double median, double sigma)> draw_cauchy;
-extern Kernel<void(Out out, Ticket ticket, double p)> draw_geometric;
-extern Kernel<void(Out out, Ticket ticket, In rates)> draw_poisson;
+extern Kernel<void(Out out, PhiloxState philox_state, double median, double sigma)> draw_cauchy;
+extern Kernel<void(Out out, PhiloxState philox_state, double p)> draw_geometric;
+extern Kernel<void(Out out, PhiloxState philox_state, In rates)> draw_poisson;
 
 /// For int64 alone. Both bounds are included.
-extern Kernel<void(Out out, Ticket ticket, int64_t lowest, int64_t highest)> draw_integers;
-extern Kernel<void(Out out, Ticket ticket)> draw_permutation;
+extern Kernel<void(Out out, PhiloxState philox_state, int64_t lowest, int64_t highest)> draw_integers;
+extern Kernel<void(Out out, PhiloxState philox_state)> draw_permutation;
 /// Fills each row of `out` with positions in the same row of the matrix `weights`, whose sum is positive.
-extern Kernel<void(Out out, Ticket ticket, In weights)> draw_categories;
+extern Kernel<void(Out out, PhiloxState philox_state, In weights)> draw_categories;
 
 /// The first element that is NaN or not from `lowest` to `highest`, as its dtype rounds them. Waits for the device.
 extern Kernel<std::optional<double>(In values, double lowest, double highest)> first_value_outside;

@@ -12,7 +12,7 @@ namespace pullback::kernels {
 using DimMask = uint64_t;
 
 /// Those from `NanSum` on are for floating inputs alone. Every extreme of a NaN is NaN.
-enum class Fold { Sum, Product, Max, Min, CountNonzero, NanSum, AbsSum, SquareSum, AbsMax, AbsMin };
+enum class ReduceOp { Sum, Product, Max, Min, CountNonzero, NanSum, AbsSum, SquareSum, AbsMax, AbsMin };
 
 /// What becomes of a floating result before it is rounded to the output's dtype.
 struct Finish {
@@ -20,7 +20,7 @@ struct Finish {
   bool root = false;
 };
 
-extern Kernel<void(Fold fold, Out out, In in, DimMask dims, Finish finish)> reduce;
+extern Kernel<void(ReduceOp fold, Out out, In in, DimMask dims, Finish finish)> reduce;
 
 /// The finished sum of squared deviations, and the mean if `mean`, which has the strides of `spread`, is present.
 /// Equal values give exactly zero.

@@ -15,6 +15,6 @@ extern Kernel<void(Scan scan, Out out, In in, In factors, int64_t dim)> scan;
 
 /// The `Max` or `Min` of each line and its first position; or, if `running`, the extreme so far and its last position.
 /// For float32, float64, int64 and uint8. A NaN wins.
-extern Kernel<void(Fold fold, Out values, Out positions, In in, int64_t dim, bool running)> locate_extremes;
+extern Kernel<void(ReduceOp fold, Out values, Out positions, In in, int64_t dim, bool running)> locate_extremes;
 
 }  // namespace pullback::kernels

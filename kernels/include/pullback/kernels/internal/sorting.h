@@ -8,7 +8,7 @@
 /// equal values keep their order.
 namespace pullback::kernels {
 
-/// Which elements of a sorted lane are wanted.
+/// Which elements of a sorted row are wanted.
 struct Ranks {
   enum class Kind : uint8_t {
     From,       ///< As many as `out` has room for, from the rank `first`.
@@ -21,7 +21,7 @@ struct Ranks {
   bool descending = false;
 };
 
-/// Writes the int64 positions of those elements of each lane along `dim`. `out` differs from `in` only in that size.
+/// Writes the int64 positions of those elements of each row along `dim`. `out` differs from `in` only in that size.
 extern Kernel<void(Out out, In in, int64_t dim, Ranks ranks)> rank_positions;
 
 /// Where each element of a row of `values` belongs in that row of `sorted`. All three are contiguous matrices with

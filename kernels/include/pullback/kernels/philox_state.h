@@ -5,8 +5,8 @@
 namespace pullback::kernels {
 
 /// One op's random numbers. `seed` is the Philox key and `number` half of its counter; the other half counts elements.
-/// So a draw of any size takes one ticket, and no element depends on the thread that computes it.
-struct Ticket {
+/// So a draw of any size takes one Philox state, and no element depends on the thread that computes it.
+struct PhiloxState {
   uint64_t seed;
   uint64_t number;
 };
