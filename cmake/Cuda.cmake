@@ -49,7 +49,7 @@ if(PULLBACK_WERROR)
 endif()
 
 # nvcc spends longer on the standard headers than on most files' kernels, so all but the two heaviest are one unit.
-set(heavy ${PROJECT_SOURCE_DIR}/kernels/src/cuda/map.cu ${PROJECT_SOURCE_DIR}/kernels/src/cuda/cub_calls.cu)
+set(heavy ${PROJECT_SOURCE_DIR}/kernels/src/cuda/elementwise/map.cu ${PROJECT_SOURCE_DIR}/kernels/src/cuda/common/cub_calls.cu)
 set(includes ${PULLBACK_CUDA_DEVICE_SOURCES})
 list(REMOVE_ITEM includes ${heavy})
 list(TRANSFORM includes REPLACE ".*/kernels/src/(.+)" "#include \"\\1\"\n")

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "cuda/grid.h"
+#include "cuda/common/grid.h"
 #include "pullback/allocator/gpu.h"
 #include "support/testing.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/simd_choice.h"
+#include "cpu/simd/simd_choice.h"
 #include "pullback/kernels/internal/non_finite.h"
 
 #include <hwy/targets.h>

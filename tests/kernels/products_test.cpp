@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/gemm.h"
-#include "cpu/simd_choice.h"
+#include "cpu/gemm/gemm.h"
+#include "cpu/simd/simd_choice.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/contraction.h"

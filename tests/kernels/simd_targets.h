@@ -2,7 +2,7 @@
 
 #include <hwy/targets.h>
 
-#include "cpu/simd_choice.h"
+#include "cpu/simd/simd_choice.h"
 #include "pullback/core/function_ref.h"
 #include "support/catch.h"
 

@@ -8,9 +8,9 @@
 #include <random>
 #include <vector>
 
-#include "cpu/gemm_plan.h"
-#include "cpu/gemm_sparse.h"
-#include "cpu/simd_choice.h"
+#include "cpu/gemm/gemm_plan.h"
+#include "cpu/gemm/gemm_sparse.h"
+#include "cpu/simd/simd_choice.h"
 #include "support/testing.h"
 
 // Skipping a matrix's zeros must never show in a product's bits.

@@ -1,4 +1,4 @@
-#include "cpu/simd_choice.h"
+#include "cpu/simd/simd_choice.h"
 #include "pullback/ops/random.h"
 
 #include <hwy/targets.h>

@@ -1,7 +1,7 @@
 #include "pullback/engine/autograd.h"
 
 #include "backward/pass.h"
-#include "node_builder.h"
+#include "graph/node_builder.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/engine/internal/op_notes.h"
 

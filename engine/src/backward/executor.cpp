@@ -10,7 +10,7 @@
 #include "pullback/engine/internal/access_log.h"
 #include "pullback/kernels/internal/parallel.h"
 #include "pullback/kernels/internal/task_group.h"
-#include "thread_stack.h"
+#include "backward/thread_stack.h"
 
 namespace pullback::autograd {
 namespace {

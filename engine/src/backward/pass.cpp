@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "gradients.h"
-#include "saved_tensor.h"
-#include "watch.h"
+#include "graph/gradients.h"
+#include "graph/saved_tensor.h"
+#include "debug/watch.h"
 
 namespace pullback::autograd {
 namespace {

@@ -4,10 +4,10 @@
 #include <mutex>
 
 #include "backward/plan.h"
-#include "hooks.h"
+#include "graph/hooks.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/entry.h"
-#include "thread_modes.h"
+#include "graph/thread_modes.h"
 
 namespace pullback::autograd {
 

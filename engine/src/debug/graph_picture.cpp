@@ -16,7 +16,7 @@
 #include "debug/walk.h"
 #include "pullback/core/internal/escape.h"
 #include "pullback/core/internal/stack.h"
-#include "saved_tensor.h"
+#include "graph/saved_tensor.h"
 
 namespace pullback {
 namespace {

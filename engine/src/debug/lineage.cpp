@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "debug/op_facts.h"
-#include "thread_modes.h"
+#include "graph/thread_modes.h"
 
 namespace pullback::debug {
 namespace {

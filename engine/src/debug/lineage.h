@@ -1,7 +1,7 @@
 #pragma once
 
 #include "pullback/engine/explain.h"
-#include "tensor_impl.h"
+#include "tensor/tensor_impl.h"
 
 /// What a tensor remembers of the histories that were cut on the way to it. The records are summaries of bounded size
 /// that own no tensor and no node, and an op that adds nothing to its operand's record shares it.

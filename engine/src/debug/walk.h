@@ -3,7 +3,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "tensor_impl.h"
+#include "tensor/tensor_impl.h"
 
 namespace pullback::debug {
 

@@ -16,8 +16,8 @@
 #include "pullback/core/internal/stack.h"
 #include "pullback/engine/internal/access_log.h"
 #include "pullback/kernels/internal/basic.h"
-#include "thread_modes.h"
-#include "watch.h"
+#include "graph/thread_modes.h"
+#include "debug/watch.h"
 
 namespace pullback::watch {
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "cpu/simd_choice.h"
+#include "cpu/simd/simd_choice.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/factories.h"

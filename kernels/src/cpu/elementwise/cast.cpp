@@ -1,7 +1,7 @@
 // Conversions between dtypes. Each dtype converts to and from float32, float64 and int64, and any other pair goes
 // through one of those. The pairs that training leans on are vectorised.
 
-#include "cpu/simd_choice.h"
+#include "cpu/simd/simd_choice.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/elementwise/cast.cpp"
@@ -12,7 +12,7 @@
 
 #include "cpu/elementwise/converted.h"
 #include "cpu/elementwise/tile.h"
-#include "cpu/simd.h"
+#include "cpu/simd/simd.h"
 #include "pullback/core/internal/visit_dtype.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -13,9 +13,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "cpu/simd_choice.h"
+#include "cpu/simd/simd_choice.h"
 #include "cpu/elementwise/tile.h"
-#include "cpu/special_math.h"
+#include "cpu/simd/special_math.h"
 #include "functors/single.h"
 #include "pullback/kernels/internal/functors.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "cpu/simd_choice.h"
+#include "cpu/simd/simd_choice.h"
 #include "cpu/elementwise/tile.h"
 
 #undef HWY_TARGET_INCLUDE

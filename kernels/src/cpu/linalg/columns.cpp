@@ -1,13 +1,13 @@
 #include "cpu/linalg/columns.h"
 
-#include "cpu/simd_choice.h"
-#include "cpu/contraction.h"
+#include "cpu/simd/simd_choice.h"
+#include "cpu/gemm/contraction.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/linalg/columns.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/overrun.h"
+#include "cpu/simd/overrun.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::columns::HWY_NAMESPACE {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cpu/gemm.h"
+#include "cpu/gemm/gemm.h"
 
 /// What the large factorisations are built from. No result depends on the thread count or on an address.
 namespace pullback::kernels::columns {

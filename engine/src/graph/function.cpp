@@ -1,0 +1,233 @@
+#include "pullback/engine/function.h"
+
+#include <map>
+
+#include "graph/gradients.h"
+#include "graph/history_check.h"
+#include "graph/node_builder.h"
+#include "pullback/core/internal/global_mutex.h"
+#include "pullback/core/internal/log.h"
+#include "pullback/core/internal/type_name.h"
+#include "pullback/engine/internal/record.h"
+#include "tensor/rewrite.h"
+#include "graph/saved_tensor.h"
+
+namespace pullback::autograd {
+namespace {
+
+struct Names {
+  std::string op, node;
+};
+
+// Nodes and call sites keep bare pointers to their names, so these are never freed. The keys are copies, since a
+// type_info goes with its plugin.
+const Names& names_of(const std::type_info& type) {
+  static std::mutex& mutex = new_global_mutex();
+  static auto& known = *new std::map<std::string, Names, std::less<>>;
+  const std::lock_guard lock(mutex);
+  if (const auto found = known.find(type.name()); found != known.end()) return found->second;
+  Names names{type_name(type), "torch::autograd::CppNode<" + type_name(type) + ">"};
+  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
+  if (names.op.starts_with(kAnonymous)) names.op.erase(0, kAnonymous.size());
+  return known.emplace(type.name(), std::move(names)).first->second;
+}
+
+enum class Argument : uint8_t { Tensor, Vector, Other };
+
+bool is_among(const Tensor& tensor, TensorList list) {
+  return std::any_of(list.begin(), list.end(), [&](const Tensor& other) { return other.is_same(tensor); });
+}
+
+// Threads may run one node at once, for calls that want different gradients, so this cannot live in the context.
+struct RunningBackward {
+  const Node* node;
+  const bool* wanted;
+};
+PULLBACK_THREAD_LOCAL RunningBackward running{};
+
+}  // namespace
+
+class FunctionNode final : public Node {
+ public:
+  FunctionNode(const char* name, FunctionCall::Backward backward, std::unique_ptr<AutogradContext> context,
+               std::vector<Argument> arguments)
+      : Node(name, Kind::Function),
+        backward_(backward),
+        context_(std::move(context)),
+        arguments_(std::move(arguments)),
+        num_saved_(context_->to_save_.size()) {
+    std::uninitialized_default_construct_n(saved().data(), num_saved_);
+    context_->node_ = this;
+    if (!context_->thread_safe_) mark_as_user_code();
+  }
+  ~FunctionNode() override { std::destroy_n(saved().data(), num_saved_); }
+
+  std::span<SavedTensor> saved() override { return {reinterpret_cast<SavedTensor*>(this + 1), num_saved_}; }
+
+  void apply(const Invocation& call) override {
+    variable_list grads(call.grads.size());
+    for (size_t i = 0; i < grads.size(); ++i) {
+      make_private(grads[i] = std::move(call.grads[i]));
+      const Geometry* geometry = input_geometry(i);
+      if (!grads[i].defined() && geometry && context_->materialize_grads_)
+        grads[i] = allocate_zeros(geometry->densified(geometry->dtype(), geometry->device()));
+    }
+    const HistoryCheck history(*this, grads);
+    variable_list results = [&] {
+      const Setting current(running, {this, call.wanted});
+      const SiteScope cleared;
+      return backward_(context_.get(), std::move(grads));
+    }();
+    distribute(results, call);
+    history.guard(call.results);
+  }
+
+ private:
+  void distribute(variable_list& given, const Invocation& call) const {
+    if (given.size() < arguments_.size())
+      fail_in_backward_of(*this, message("returned {} gradients for {} arguments. Return one for each, and Tensor() "
+                                         "for an argument that has none.",
+                                         given.size(), arguments_.size()));
+    size_t edge = 0;
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (i < arguments_.size() && arguments_[i] == Argument::Tensor) {
+        call.results[edge++] = std::move(given[i]);
+      } else if (given[i].defined()) {
+        const bool has_vector = std::count(arguments_.begin(), arguments_.end(), Argument::Vector);
+        fail_in_backward_of(*this, message("returned {} as gradient {}, but forward got no tensor there. {}", given[i],
+                                           i + 1, has_vector ? kVectorRemedy : "Return Tensor()."));
+      }
+    }
+    if (std::any_of(call.wanted + edge, call.wanted + num_outputs(), std::identity()))
+      logging::warn_once("tensors that require grad were passed in a vector, and get no gradient. {}", kVectorRemedy);
+  }
+
+  static constexpr const char* kVectorRemedy =
+      "A std::vector<Tensor> is one argument, without a gradient; pass at::TensorList(tensors) to give each its own.";
+
+  FunctionCall::Backward backward_;
+  std::unique_ptr<AutogradContext> context_;
+  std::vector<Argument> arguments_;
+  size_t num_saved_;
+};
+
+variable_list AutogradContext::get_saved_variables() const {
+  if (!node_) return to_save_;
+  PULLBACK_CHECK(running.node == node_, AutogradError,
+                 "get_saved_variables works only inside the function's backward.");
+  variable_list tensors;
+  for (const SavedTensor& value : node_->saved()) {
+    Tensor tensor = value.unpack(*node_, true);
+    // Programs read the grad() of a saved leaf, so they get the leaf itself while it still holds the saved value.
+    if (tensor.defined() && impl_of(tensor).is_grad_leaf())
+      if (Tensor leaf = leaf_of(*impl_of(tensor).node);
+          leaf.requires_grad() && raw(leaf).data == raw(tensor).data && raw(leaf).geometry == raw(tensor).geometry)
+        tensor = std::move(leaf);
+    tensors.push_back(std::move(tensor));
+  }
+  return tensors;
+}
+
+bool AutogradContext::needs_input_grad(size_t index) const {
+  PULLBACK_CHECK(index < requires_grad_.size(), IndexError,
+                 "needs_input_grad({}) is out of range: it counts tensor arguments alone, and there are {}.", index,
+                 requires_grad_.size());
+  return node_ && running.node == node_ ? running.wanted[index] : requires_grad_[index];
+}
+
+struct FunctionCall::State {
+  const Names& names;
+  Backward backward;
+  const void* address;
+  std::unique_ptr<AutogradContext> context = std::make_unique<AutogradContext>();
+  variable_list inputs{};
+  // These have edges too, after the inputs', so that backward can tell when their gradients are missed.
+  variable_list in_vectors{};
+  std::vector<Argument> arguments{};
+  const bool grad_mode = modes.grad;
+  const CallSite outer_site = caller.site;
+
+  void restore() const { modes.grad = grad_mode, caller.site = outer_site; }
+
+  // The tensor that the caller gets for `output`: one that can take a history without changing anyone else's.
+  Tensor own(const Tensor& output, TensorList earlier, bool differentiable) const {
+    const bool shared = is_among(output, inputs) || is_among(output, earlier) || impl_of(output).node;
+    if (!differentiable) return shared && output.requires_grad() ? alias_of(output) : output;
+    Tensor owned = shared ? make_view(output, output.sizes(), output.strides()) : output;
+    TensorImpl& impl = impl_of(owned);
+    if (impl.base && impl.base->use_count() == 1) impl.forget_base();
+    if (impl.base) impl.ban = WriteBan::FromFunction, impl.rewrites = impl.base->rewrites;
+    return owned;
+  }
+};
+
+FunctionCall::FunctionCall(const std::type_info& type, Backward backward)
+    : state_(new State{names_of(type), backward, __builtin_return_address(0)}) {}
+
+FunctionCall::~FunctionCall() { state_->restore(); }
+
+void FunctionCall::add_tensors(TensorList tensors) {
+  for (const Tensor& tensor : tensors) {
+    state_->inputs.push_back(tensor);
+    state_->arguments.push_back(Argument::Tensor);
+    state_->context->requires_grad_.push_back(records(tensor));
+  }
+}
+
+void FunctionCall::add_vector(TensorList tensors) {
+  state_->in_vectors.insert(state_->in_vectors.end(), tensors.begin(), tensors.end());
+  state_->arguments.push_back(Argument::Vector);
+}
+
+void FunctionCall::add_other() { state_->arguments.push_back(Argument::Other); }
+
+AutogradContext* FunctionCall::start() {
+  modes.grad = false;
+  caller.site = {};
+  return state_->context.get();
+}
+
+variable_list FunctionCall::finish(variable_list outputs) {
+  State& state = *state_;
+  state.restore();
+  const SiteScope site({state.names.op.c_str(), watch::active() ? watch::stack_at(state.address) : state.address});
+  AutogradContext& context = *state.context;
+  const variable_list dirty = std::move(context.dirty_), constant = std::move(context.constant_);
+  state.inputs.insert(state.inputs.end(), state.in_vectors.begin(), state.in_vectors.end());
+  const bool recorded = records(state.inputs);
+  for (const Tensor& tensor : dirty) {
+    PULLBACK_CHECK(tensor.defined() && is_among(tensor, state.inputs) && is_among(tensor, outputs), AutogradError,
+                   "mark_dirty was given a {} tensor that is not both an argument and a result of forward.", tensor);
+    count_write(tensor, recorded);
+  }
+
+  variable_list differentiable(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined()) continue;
+    const bool has_gradient = recorded && outputs[i].is_floating_point() && !is_among(outputs[i], constant);
+    if (!is_among(outputs[i], dirty)) outputs[i] = state.own(outputs[i], TensorList(outputs.data(), i), has_gradient);
+    if (has_gradient) differentiable[i] = outputs[i];
+  }
+  if (!recorded || outputs.empty()) return outputs;
+
+  auto node = NodeBuilder::make<FunctionNode>(state.inputs.size(), context.to_save_.size() * sizeof(SavedTensor),
+                                              state.names.node.c_str(), state.backward, std::move(state.context),
+                                              std::move(state.arguments));
+  for (size_t i = 0; i < state.inputs.size(); ++i) NodeBuilder::connect(*node, i, edge_of(state.inputs[i]));
+  save_all(*node, std::exchange(context.to_save_, {}), state.inputs, differentiable);
+  NodeBuilder::finish(*node, outputs);
+  for (uint32_t i = 0; i < outputs.size(); ++i) {
+    Edge edge{differentiable[i].defined() ? node : nullptr, i};
+    if (!is_among(outputs[i], dirty)) {
+      if (edge.is_valid()) replace_history(impl_of(outputs[i]), std::move(edge));
+    } else if (outputs[i].is_floating_point()) {
+      edge.is_valid() ? record_rewrite(outputs[i], std::move(edge)) : record_overwrite(outputs[i], {});
+    }
+  }
+  if (watch::active()) watch::function_returned(state.inputs, outputs);
+  return outputs;
+}
+
+Tensor FunctionCall::finish(Tensor output) { return finish(variable_list{std::move(output)})[0]; }
+
+}  // namespace pullback::autograd

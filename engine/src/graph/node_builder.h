@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <new>
+
+#include "pullback/core/internal/entry.h"
+#include "tensor/tensor_impl.h"
+#include "graph/thread_modes.h"
+#include "debug/watch.h"
+
+namespace pullback::autograd {
+
+/// Makes a node in one block: its edges, the node, then whatever its class keeps after itself.
+class NodeBuilder {
+ public:
+  /// `NodeType`'s constructor must not throw.
+  template <class NodeType, class... Arguments>
+  static Ref<NodeType> make(size_t num_edges, size_t trailing_bytes, Arguments&&... arguments) {
+    const size_t bytes = num_edges * sizeof(Edge) + sizeof(NodeType) + trailing_bytes;
+    PULLBACK_CHECK(bytes <= UINT32_MAX, ValueError, "an op cannot record {} operands.", num_edges);
+    auto* edges = static_cast<Edge*>(pool::allocate(bytes));
+    for (size_t i = 0; i < num_edges; ++i) new (edges + i) Edge;
+    auto* made = new (edges + num_edges) NodeType(std::forward<Arguments>(arguments)...);
+    Node& node = *made;
+    node.num_edges_ = static_cast<uint32_t>(num_edges);
+    node.block_bytes_ = static_cast<uint32_t>(bytes);
+    node.site_ = {caller.site.op ? caller.site.op : node.name_, caller.site.address};
+    if (caller.module) node.module_ = Ref(caller.module);
+    return Ref<NodeType>::adopt(made);
+  }
+
+  static void connect(Node& node, size_t index, Edge edge) { node.edges()[index] = std::move(edge); }
+
+  /// Notes the results of the forward op, and numbers the node. Its edges are connected by now.
+  static void finish(Node& node, const Geometry& result) {
+    result.add_owner();
+    node.geometry_ = &result;
+    node.num_inputs_ = 1;
+    seal(node, result.device());
+  }
+  static void finish(Node& node, TensorList results);
+
+ private:
+  // A Lamport clock: even across threads a node's number is above its operands', so newest first is a valid order.
+  static void seal(Node& node, Device device) {
+    if (node.kind_ != Node::Kind::Accumulator) {
+      uint64_t latest = node_clock;
+      for (const Edge& edge : node.next_edges())
+        if (edge.function) latest = std::max(latest, edge.function->sequence_nr_);
+      node.sequence_nr_ = node_clock = latest + 1;
+    }
+    node.device_ = device;
+    if (!device.is_cpu()) node.stream_id_ = current_stream(device).id();
+    if (watch::active()) watch::recorded(node);
+  }
+};
+
+}  // namespace pullback::autograd

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/gemm/gemm.h"
+
+namespace pullback::kernels::gemm {
+
+/// `c = alpha * a * b + beta * addend`, where `a` is m by k and `b` is k by n. The addend may be null, or `c` itself.
+template <class T>
+struct Product {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  MatrixRef<const T> a;
+  MatrixRef<const T> b;
+  MatrixRef<T> c;
+  MatrixRef<const T> addend;
+  T alpha;
+  T beta;
+  /// Null, or all of `b` as `pack_ahead` leaves it. Then the product may be cut into rows only.
+  const T* packed_b = nullptr;
+
+  Product transposed() const {
+    return {n, m, k, b.transposed(), a.transposed(), c.transposed(), addend.transposed(), alpha, beta};
+  }
+  /// The product that gives `rows` by `columns` of `c`, from element (i, j) on.
+  Product part(int64_t i, int64_t rows, int64_t j, int64_t columns) const {
+    return {rows,  columns, k,       a.from(i, 0), b.from(0, j), c.from(i, j), addend.data ? addend.from(i, j) : addend,
+            alpha, beta,    packed_b};
+  }
+  /// Makes the next product add to this one's result.
+  void accumulate() { beta = 1, addend = {c.data, c.row_stride, c.column_stride}; }
+};
+
+/// Every choice that affects rounding. It is made once for a whole product, so its parts may be cut anywhere.
+struct Plan {
+  enum Method { kLoops, kDots, kTiles };
+
+  Method method;
+  bool transposed;  ///< Whether `run` must be given the transposed product.
+  int64_t depth;    ///< How many terms are summed at a time.
+  /// Whether each run copies that operand, of the product that it is given, into a better order.
+  bool packs_a = false;
+  bool packs_b = false;
+};
+
+/// For float, double and, with wrapping arithmetic, uint64_t.
+template <class T>
+Plan plan(const Product<T>& product);
+template <class T>
+void run(const Plan& plan, const Product<T>& product);
+
+/// The elements that `pack_ahead` needs, or zero unless `b` must be packed and then fits the cache whole.
+template <class T>
+int64_t room_to_pack_ahead(const Plan& plan, const Product<T>& product);
+template <class T>
+void pack_ahead(const Plan& plan, Product<T>& product, T* room);
+
+}  // namespace pullback::kernels::gemm
