@@ -6,7 +6,8 @@ function(pullback_layer name)
   list(FILTER sources EXCLUDE REGEX "^src/cuda/")  # Those make libpullback_cuda.
   set(target pullback_${name})
   add_library(${target} OBJECT ${sources})
-  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                                             VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target} PUBLIC include PRIVATE src)
   target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-math-errno)
   list(TRANSFORM ARG_ON PREPEND pullback_)
@@ -18,7 +19,8 @@ function(pullback_layer name)
   set_property(GLOBAL APPEND PROPERTY PULLBACK_LAYERS ${name})
 endfunction()
 
-# Links every layer into the one shared library.
+# Links every layer into the one shared library. It exports what headers declare under `#pragma GCC visibility
+# push(default)`: the public ones, and those that the CUDA and MPI libraries include.
 function(pullback_link_layers)
   get_property(layers GLOBAL PROPERTY PULLBACK_LAYERS)
   add_library(pullback SHARED)

@@ -4,6 +4,7 @@
 
 #include "runtime.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// What libpullback needs of libpullback_cuda, beside the CUDA kernels. It is never destroyed.
@@ -29,3 +30,4 @@ CudaBackend* cuda_backend();
 const char* why_no_cuda();
 
 }  // namespace pullback
+#pragma GCC visibility pop

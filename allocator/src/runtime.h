@@ -5,6 +5,7 @@
 
 #include "pullback/allocator/stream.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// A point in a stream: it has passed once the stream has done `position` pieces of work.
@@ -64,3 +65,4 @@ Runtime& cuda_runtime(DeviceIndex index);
 inline Runtime& runtime_of(Device device) { return (device.is_sim() ? sim_runtime : cuda_runtime)(device.index()); }
 
 }  // namespace pullback
+#pragma GCC visibility pop

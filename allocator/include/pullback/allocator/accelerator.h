@@ -7,6 +7,7 @@
 #include "pullback/allocator/stream.h"
 #include "pullback/core/device.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// How many devices of this type there are.
@@ -79,3 +80,4 @@ void set_delays(int64_t max_microseconds, uint64_t seed = 0);
 
 }  // namespace sim
 }  // namespace pullback
+#pragma GCC visibility pop

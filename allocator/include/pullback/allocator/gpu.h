@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 /// The names with which programs look for a GPU.
 namespace pullback {
 namespace cuda {
@@ -62,3 +63,4 @@ class Context {
 Context& globalContext();
 
 }  // namespace pullback
+#pragma GCC visibility pop

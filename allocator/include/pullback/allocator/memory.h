@@ -8,6 +8,7 @@
 #include "pullback/core/call_site.h"
 #include "pullback/core/device.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// One device's memory, in bytes. The user's own buffers (`from_blob`) are not counted.
@@ -47,3 +48,4 @@ std::string memory_report(Device device = kCPU, size_t max_rows = 20);
 std::string memory_snapshot(Device device = kCPU);
 
 }  // namespace pullback
+#pragma GCC visibility pop

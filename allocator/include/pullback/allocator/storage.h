@@ -11,6 +11,7 @@
 #include "pullback/core/function_ref.h"
 #include "pullback/core/ref.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 struct MemoryBlock;
@@ -103,3 +104,4 @@ class alignas(16) Storage : public Counted {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

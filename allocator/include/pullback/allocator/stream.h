@@ -4,6 +4,7 @@
 
 #include "pullback/core/device.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The most streams of one device, its default stream included.
@@ -38,3 +39,4 @@ Stream current_stream(Device device);
 void set_current_stream(Stream stream);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include "pullback/core/ref.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Something that a higher layer attaches to an object of a lower one, and that dies with it.
@@ -12,3 +13,4 @@ class Annotation : public Counted {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 namespace detail {
 [[noreturn]] void throw_out_of_range(const char* what, size_t index, size_t size);
@@ -107,3 +108,4 @@ class OptionalIntArrayRef {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

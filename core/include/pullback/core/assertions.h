@@ -5,6 +5,7 @@
 
 #include "pullback/core/error.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Joins whatever can be written to a stream.
@@ -25,6 +26,7 @@ void warn_from_user(const std::string& text);
 }  // namespace detail
 
 }  // namespace pullback
+#pragma GCC visibility pop
 
 /// Checks for users' code. The message's parts are evaluated only on failure.
 #define PULLBACK_REQUIRE_WITH(Kind, condition, ...) \

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The user's innermost call into the library. It becomes a file and a line only when someone reads a message.
@@ -14,3 +15,4 @@ struct CallSite {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

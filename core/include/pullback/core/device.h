@@ -4,6 +4,7 @@
 #include <iosfwd>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// `Sim` is a simulated accelerator. `MPS` exists so that programs that mention it compile.
@@ -46,3 +47,4 @@ std::ostream& operator<<(std::ostream& stream, DeviceType type);
 std::ostream& operator<<(std::ostream& stream, Device device);
 
 }  // namespace pullback
+#pragma GCC visibility pop

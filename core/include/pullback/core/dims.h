@@ -6,6 +6,7 @@
 
 #include "pullback/core/array_ref.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The most dimensions that a tensor may have.
@@ -82,3 +83,4 @@ class Dims {
 using DimVector = Dims;
 
 }  // namespace pullback
+#pragma GCC visibility pop

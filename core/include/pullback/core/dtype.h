@@ -8,6 +8,7 @@
 
 #include "pullback/core/half.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The type of a tensor's elements.
@@ -92,3 +93,4 @@ ScalarType get_default_dtype_as_scalartype();
 inline TypeMeta get_default_dtype() { return TypeMeta(get_default_dtype_as_scalartype()); }
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "pullback/core/call_site.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// What the library throws. It notes the running op, the user's line and the module's path when it is made.
@@ -74,3 +75,4 @@ struct NotImplementedError : Error {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include <type_traits>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 template <class Signature>
@@ -29,3 +30,4 @@ class FunctionRef<Result(Arguments...)> {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

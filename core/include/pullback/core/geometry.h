@@ -9,6 +9,7 @@
 #include "pullback/core/dtype.h"
 #include "pullback/core/ref.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 enum class MemoryFormat : int8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
@@ -66,3 +67,4 @@ class Geometry : public Counted {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

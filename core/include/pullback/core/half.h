@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// IEEE binary16. Arithmetic goes through float; conversion rounds to nearest, ties to even.
@@ -49,3 +50,4 @@ struct BFloat16 {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The integers from `first` up to `last`, for a range-based for loop. Empty if `last` is not above `first`.
@@ -34,3 +35,4 @@ constexpr IntegerRange<Integer> irange(Integer last) {
 }
 
 }  // namespace pullback
+#pragma GCC visibility pop

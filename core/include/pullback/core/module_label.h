@@ -4,6 +4,7 @@
 
 #include "pullback/core/ref.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// A module's place in its network, for messages and pictures. Nodes share it, and may outlive the module.
@@ -25,3 +26,4 @@ class ModuleLabel : public Counted {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

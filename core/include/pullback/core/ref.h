@@ -9,6 +9,7 @@
 #define PULLBACK_KNOWS_THREAD_COUNT
 #endif
 
+#pragma GCC visibility push(default)
 namespace pullback {
 namespace detail {
 
@@ -95,3 +96,4 @@ class Ref {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "pullback/core/dtype.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// A number passed to an op: a bool, a 64-bit integer or a double.
@@ -73,3 +74,4 @@ class Scalar {
 std::ostream& operator<<(std::ostream& stream, const Scalar& value);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// One frame of the user's stack.
@@ -15,3 +16,4 @@ struct SourceLine {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

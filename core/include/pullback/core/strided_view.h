@@ -2,6 +2,7 @@
 
 #include "pullback/core/geometry.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 class Storage;
@@ -39,3 +40,4 @@ struct StridedView {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

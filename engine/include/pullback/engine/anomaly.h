@@ -8,6 +8,7 @@
 #include "pullback/core/error.h"
 #include "pullback/core/source_line.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 namespace autograd {
 
@@ -96,3 +97,4 @@ class AnomalyError : public AutogradError {
 void install_fault_handler();
 
 }  // namespace pullback
+#pragma GCC visibility pop

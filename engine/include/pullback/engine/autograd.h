@@ -5,6 +5,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::autograd {
 
 /// Adds the gradients of `outputs` to the `grad()` of every leaf that they depend on, or of `inputs` alone. A seed may
@@ -24,3 +25,4 @@ variable_list grad(const variable_list& outputs, const variable_list& inputs, co
 void queue_callback(std::function<void()> callback);
 
 }  // namespace pullback::autograd
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 /// Answers to "why is this NaN?" and "why is there no gradient?". They know most about what ran in anomaly mode.
 namespace pullback {
 
@@ -41,3 +42,4 @@ GradExplanation explain_grad(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const GradExplanation& explanation);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "pullback/engine/ivalue.h"
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::autograd {
 
 /// Carries what a custom function's forward leaves for its backward.
@@ -100,3 +101,4 @@ struct Function {
 };
 
 }  // namespace pullback::autograd
+#pragma GCC visibility pop

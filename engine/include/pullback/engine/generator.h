@@ -7,6 +7,7 @@
 #include "pullback/core/device.h"
 #include "pullback/kernels/philox_state.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 class Tensor;
@@ -76,3 +77,4 @@ class GeneratorGuard final : private PhiloxSource {
 kernels::PhiloxState take_philox_state(const std::optional<Generator>& generator = std::nullopt);
 
 }  // namespace pullback
+#pragma GCC visibility pop

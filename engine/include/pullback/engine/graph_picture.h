@@ -7,6 +7,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// How much a picture of a graph shows.
@@ -25,3 +26,4 @@ std::string graph_to_dot(TensorList outputs, const PictureOptions& options = {})
 void save_graph(TensorList outputs, const std::string& path, const PictureOptions& options = {});
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 // These are in ivalue_containers.h.
@@ -181,3 +182,4 @@ class IValue {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "pullback/engine/ivalue.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 namespace ivalue {
@@ -234,3 +235,4 @@ Dict<Key, Value> toTypedDict(const GenericDict& dict) {
 }  // namespace impl
 
 }  // namespace pullback
+#pragma GCC visibility pop

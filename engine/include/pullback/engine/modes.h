@@ -2,6 +2,7 @@
 
 #include "pullback/core/dtype.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Whether this thread's ops are recorded.
@@ -61,3 +62,4 @@ using pullback::GradMode;
 }  // namespace autograd
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include "pullback/core/module_label.h"
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::autograd {
 
 class SavedTensor;
@@ -126,3 +127,4 @@ class Node : public Counted {
 std::ostream& operator<<(std::ostream& stream, const Ref<Node>& node);
 
 }  // namespace pullback::autograd
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include "pullback/core/function_ref.h"
 #include "pullback/kernels/threads.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Calls `body(first, last)` on pieces of `[begin, end)` that hold at least `grain` items, on several threads, in the
@@ -14,3 +15,4 @@ namespace pullback {
 void parallel_for(int64_t begin, int64_t end, int64_t grain, FunctionRef<void(int64_t, int64_t)> body);
 
 }  // namespace pullback
+#pragma GCC visibility pop

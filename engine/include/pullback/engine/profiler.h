@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The cost of one op, or of one line of the user's program.
@@ -47,3 +48,4 @@ class ProfilerGuard {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

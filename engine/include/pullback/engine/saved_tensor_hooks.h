@@ -6,6 +6,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::autograd {
 
 /// Another way to keep what ops save for backward.
@@ -31,3 +32,4 @@ class SavedTensorHooksGuard {
 };
 
 }  // namespace pullback::autograd
+#pragma GCC visibility pop

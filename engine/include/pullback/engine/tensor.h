@@ -17,6 +17,7 @@
 #include "pullback/engine/modes.h"
 #include "pullback/engine/tensor_options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 class Storage;
@@ -229,3 +230,4 @@ using tensor_list = std::vector<Tensor>;
 }  // namespace autograd
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include "pullback/core/dtype.h"
 #include "pullback/core/geometry.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Every tensor is strided.
@@ -85,3 +86,4 @@ inline TensorOptions requires_grad(bool on = true) { return TensorOptions().requ
 std::ostream& operator<<(std::ostream& stream, const TensorOptions& options);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 /// One op's random numbers. `seed` is the Philox key and `number` half of its counter; the other half counts elements.
@@ -12,3 +13,4 @@ struct PhiloxState {
 };
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

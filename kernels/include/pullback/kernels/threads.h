@@ -1,5 +1,6 @@
 #pragma once
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// How many threads, the caller included, may work on one kernel or one backward pass. It starts as
@@ -9,3 +10,4 @@ int get_num_threads();
 void set_num_threads(int count);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 namespace detail {
 
@@ -53,3 +54,4 @@ template <class T, size_t N>
 }
 
 }  // namespace pullback
+#pragma GCC visibility pop

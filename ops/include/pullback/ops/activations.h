@@ -10,6 +10,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// `max(self, 0)`, and the same limited to 6.
@@ -58,3 +59,4 @@ Tensor glu(const Tensor& self, int64_t dim = -1);
 Tensor& glu_out(const Tensor& out, const Tensor& self, int64_t dim = -1);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// `self + alpha * other` and `self - alpha * other`.
@@ -74,3 +75,4 @@ PULLBACK_OPERATOR(/);
 PULLBACK_OPERATOR(%);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// `softmax(query @ key.mT() * scale + mask) @ value`, for `[..., L, E]`, `[..., S, E]` and `[..., S, Ev]`.
@@ -22,3 +23,4 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     bool enable_gqa = false);
 
 }  // namespace pullback
+#pragma GCC visibility pop

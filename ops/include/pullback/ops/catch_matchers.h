@@ -18,6 +18,7 @@
 
 #include "pullback/ops/gradcheck.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::autograd {
 
 /// Matches a function that passes `check_gradients` at these inputs, and shows the report for one that does not.
@@ -66,5 +67,6 @@ class HasCorrectGradients : public PULLBACK_MATCHER_BASE<TensorFunction> {
 };
 
 }  // namespace pullback::autograd
+#pragma GCC visibility pop
 
 #undef PULLBACK_MATCHER_BASE

@@ -9,6 +9,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::autograd {
 
 /// A part of forward, as a function of its inputs.
@@ -36,3 +37,4 @@ requires std::is_invocable_r_v<Tensor, Function&, const Tensor&, const Rest&...>
 namespace pullback {
 using autograd::checkpoint;
 }
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The dtype in which two operands meet. Within a category (bool, integer, floating), a tensor with dimensions outranks
@@ -110,3 +111,4 @@ PULLBACK_OPERATOR(|);
 PULLBACK_OPERATOR(^);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Sums products of the operands over the subscripts that the output lacks, as in "bij,bjk->bik". Without "->" the
@@ -26,3 +27,4 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, double p = 2, std::optional<int
 Tensor pdist(const Tensor& self, double p = 2);
 
 }  // namespace pullback
+#pragma GCC visibility pop

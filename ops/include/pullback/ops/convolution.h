@@ -12,6 +12,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 namespace detail {
 
@@ -65,3 +66,4 @@ std::tuple<Tensor, Tensor, Tensor> convolution_backward(const Tensor& grad, cons
                                                         std::array<bool, 3> wanted);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "pullback/ops/tensor_function.h"
 
+#pragma GCC visibility push(default)
 /// Derivatives of a function at a point. The inputs need not require grad, and their `grad()` is left alone. Where an
 /// output does not depend on an input the derivative is zero. Results have no history unless `create_graph`.
 ///
@@ -44,3 +45,4 @@ std::tuple<Tensor, Tensor> hvp(const TensorFunction& function, const Tensor& inp
                                bool create_graph = false);
 
 }  // namespace pullback::autograd::functional
+#pragma GCC visibility pop

@@ -14,6 +14,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Uninitialised. Anomaly mode fills floats with NaN.
@@ -137,3 +138,4 @@ template <class T>
 }
 
 }  // namespace pullback
+#pragma GCC visibility pop

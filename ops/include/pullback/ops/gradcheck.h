@@ -9,6 +9,7 @@
 
 #include "pullback/ops/tensor_function.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::autograd {
 
 #define PULLBACK_SETTING(Type, name, initial) \
@@ -106,3 +107,4 @@ bool gradcheck(const TensorFunction& function, const variable_list& inputs, cons
 bool gradgradcheck(const TensorFunction& function, const variable_list& inputs, const GradcheckOptions& options = {});
 
 }  // namespace pullback::autograd
+#pragma GCC visibility pop

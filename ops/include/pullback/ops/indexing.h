@@ -17,6 +17,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The items of an index, as in `x.index({0, Slice(1, None), Ellipsis})`.
@@ -152,3 +153,4 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
                                                          std::optional<int64_t> padding_idx = std::nullopt);
 
 }  // namespace pullback
+#pragma GCC visibility pop

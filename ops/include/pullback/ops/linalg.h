@@ -11,6 +11,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 // Inverses and solvers
@@ -122,3 +123,4 @@ PULLBACK_WITH_OUT(linalg_matrix_exp, const Tensor& a);
 Tensor matrix_exp(const Tensor& self);
 
 }  // namespace pullback
+#pragma GCC visibility pop

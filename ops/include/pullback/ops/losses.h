@@ -8,6 +8,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 namespace Reduction {
@@ -79,3 +80,4 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& in
                 bool zero_infinity = false);
 
 }  // namespace pullback
+#pragma GCC visibility pop

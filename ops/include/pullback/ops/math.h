@@ -8,6 +8,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Powers and roots. An integer tensor cannot be raised to a negative integer number.
@@ -79,3 +80,4 @@ Tensor polygamma(int64_t order, const Tensor& self);
 Tensor& polygamma_out(const Tensor& out, int64_t order, const Tensor& self);
 
 }  // namespace pullback
+#pragma GCC visibility pop

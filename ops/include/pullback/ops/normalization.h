@@ -10,6 +10,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Over all but the channels of `[N, C, ...]`. In training it uses the batch's statistics and moves the running ones,
@@ -42,3 +43,4 @@ Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, int64_t dim = 1, do
 Tensor pairwise_distance(const Tensor& x1, const Tensor& x2, double p = 2, double eps = 1e-6, bool keepdim = false);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The largest element of each window. The first of equal elements wins, and NaN beats every number.
@@ -54,3 +55,4 @@ Tensor max_unpool3d(const Tensor& self, const Tensor& indices, IntArrayRef outpu
                     IntArrayRef padding);
 
 }  // namespace pullback
+#pragma GCC visibility pop

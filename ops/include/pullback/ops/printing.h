@@ -8,6 +8,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// What `operator<<` writes, for lines of `line_width` characters. Without a stream, to standard output.
@@ -15,3 +16,4 @@ std::ostream& print(std::ostream& stream, const Tensor& tensor, int64_t line_wid
 void print(const Tensor& tensor, int64_t line_width = 80);
 
 }  // namespace pullback
+#pragma GCC visibility pop

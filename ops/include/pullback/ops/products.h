@@ -7,6 +7,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Matrix times matrix, a batch of those, and matrix times vector. None of them broadcasts.
@@ -85,3 +86,4 @@ Tensor& baddbmm_out(Tensor& out, const Tensor& self, const Tensor& a, const Tens
                     const Scalar& alpha = 1);
 
 }  // namespace pullback
+#pragma GCC visibility pop

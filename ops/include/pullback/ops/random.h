@@ -10,6 +10,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Uniform in [0, 1).
@@ -98,3 +99,4 @@ Tensor feature_alpha_dropout(const Tensor& input, double p, bool train);
 Tensor& feature_alpha_dropout_(const Tensor& input, double p, bool train);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// `hx` is the output state and the cell state.
@@ -18,3 +19,4 @@ std::tuple<Tensor, Tensor> rnn_tanh(const Tensor& input, const Tensor& hx, Tenso
 std::tuple<Tensor, Tensor> rnn_relu(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases, int64_t num_layers, double dropout, bool train, bool bidirectional, bool batch_first);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Sums and products of integers and bools are int64. The `nan` forms leave NaNs out.
@@ -131,3 +132,4 @@ Tensor& std_out(const Tensor& out, const Tensor& self, OptionalIntArrayRef dims 
                 const std::optional<Scalar>& correction = std::nullopt, bool keepdim = false);
 
 }  // namespace pullback
+#pragma GCC visibility pop

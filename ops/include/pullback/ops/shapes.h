@@ -10,6 +10,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// `Tensor`'s own methods, as functions.
@@ -142,3 +143,4 @@ Tensor diagflat(const Tensor& self, int64_t offset = 0);
 PULLBACK_WITH_OUT(diag_embed, const Tensor& self, int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// `exp(self)` scaled to sum to 1 along `dim`, or its logarithm, without overflow. The input is first cast to `dtype`.
@@ -15,3 +16,4 @@ PULLBACK_WITH_OUT(softmax, const Tensor& self, int64_t dim, std::optional<Scalar
 PULLBACK_WITH_OUT(log_softmax, const Tensor& self, int64_t dim, std::optional<ScalarType> dtype = std::nullopt);
 
 }  // namespace pullback
+#pragma GCC visibility pop

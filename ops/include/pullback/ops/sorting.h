@@ -10,6 +10,7 @@
 
 #include "pullback/ops/forms.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The values, and their positions along `dim`.
@@ -80,3 +81,4 @@ PULLBACK_PAIR_WITH_OUT(histogram, const Tensor& self, int64_t bins = 100,
                        bool density = false);
 
 }  // namespace pullback
+#pragma GCC visibility pop

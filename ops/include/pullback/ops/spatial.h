@@ -8,6 +8,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Pads with `value`. Every padding list holds pairs, before and after, from the last dimension backwards. A negative
@@ -119,3 +120,4 @@ Tensor pixel_unshuffle(const Tensor& self, int64_t downscale_factor);
 Tensor channel_shuffle(const Tensor& self, int64_t groups);
 
 }  // namespace pullback
+#pragma GCC visibility pop

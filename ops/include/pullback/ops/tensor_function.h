@@ -11,6 +11,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::detail {
 
 template <size_t>
@@ -83,3 +84,4 @@ class TensorFunction {
 };
 
 }  // namespace pullback::autograd
+#pragma GCC visibility pop

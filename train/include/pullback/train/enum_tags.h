@@ -16,6 +16,7 @@
   X(kSum) X(kMean) X(kMax) X(kNone) X(kBatchMean) X(kRNN_TANH) X(kRNN_RELU) X(kLSTM) X(kGRU)
 // clang-format on
 
+#pragma GCC visibility push(default)
 namespace pullback {
 namespace enumtype {
 
@@ -69,3 +70,4 @@ constexpr bool holds_alternative(::pullback::enumtype::OneOf<Tags...> choice) {
 }
 
 }  // namespace std
+#pragma GCC visibility pop

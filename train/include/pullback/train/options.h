@@ -29,6 +29,7 @@
  private:                                                  \
   T name##_
 
+#pragma GCC visibility push(default)
 namespace pullback {
 namespace detail {
 [[noreturn]] void throw_wrong_length(size_t expected, size_t given);
@@ -97,3 +98,4 @@ std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& s
 }
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -14,6 +14,7 @@
 #include "pullback/core/array_ref.h"
 #include "pullback/core/function_ref.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 namespace detail {
 
@@ -182,3 +183,4 @@ class OrderedDict {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

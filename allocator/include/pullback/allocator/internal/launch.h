@@ -6,6 +6,7 @@
 
 #include "pullback/allocator/stream.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Gives an accelerator its index, the thread's current one if it has none. Throws if the device does not exist.
@@ -46,3 +47,4 @@ struct StreamState {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "pullback/allocator/stream.h"
 #include "pullback/core/call_site.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 using Instant = std::chrono::steady_clock::time_point;
@@ -14,3 +15,4 @@ using Instant = std::chrono::steady_clock::time_point;
 extern std::atomic<void (*)(Stream stream, CallSite site, Instant start, Instant end)> stream_observer;
 
 }  // namespace pullback
+#pragma GCC visibility pop

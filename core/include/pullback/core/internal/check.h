@@ -10,6 +10,7 @@
 #include "pullback/core/geometry.h"
 #include "pullback/core/scalar.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 // How the library's types read in a message. Another type joins by overloading `describe` in its own namespace.
@@ -53,6 +54,7 @@ template <class Kind, class... Arguments>
 }
 
 }  // namespace pullback
+#pragma GCC visibility pop
 
 /// Throws `Kind` unless the condition holds. The op's name and the user's line are added: say only what is wrong, with
 /// the offending values, and then what to do.

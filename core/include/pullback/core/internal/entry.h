@@ -6,6 +6,7 @@
 #include "pullback/core/internal/pool.h"
 #include "pullback/core/module_label.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Who called the library on this thread. The outermost library call fills it in, and inner ones leave it alone.
@@ -54,6 +55,7 @@ class ModuleScope {
 };
 
 }  // namespace pullback
+#pragma GCC visibility pop
 
 #define PULLBACK_ENTRY() const ::pullback::EntryScope entry_scope(__builtin_return_address(0))
 

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Whether an environment variable holds anything but `0`.
@@ -12,3 +13,4 @@ inline bool is_switched_on(const char* variable) {
 }
 
 }  // namespace pullback
+#pragma GCC visibility pop

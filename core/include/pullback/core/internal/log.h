@@ -4,6 +4,7 @@
 
 #include "pullback/core/internal/check.h"
 
+#pragma GCC visibility push(default)
 /// The log goes to standard error. `PULLBACK_LOG` sets its level: debug, info, warn (the default), error or off.
 namespace pullback::logging {
 
@@ -29,3 +30,4 @@ void warn_once(const char* pattern, const Arguments&... arguments) {
 }
 
 }  // namespace pullback::logging
+#pragma GCC visibility pop

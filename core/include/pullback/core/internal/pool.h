@@ -15,6 +15,7 @@
 /// State of one thread that hot paths read without a call or a guard.
 #define PULLBACK_THREAD_LOCAL __attribute__((tls_model("initial-exec"))) constinit thread_local
 
+#pragma GCC visibility push(default)
 /// Per-thread free lists in front of malloc, for tensors, nodes and small buffers. A block joins the lists of
 /// whichever thread frees it, so no thread has to outlive its blocks.
 namespace pullback::pool {
@@ -98,3 +99,4 @@ template <class T>
 using Vector = std::vector<T, Allocator<T>>;
 
 }  // namespace pullback::pool
+#pragma GCC visibility pop

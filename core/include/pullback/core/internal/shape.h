@@ -2,6 +2,7 @@
 
 #include "pullback/core/dims.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 [[noreturn]] void throw_bad_dim(int64_t dim, int64_t rank);
@@ -27,3 +28,4 @@ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
 
 }  // namespace pullback
+#pragma GCC visibility pop

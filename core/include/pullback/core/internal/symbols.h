@@ -2,6 +2,7 @@
 
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// `file:line` of the call that returns to `address`, or `binary+offset`.
@@ -11,3 +12,4 @@ std::string locate(const void* address);
 const void* find_user_address();
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "pullback/core/dtype.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 [[noreturn]] void throw_unsupported_dtype(ScalarType type);
@@ -48,3 +49,4 @@ decltype(auto) visit_width(ScalarType type, Visitor&& visit) {
 constexpr ScalarType compute_dtype(ScalarType type) { return isReducedFloatingType(type) ? kFloat : type; }
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -18,6 +18,7 @@
 #define PULLBACK_OP(name, ...) \
   const ::pullback::OpScope op_scope(name, __builtin_return_address(0) __VA_OPT__(, ) __VA_ARGS__)
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 std::string describe(const Tensor& tensor);  // float32 [2, 3], or "undefined"
@@ -119,3 +120,4 @@ Tensor autocast_down(const Tensor& tensor);
 Tensor autocast_up(const Tensor& tensor);
 
 }  // namespace pullback
+#pragma GCC visibility pop

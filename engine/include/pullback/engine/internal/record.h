@@ -9,6 +9,7 @@
 
 #include "pullback/engine/internal/op.h"
 
+#pragma GCC visibility push(default)
 /// How an op records its gradient.
 ///
 ///     return record("MulBackward0", std::move(result),
@@ -143,3 +144,4 @@ using JointFormula = std::function<void(const JointBackward&)>;
 void record_joint(const char* name, TensorList outputs, TensorList inputs, TensorList saved, JointFormula formula);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include "pullback/core/function_ref.h"
 #include "pullback/engine/internal/op.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Makes an in-place op of its out-of-place twin: runs `compute`, then moves the values and the history into `self`.
@@ -28,3 +29,4 @@ Tensor safe_to_read(const Tensor& operand, const Tensor& destination);
 inline Tensor& as_result(const Tensor& self) { return const_cast<Tensor&>(self); }
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include "pullback/core/scalar.h"
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Kernels whose result at an element follows from its position.
 namespace pullback::kernels {
 
@@ -19,3 +20,4 @@ extern Kernel<void(Out out, In in, const Dims& dims)> flip;
 extern Kernel<void(Out out, In in, int64_t lowest, int64_t highest)> keep_band;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

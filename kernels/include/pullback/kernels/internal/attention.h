@@ -2,6 +2,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Attention, a tile at a time, in float32 or float64.
 namespace pullback::kernels {
 
@@ -29,3 +30,4 @@ extern Kernel<void(Out out, Out statistics, const Attention& attention)> attend;
 extern Kernel<void(Out query_grad, Out key_grad, Out value_grad, In grad, In out, In statistics, const Attention& attention)> attend_backward;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include "pullback/core/scalar.h"
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// The kernels that the engine itself needs.
 namespace pullback::kernels {
 
@@ -27,3 +28,4 @@ void sum_to(const View& out, const View& in);
 extern Kernel<void(InOut to, In from)> add_serially;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include "pullback/core/scalar.h"
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 /// Which axes each operand of a sum of products has: its dimensions are its set bits, from the lowest up. A matrix
@@ -30,3 +31,4 @@ inline bool multiplies_in(ScalarType dtype, Device device) {
 }
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Convolution and its two adjoints. Images are [batch, channels, spatial...] with one to three spatial dimensions, a
 /// weight is [out channels, in channels / groups, kernel...], and all have any strides. They are float32 or float64, or
 /// int64 outside `convolve_for_weight`. A bias may be absent.
@@ -25,3 +26,4 @@ extern Kernel<void(Out input, In output, In weight, In bias, const ConvolutionSt
 extern Kernel<void(Out weight, In input, In output, const ConvolutionSteps& steps)> convolve_for_weight;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

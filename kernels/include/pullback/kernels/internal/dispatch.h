@@ -4,6 +4,7 @@
 #include "pullback/core/internal/pool.h"
 #include "pullback/kernels/internal/view.h"
 
+#pragma GCC visibility push(default)
 /// The one door to every kernel. A kernel is an object whose signature gives each operand's role:
 ///
 ///     extern Kernel<void(SoftmaxForm form, Out out, In in, int64_t dim)> softmax;
@@ -107,3 +108,4 @@ struct Kernel<Result(Parameters...)> {
 };
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

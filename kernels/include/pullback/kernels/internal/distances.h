@@ -2,6 +2,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 enum class Distance { Manhattan, Euclidean };
@@ -15,3 +16,4 @@ extern Kernel<void(Out out, In points, In others, Distance distance)> distances;
 extern Kernel<void(Out out, In weights, In points, In others)> weighted_differences;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include "pullback/core/scalar.h"
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 inline constexpr int kMaxInputs = 5;
@@ -48,3 +49,4 @@ extern Kernel<void(const Functor& functor, ScalarType dtype, Out out, ArrayRef<I
 extern Kernel<void(const Functor& functor, Out out, ArrayRef<Input> inputs)> map_dense;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Factorisations and solvers, computed in float64 for every floating dtype. The views of one call have the same
 /// leading batch dimensions, and any strides. `info` is int32, one for each matrix: zero, or the position from 1 of the
 /// pivot that failed. Pivots are int32 and count from 1.
@@ -29,3 +30,4 @@ extern Kernel<void(Out u, Out s, Out v, Out info, In a)> svd;
 extern Kernel<void(Out p, In pivots)> pivots_to_permutation;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

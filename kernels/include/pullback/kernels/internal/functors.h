@@ -10,6 +10,7 @@
 #include "pullback/kernels/internal/functors/elementary.inc"
 #include "pullback/kernels/internal/functors/special.inc"
 
+#pragma GCC visibility push(default)
 namespace pullback::functors {
 
 #define PULLBACK_DECLARE_FUNCTOR(Name, traits) extern const kernels::Functor k##Name;
@@ -21,3 +22,4 @@ PULLBACK_ACTIVATION_FUNCTORS(PULLBACK_DECLARE_FUNCTOR)
 #undef PULLBACK_DECLARE_FUNCTOR
 
 }  // namespace pullback::functors
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 struct GridSampling {
@@ -29,3 +30,4 @@ extern Kernel<void(Out samples, In image, In grid, const GridSampling& sampling)
 extern Kernel<void(Out image, In samples, In grid, const GridSampling& sampling)> splat_grid;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Kernels that follow positions. Positions are int64, and the caller has checked them.
 namespace pullback::kernels {
 
@@ -38,3 +39,4 @@ extern Kernel<int64_t(In mask)> count_true;
 extern Kernel<void(Out out, In mask)> true_positions;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

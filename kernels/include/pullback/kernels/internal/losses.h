@@ -5,6 +5,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 /// A loss with one term for each element `x` and its target `t`.
@@ -42,3 +43,4 @@ extern Kernel<void(Out scores, In grad, In labels, int64_t ignored, double divis
 extern Kernel<void(Out losses, Out slopes, In log_probs, In labels, In lengths, int64_t blank)> ctc;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 /// The windows along one axis. By default, those of an axis that is not there.
@@ -68,3 +69,4 @@ extern Kernel<void(Out whole, In pooled, In winners, const Windows& windows)> sc
 extern Kernel<void(Out pooled, In whole, In winners, const Windows& windows)> gather_winners;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

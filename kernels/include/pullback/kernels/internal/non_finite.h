@@ -4,6 +4,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Searches for NaNs and infinities in a view of any floating dtype. These wait for the view's stream.
 namespace pullback::kernels {
 
@@ -21,3 +22,4 @@ struct Census {
 extern Kernel<Census(In view)> take_census;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Normalisations. All operands share one dtype, float32 or float64, and the input is not empty. Results and gradients
 /// have the input's strides, and the rest is contiguous.
 namespace pullback::kernels {
@@ -33,3 +34,4 @@ extern Kernel<void(Normalization how, Out out, In statistics, In in, In weight, 
 extern Kernel<void(Normalization how, Out in_grad, Out weight_grad, Out bias_grad, In grad, In statistics, In in, In weight)> normalize_backward;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 /// The numbers of one step of one parameter. Each rule reads those that it knows.
@@ -55,3 +56,4 @@ struct Parameter<const std::vector<ParameterUpdate>&> {
 extern Kernel<void(const std::vector<ParameterUpdate>& updates)> update_parameters;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

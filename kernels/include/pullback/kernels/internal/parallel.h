@@ -5,6 +5,7 @@
 #include "pullback/core/function_ref.h"
 #include "pullback/kernels/threads.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 /// Calls `body(first, last)` on pieces of `[begin, end)` that hold at least `grain` items, as oneTBB tasks. No item's
@@ -19,3 +20,4 @@ int available_threads();
 int available_cores();
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "pullback/kernels/internal/dispatch.h"
 #include "pullback/kernels/philox_state.h"
 
+#pragma GCC visibility push(default)
 /// Draws from Philox 4x32-10. Every view is contiguous and, unless a kernel says otherwise, float32 or float64. An
 /// element depends on the Philox state and its own position alone, and has the same bits on every SIMD target.
 namespace pullback::kernels {
@@ -36,3 +37,4 @@ extern Kernel<void(Out out, PhiloxState philox_state, In weights)> draw_categori
 extern Kernel<std::optional<double>(In values, double lowest, double highest)> first_value_outside;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

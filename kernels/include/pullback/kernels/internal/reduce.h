@@ -4,6 +4,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Reductions over any dimensions of any layout. `out` has the sizes that remain, with or without ones in place of the
 /// others. Floating sums and products accumulate in float64, integers in int64, and `out` may have any dtype.
 namespace pullback::kernels {
@@ -27,3 +28,4 @@ extern Kernel<void(ReduceOp fold, Out out, In in, DimMask dims, Finish finish)> 
 extern Kernel<void(Out spread, Out mean, In in, DimMask dims, Finish finish)> moments;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

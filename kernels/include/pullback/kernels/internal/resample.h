@@ -6,6 +6,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Linear maps that act on each spatial axis by itself: average pools, interpolation, and padding from the edges. The
 /// gradient of such a map is its transpose, which is another.
 namespace pullback::kernels {
@@ -49,3 +50,4 @@ using AxisMaps = std::shared_ptr<const std::vector<AxisMap>>;
 extern Kernel<void(Out out, In in, const AxisMaps& maps, bool channels_last)> resample;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "pullback/kernels/internal/reduce.h"
 
+#pragma GCC visibility push(default)
 /// Kernels that walk each line of a contiguous tensor in order.
 namespace pullback::kernels {
 
@@ -18,3 +19,4 @@ extern Kernel<void(Scan scan, Out out, In in, In factors, int64_t dim)> scan;
 extern Kernel<void(ReduceOp fold, Out values, Out positions, In in, int64_t dim, bool running)> locate_extremes;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Softmax along one dimension of contiguous float32 or float64 tensors.
 namespace pullback::kernels {
 
@@ -15,3 +16,4 @@ extern Kernel<void(SoftmaxForm form, Out out, In in, int64_t dim)> softmax;
 extern Kernel<void(SoftmaxForm form, Out out, In grad, In result, int64_t dim)> softmax_backward;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

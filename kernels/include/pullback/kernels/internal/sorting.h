@@ -4,6 +4,7 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
+#pragma GCC visibility push(default)
 /// Kernels on ordered values: float32, float64, int32 or int64. NaN is the largest value, the two zeros are equal, and
 /// equal values keep their order.
 namespace pullback::kernels {
@@ -33,3 +34,4 @@ extern Kernel<void(Out out, In sorted, In values, bool after_equals)> search_sor
 extern Kernel<void(InOut counts, In values, double low, double high)> count_in_bins;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

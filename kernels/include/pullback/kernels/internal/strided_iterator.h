@@ -5,6 +5,7 @@
 #include "pullback/core/function_ref.h"
 #include "pullback/kernels/internal/view.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::kernels {
 
 /// Walks several views together, as runs along one dimension. The first view gives the shape and the others broadcast
@@ -55,3 +56,4 @@ class StridedIterator {
 };
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include "pullback/train/data/example.h"
 #include "pullback/train/io/field.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::data::datasets {
 namespace detail {
 
@@ -221,3 +222,4 @@ namespace pullback::data {
 using datasets::BatchDataset;
 using datasets::Dataset;
 }  // namespace pullback::data
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::data {
 
 /// An input and its label, or a batch of each.
@@ -57,3 +58,4 @@ class ExampleScope {
 
 }  // namespace detail
 }  // namespace pullback::data
+#pragma GCC visibility pop

@@ -14,6 +14,7 @@
 #include "pullback/train/data/transforms.h"
 #include "pullback/train/options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::data {
 
 /// The channels that an image is given. Alpha that is not asked for is dropped, and alpha that a file lacks is 1.
@@ -78,3 +79,4 @@ class ImageFolder : public Dataset<ImageFolder> {
 
 }  // namespace datasets
 }  // namespace pullback::data
+#pragma GCC visibility pop

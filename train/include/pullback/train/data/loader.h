@@ -16,6 +16,7 @@
 #include "pullback/train/data/samplers.h"
 #include "pullback/train/options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::data {
 
 struct DataLoaderOptions {
@@ -243,3 +244,4 @@ std::enable_if_t<Dataset::is_stateful, std::unique_ptr<StatefulDataLoader<Datase
 }
 
 }  // namespace pullback::data
+#pragma GCC visibility pop

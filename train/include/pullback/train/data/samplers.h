@@ -11,6 +11,7 @@
 #include "pullback/engine/tensor.h"
 #include "pullback/train/io/field.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::data::samplers {
 
 /// Decides which examples make up each batch of an epoch. For a checkpoint to repeat a sampler of your own, it must
@@ -157,3 +158,4 @@ class StreamSampler : public Sampler<BatchSize> {
 };
 
 }  // namespace pullback::data::samplers
+#pragma GCC visibility pop

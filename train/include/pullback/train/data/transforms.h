@@ -10,6 +10,7 @@
 #include "pullback/train/data/example.h"
 #include "pullback/train/options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::data {
 
 /// `{rows, columns}`, or one number: the length of the shorter side. By default, the image's own size.
@@ -181,3 +182,4 @@ struct RandomCrop : TensorTransform<Target> {
 };
 
 }  // namespace pullback::data::transforms
+#pragma GCC visibility pop

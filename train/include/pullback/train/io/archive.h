@@ -19,6 +19,7 @@
 #include "pullback/train/io/field.h"
 #include "pullback/train/options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 class IValue;
 namespace nn {
@@ -208,3 +209,4 @@ void save_npy(const Tensor& tensor, const std::string& path);
 void save_npy(const Tensor& tensor, std::ostream& stream);
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include "pullback/train/io/archive.h"
 #include "pullback/train/nn/module.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::serialize {
 
 /// Everything that a run needs to go on with the same bits, for `save` and `load`. It refers to what is added, which
@@ -68,3 +69,4 @@ class Checkpoint {
 };
 
 }  // namespace pullback::serialize
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// Shares a CPU tensor's memory, without its history. The memory lives until the result's `deleter` is called.
@@ -26,3 +27,4 @@ Tensor fromDLPack(DLManagedTensor* managed, std::function<void(void*)> deleter =
 Tensor fromDLPackVersioned(DLManagedTensorVersioned* managed, std::function<void(void*)> deleter = {});
 
 }  // namespace pullback
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace pullback::serialize {
 
 class InputArchive;
@@ -50,3 +51,4 @@ class Stateful {
 };
 
 }  // namespace pullback::serialize
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "pullback/engine/ivalue_containers.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The bytes of a file that `torch.load(weights_only=True)` opens. Tensors come back on the CPU.
@@ -17,3 +18,4 @@ std::vector<char> pickle_save(const IValue& value);
 IValue pickle_load(const std::vector<char>& bytes);
 
 }  // namespace pullback
+#pragma GCC visibility pop

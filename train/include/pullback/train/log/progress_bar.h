@@ -13,6 +13,7 @@
 
 #include "pullback/train/options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::logging {
 
 struct ProgressBarOptions {
@@ -58,3 +59,4 @@ class ProgressBar {
 };
 
 }  // namespace pullback::logging
+#pragma GCC visibility pop

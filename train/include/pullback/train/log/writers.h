@@ -10,6 +10,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::logging {
 namespace detail {
 class LogFile;
@@ -68,3 +69,4 @@ class CsvWriter {
 };
 
 }  // namespace pullback::logging
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 #include "pullback/ops/activations.h"
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 struct ReLUOptions {
@@ -186,3 +187,4 @@ class PReLUImpl : public Cloneable<PReLUImpl> {
 using PReLU = ModuleHolder<PReLUImpl>;
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 #include "pullback/train/nn/containers.h"
 #include "pullback/train/nn/linear.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 struct AdaptiveLogSoftmaxWithLossOptions {
@@ -53,3 +54,4 @@ class AdaptiveLogSoftmaxWithLossImpl : public Cloneable<AdaptiveLogSoftmaxWithLo
 using AdaptiveLogSoftmaxWithLoss = ModuleHolder<AdaptiveLogSoftmaxWithLossImpl>;
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

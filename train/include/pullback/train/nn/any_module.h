@@ -16,6 +16,7 @@
 #include "pullback/train/nn/any_value.h"
 #include "pullback/train/nn/module.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 class SequentialImpl;
@@ -172,3 +173,4 @@ class NamedAnyModule {
 };
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

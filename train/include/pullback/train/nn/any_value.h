@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 /// An argument or a result of a module whose type is not known.
@@ -51,6 +52,7 @@ struct DefaultArgument {
 
 }  // namespace detail
 }  // namespace pullback::nn
+#pragma GCC visibility pop
 
 /// Lists `{position, AnyValue(value)}` for the arguments that a container may leave out. `forward`'s own default
 /// arguments work without it.

@@ -9,6 +9,7 @@
 #include "pullback/ops/attention.h"
 #include "pullback/train/nn/linear.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 struct MultiheadAttentionOptions {
@@ -103,3 +104,4 @@ class MultiheadAttentionImpl : public Cloneable<MultiheadAttentionImpl> {
 using MultiheadAttention = ModuleHolder<MultiheadAttentionImpl>;
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

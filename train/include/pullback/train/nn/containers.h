@@ -15,6 +15,7 @@
 
 #include "pullback/train/nn/any_module.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 namespace detail {
 
@@ -364,3 +365,4 @@ class FunctionalImpl : public Cloneable<FunctionalImpl> {
 using Functional = ModuleHolder<FunctionalImpl>;
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 namespace detail {
 
@@ -162,3 +163,4 @@ const T& get(const ::pullback::nn::detail::ConvPadding<D>& padding) {
 }
 
 }  // namespace std
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 
 #include "pullback/train/nn/any_module.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 namespace detail {
 
@@ -81,3 +82,4 @@ template <class T>
 
 }  // namespace parallel
 }  // namespace pullback::nn
+#pragma GCC visibility pop

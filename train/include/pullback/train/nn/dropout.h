@@ -5,6 +5,7 @@
 
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 struct DropoutOptions {
@@ -49,3 +50,4 @@ PULLBACK_LAYER(AlphaDropout, AlphaDropoutOptions);
 PULLBACK_LAYER(FeatureAlphaDropout, FeatureAlphaDropoutOptions);
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

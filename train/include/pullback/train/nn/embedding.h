@@ -9,6 +9,7 @@
 #include "pullback/ops/indexing.h"
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 using EmbeddingBagMode = enumtype::OneOf<enumtype::kSum, enumtype::kMean, enumtype::kMax>;
@@ -120,3 +121,4 @@ class EmbeddingBag : public ModuleHolder<EmbeddingBagImpl> {
 };
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

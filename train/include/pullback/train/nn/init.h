@@ -9,6 +9,7 @@
 #include "pullback/engine/tensor.h"
 #include "pullback/train/enum_tags.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn::init {
 
 using NonlinearityType =
@@ -45,3 +46,4 @@ Tensor orthogonal_(const Tensor& tensor, double gain = 1);
 Tensor sparse_(const Tensor& matrix, double sparsity, double deviation = 0.01);
 
 }  // namespace pullback::nn::init
+#pragma GCC visibility pop

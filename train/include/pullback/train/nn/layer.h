@@ -12,6 +12,7 @@
 #include "pullback/train/nn/module.h"
 #include "pullback/train/options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn::detail {
 
 struct NoOptions {};
@@ -33,6 +34,7 @@ class Configured : public Cloneable<Derived> {
 };
 
 }  // namespace pullback::nn::detail
+#pragma GCC visibility pop
 
 /// Declares `Name` and `NameImpl`, which derives from `Base<NameImpl, Options>` and has the given members. The class is
 /// a template only so that programs that do not use it skip it. It is instantiated once, in the library, on `void`.

@@ -10,6 +10,7 @@
 #include "pullback/ops/products.h"
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 namespace functional {
@@ -77,3 +78,4 @@ PULLBACK_LAYER(Flatten, FlattenOptions);
 PULLBACK_LAYER(Unflatten, UnflattenOptions);
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include "pullback/ops/contractions.h"
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 // The `reduction` option, and constructors from nothing and from its tag alone.
@@ -269,3 +270,4 @@ PULLBACK_LOSS(PairwiseDistance, Tensor input1, Tensor input2);
 #undef PULLBACK_LOSS
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

@@ -17,6 +17,7 @@
 #include "pullback/train/nn/module_holder.h"
 #include "pullback/train/ordered_dict.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 class AnyModule;
@@ -269,3 +270,4 @@ OutputArchive& operator<<(OutputArchive& archive, const nn::StateDict& tensors);
 InputArchive& operator>>(InputArchive& archive, nn::StateDict& tensors);
 
 }  // namespace pullback::serialize
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include "pullback/core/module_label.h"
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 class Module;
@@ -88,3 +89,4 @@ template <class Impl, class... Arguments>
 
 }  // namespace detail
 }  // namespace pullback::nn
+#pragma GCC visibility pop

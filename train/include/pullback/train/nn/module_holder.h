@@ -11,6 +11,7 @@
 
 #include "pullback/train/nn/module_call.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::serialize {
 class InputArchive;
 class OutputArchive;
@@ -98,6 +99,7 @@ class ModuleHolder : public detail::ModuleOwner {
 };
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop
 
 /// Defines `Name` as the holder of `ImplType`.
 #define TORCH_MODULE_IMPL(Name, ImplType)                       \

@@ -12,6 +12,7 @@
 
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 struct BatchNormOptions {
@@ -193,3 +194,4 @@ PULLBACK_LAYER(LocalResponseNorm, LocalResponseNormOptions);
 PULLBACK_LAYER(CrossMapLRN2d, CrossMapLRN2dOptions);
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn::utils::rnn {
 
 /// A batch of sequences without their padding: the first step of each, then the second of each that has one, and so on,
@@ -54,3 +55,4 @@ Tensor pad_sequence(TensorList sequences, bool batch_first = false, double paddi
 PackedSequence pack_sequence(TensorList sequences, bool enforce_sorted = true);
 
 }  // namespace pullback::nn::utils::rnn
+#pragma GCC visibility pop

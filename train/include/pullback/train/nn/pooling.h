@@ -12,6 +12,7 @@
 
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 template <size_t D>
@@ -133,3 +134,4 @@ PULLBACK_UNPOOL(MaxUnpool3d, max_unpool3d, MaxUnpoolOptions<3>);
 #undef PULLBACK_POOL_NAMES
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

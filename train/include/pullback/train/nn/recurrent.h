@@ -12,6 +12,7 @@
 #include "pullback/train/nn/layer.h"
 #include "pullback/train/nn/packed_sequence.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 #define PULLBACK_CELL_ARGS(Options)                                                                        \
@@ -159,3 +160,4 @@ class LSTMCellImpl : public detail::CellBase<LSTMCellImpl, LSTMCellOptions> {
 using LSTMCell = ModuleHolder<LSTMCellImpl>;
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include "pullback/engine/explain.h"
 #include "pullback/train/nn/module.h"
 
+#pragma GCC visibility push(default)
 namespace pullback {
 
 /// The state of every parameter's gradient. `<<` prints it as a table.
@@ -74,3 +75,4 @@ std::ostream& operator<<(std::ostream& stream, const Summary& summary);
 
 }  // namespace nn
 }  // namespace pullback
+#pragma GCC visibility pop

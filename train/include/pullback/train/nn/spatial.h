@@ -11,6 +11,7 @@
 
 #include "pullback/train/nn/layer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 /// Pairs of amounts, before and after, from the last dimension backwards.
@@ -128,3 +129,4 @@ PULLBACK_LAYER(PixelShuffle, PixelShuffleOptions);
 PULLBACK_LAYER(PixelUnshuffle, PixelUnshuffleOptions);
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

@@ -14,6 +14,7 @@
 #include "pullback/train/nn/dropout.h"
 #include "pullback/train/nn/normalization.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn {
 
 /// `kReLU`, `kGELU` or a function.
@@ -153,3 +154,4 @@ class TransformerImpl : public Cloneable<TransformerImpl> {
 using Transformer = ModuleHolder<TransformerImpl>;
 
 }  // namespace pullback::nn
+#pragma GCC visibility pop

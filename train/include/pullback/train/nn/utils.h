@@ -5,6 +5,7 @@
 
 #include "pullback/engine/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::nn::utils {
 
 /// Scales the gradients down, if need be, so that their joint norm is at most `max_norm`, and returns the norm that
@@ -19,3 +20,4 @@ Tensor parameters_to_vector(TensorList parameters);
 void vector_to_parameters(const Tensor& vector, TensorList parameters);
 
 }  // namespace pullback::nn::utils
+#pragma GCC visibility pop

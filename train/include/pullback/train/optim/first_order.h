@@ -20,6 +20,7 @@
  private:                              \
   const OptimizerOptions* untouched() const override
 
+#pragma GCC visibility push(default)
 namespace pullback::optim {
 
 struct SGDOptions : OptimizerCloneableOptions<SGDOptions> {
@@ -171,5 +172,6 @@ class Adagrad : public Optimizer {
 };
 
 }  // namespace pullback::optim
+#pragma GCC visibility pop
 
 #undef PULLBACK_OPTIONS_OVERRIDES

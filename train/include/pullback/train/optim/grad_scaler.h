@@ -10,6 +10,7 @@
 #include "pullback/train/optim/optimizer.h"
 #include "pullback/train/options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::optim {
 
 struct GradScalerOptions {
@@ -64,3 +65,4 @@ class GradScaler : public serialize::Stateful {
 };
 
 }  // namespace pullback::optim
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include "pullback/train/optim/optimizer.h"
 #include "pullback/train/options.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::optim {
 
 struct LBFGSOptions : OptimizerCloneableOptions<LBFGSOptions> {
@@ -68,3 +69,4 @@ class LBFGS : public Optimizer {
 };
 
 }  // namespace pullback::optim
+#pragma GCC visibility pop

@@ -28,6 +28,7 @@
  private:                                               \
   Type name##_
 
+#pragma GCC visibility push(default)
 namespace pullback::optim {
 
 class ScheduledRates;
@@ -178,3 +179,4 @@ class Optimizer {
 };
 
 }  // namespace pullback::optim
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 #include "pullback/train/optim/optimizer.h"
 
+#pragma GCC visibility push(default)
 namespace pullback::optim {
 
 struct Curve;
@@ -119,3 +120,4 @@ class ReduceLROnPlateauScheduler : public serialize::Stateful {
 };
 
 }  // namespace pullback::optim
+#pragma GCC visibility pop
