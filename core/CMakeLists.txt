@@ -2,9 +2,10 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 # spdlog is compiled in and hidden: calls into its shared library would bind to any other version that a program has.
-pullback_layer(core USES spdlog::spdlog_header_only ZLIB::ZLIB ${CMAKE_DL_LIBS})
+pullback_layer(core USES spdlog::spdlog_header_only ZLIB::ZLIB nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_link_libraries(pullback_core PUBLIC fmt::fmt Threads::Threads)
 
 # Without these two, messages give binary+offset in place of file:line.

@@ -272,5 +272,5 @@ TEST_CASE("the snapshot lists each block, and keeps names as text") {
   const Ref<Storage> held = Storage::allocate(1000, "sim:2");
   CHECK(mentions(memory_snapshot("sim:2"),
                  {R"("device": "sim:2", "in_use": 1024,)", R"({"size": 2096128, "state": "free"})",
-                  R"({"size": 1024, "state": "used", "requested": 1000, "op": "a \"quoted\"\u000a<op>")"}));
+                  R"({"size": 1024, "state": "used", "requested": 1000, "op": "a \"quoted\"\n<op>")"}));
 }

@@ -41,14 +41,10 @@ Tensor weights_of(const nn::Module& module) { return nn::utils::parameters_to_ve
 
 // Adam's state and the decay tell a gradient of zeros from none.
 Tensor train(nn::Module& module, FunctionRef<void(int step, const Tensor& batch)> go_backward) {
-  std::vector<Tensor> distinct;
-  for (const Tensor& parameter : module.parameters())
-    if (std::none_of(distinct.begin(), distinct.end(), [&](const Tensor& seen) { return seen.is_same(parameter); }))
-      distinct.push_back(parameter);
-  optim::AdamW optimizer(distinct, optim::AdamWOptions(0.01).weight_decay(0.1));
+  optim::AdamW optimizer(module.parameters(), optim::AdamWOptions(0.01).weight_decay(0.1));
   for (int step = 0; step < kSteps; ++step) {
     optimizer.zero_grad();
-    go_backward(step, batch_at(step, distinct[0]));
+    go_backward(step, batch_at(step, module.parameters()[0]));
     optimizer.step();
   }
   return weights_of(module);

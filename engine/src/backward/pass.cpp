@@ -155,6 +155,8 @@ void Pass::apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tenso
   if (watched) watch::before_formula(grads);
   const bool all_zero = std::none_of(grads.begin(), grads.end(), [](const Tensor& grad) { return grad.defined(); });
   if (!all_zero || node.kind() == Node::Kind::Function) {
+    // A formula works in the dtypes that its forward chose, even if backward was called under autocast.
+    const Setting autocast(modes.autocast, node.kind() == Node::Kind::Function ? modes.autocast : ScalarType::Undefined);
     node.apply({grads, results.grads, wanted});
     modes.grad = options_.create_graph;  // A user's backward may have left it changed.
     fit(step, wanted, results);

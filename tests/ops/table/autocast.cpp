@@ -37,9 +37,7 @@ Fault check_autocast(const Row& row, ScalarType first, ScalarType rest, uint64_t
   if (actual.value.scalar_type() != expected.value.scalar_type())
     return message("{}, the result is {} and should be {}. ", circumstance, actual.value, expected.value);
   const bool rounds = has(inputs, kBFloat16) || has(by_hand, kBFloat16);
-  // As in PyTorch, a backward pass under the guard lowers the products in its formulas.
-  return compare(Outcome{actual.value, {}, {}}, expected, rounds ? kBFloat16Tolerance : 0, circumstance) +
-         compare(actual, expected, first == kDouble ? 0 : kBFloat16Tolerance, circumstance);
+  return compare(actual, expected, rounds ? kBFloat16Tolerance : 0, circumstance);
 }
 
 }  // namespace

@@ -140,7 +140,7 @@ Tensor sync_batch_norm(const Tensor& input, const Tensor& running_mean, const Te
     return nn::functional::batch_norm(input, running_mean, running_var, options);
   check_arguments(input, running_mean, running_var, options);
 
-  const ScalarType result_dtype = autocast_up(input).scalar_type();
+  const ScalarType result_dtype = input.scalar_type();
   const auto prepared = [dtype = compute_dtype(result_dtype)](const Tensor& tensor,
                                                               MemoryFormat format = MemoryFormat::Contiguous) {
     return tensor.defined() ? tensor.to(dtype).contiguous(format) : tensor;

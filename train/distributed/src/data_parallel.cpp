@@ -1,6 +1,5 @@
 #include "pullback/distributed/data_parallel.h"
 
-#include <map>
 
 #include "group.h"
 #include "pullback/engine/internal/op.h"
@@ -11,15 +10,12 @@ namespace {
 
 using NamedTensors = OrderedDict<std::string, Tensor>;
 
-/// Some of a module's tensors, with each tied one once.
+/// Some of a module's tensors.
 struct Inventory {
   Inventory(const char* kind, const NamedTensors& named) {
-    std::map<const void*, std::string> first_names;
     for (const auto& item : named) {
-      const auto [first, is_new] = first_names.emplace(item->unsafeGetTensorImpl(), item.key());
-      statement += message("\nhas the {} '{}', {}", kind, item.key(),
-                           is_new ? outline_of(*item) : message("tied to '{}'", first->second));
-      if (is_new) tensors.push_back({item.key(), *item});
+      statement += message("\nhas the {} '{}', {}", kind, item.key(), outline_of(*item));
+      tensors.push_back({item.key(), *item});
     }
     statement += message("\nhas no more {}s", kind);
   }

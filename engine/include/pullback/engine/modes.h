@@ -43,7 +43,7 @@ class InferenceMode {
 };
 
 /// While it lives, this thread's matrix products, convolutions and attention compute float32 operands in `dtype`
-/// (bfloat16 or float16), and losses, softmax and norms compute in float32.
+/// (bfloat16 or float16), and ops that need the range or the digits compute in float32. docs/ops.md has the lists.
 class AutocastGuard {
  public:
   explicit AutocastGuard(ScalarType dtype = kBFloat16, bool enabled = true);
