@@ -9,6 +9,7 @@
 namespace pullback::autograd {
 namespace {
 
+// Note [Numbers in backward]
 // A node made during backward is numbered by the rank of the step that made it, so the order of a later pass does not
 // depend on which thread ran that step.
 constexpr uint64_t kNumbersPerStep = 1024;
@@ -20,7 +21,9 @@ void hand_over(const Tensor& grad, Stream consumer) {
   grad.record_stream(consumer);
 }
 
-// Keeps a node's saved values for one run, and frees them after it unless the graph is retained or the run fails.
+// Note [Saved values outlive every run]
+// Several calls may run one node at once. Each run holds the saved values, and the last to let go frees them, if any run
+// ended well without retaining the graph.
 class SavedValuesHold {
  public:
   explicit SavedValuesHold(Node& node) : node_(node.saved().empty() ? nullptr : &node) {
@@ -78,7 +81,9 @@ Pass::Pass(Node& root, ArrayRef<Edge> targets, Options options)
   }
 }
 
-// A leaf's gradient is for the caller, so it is added on the caller's stream.
+// Note [Streams]
+// A node runs on the stream of its forward op, and a gradient that crosses streams is handed over with an event. A leaf's
+// gradient is for the caller, so it is added on the caller's stream, which at the end waits for all the others.
 Stream Pass::stream_of(const Node& node, Device device) const {
   const bool own = node.kind() != Node::Kind::Accumulator && node.stream().device() == device;
   return own ? node.stream() : caller_streams_.of(device);

@@ -34,6 +34,9 @@ const Tensor* running_sum() {
 
 namespace pullback::autograd {
 
+// Note [Only a sole owner overwrites]
+// One tensor may travel along several edges, be a seed of the user's, or repeat its elements. So a gradient is written
+// in place, or becomes a `grad()`, only if it is dense and nothing else can reach its handle or its memory.
 bool take_over(const Tensor& grad) {
   TensorImpl& impl = impl_of(grad);
   if (modes.grad || impl.use_count() != 1 || impl.node || impl.grad_state || !impl.view.geometry->is_dense())

@@ -46,6 +46,7 @@ Node::~Node() {
   delete extras_;
 }
 
+// Note [Graphs die without recursion]
 // Whatever a dying node owns (edges, saved tensors, hooks) may own more nodes. Those wait in a list for the outermost
 // call on this thread, in place of recursing.
 void Node::destroy(Node* node) noexcept {

@@ -42,7 +42,9 @@ class NodeBuilder {
   static void finish(Node& node, TensorList results);
 
  private:
-  // A Lamport clock: even across threads a node's number is above its operands', so newest first is a valid order.
+  // Note [Numbers fall along every edge]
+  // The numbers are a Lamport clock: a node's is above its thread's last one and above its operands'. So newest first is
+  // a valid order even for a graph that several threads built, and `grad` can stop at its oldest input's number.
   static void seal(Node& node, Device device) {
     if (node.kind_ != Node::Kind::Accumulator) {
       uint64_t latest = node_clock;

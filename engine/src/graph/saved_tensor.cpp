@@ -13,6 +13,9 @@ struct SavedTensor::Packed {
   std::any value;
 };
 
+// Note [A saved value makes no cycle]
+// A node keeps memory, geometry and a version, and never the tensor, which may come to own that node. The history is put
+// back on unpacking, from the node's own edges or from the node itself.
 void SavedTensor::save(Node& owner, const Tensor& tensor, Role role, uint32_t index) {
   if (!tensor.defined()) return;
   const TensorImpl& impl = impl_of(tensor);

@@ -71,6 +71,9 @@ autograd::Edge history_after(const Tensor& self, autograd::Edge source, bool con
   return {std::move(node), 0};
 }
 
+// Note [The base owns the history]
+// A recorded write through any view replaces the base's node and counts a rewrite. Each view notices that count when it
+// is next used, and makes itself a node that leads to the new one.
 void set_owner_history(const Tensor& self, autograd::Edge edge) {
   TensorImpl& owner = owner_of(self);
   owner.forget_base();
