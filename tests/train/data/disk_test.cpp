@@ -217,10 +217,16 @@ TEST_CASE("a damaged image is refused by name, and no pixel is made up") {
   flipped[60] ^= 1;
   huge.replace(huge.find("\xff\xc0") + 5, 4, "\xf0\0\xf0\0"s);
   holed.erase(holed.size() - 22, 20);
+  const std::string boastful = flipped.substr(0, 33) + "\x7f\0\0\0"s + "eXIf";
   const Folder folder;
-  const std::vector<std::array<std::string, 2>> cases = {
-      {flipped, "damaged PNG"},     {holed, "cannot be decoded"}, {huge, "limit of 268435456 pixels"}, {"", "empty"},
-      {"RIFF0000WEBPVP8 ", "WebP"}, {"<html>", "HTML"},           {"text", "not a PNG or JPEG"}};
+  const std::vector<std::array<std::string, 2>> cases = {{boastful, "truncated"},
+                                                         {flipped, "damaged PNG"},
+                                                         {holed, "cannot be decoded"},
+                                                         {huge, "limit of 268435456 pixels"},
+                                                         {"", "empty"},
+                                                         {"RIFF0000WEBPVP8 ", "WebP"},
+                                                         {"<html>", "HTML"},
+                                                         {"text", "not a PNG or JPEG"}};
   for (const auto& each : cases) {
     write_file(folder / "cat.jpg", each[0]);
     CHECK_REFUSED(load_image(folder / "cat.jpg"), FileError, folder / "cat.jpg", each[1]);

@@ -53,9 +53,13 @@ struct Input {
 
 void read_bytes(png_structp png, png_bytep to, size_t count) {
   Input& input = *static_cast<Input*>(png_get_io_ptr(png));
-  input.ran_out = count > input.rest.size();
-  if (input.ran_out) png_error(png, "truncated");
+  const auto require = [&](size_t bytes) {
+    if ((input.ran_out = bytes > input.rest.size())) png_error(png, "truncated");
+  };
+  require(count);
   input.rest.remove_prefix(input.rest.copy(reinterpret_cast<char*>(to), count));
+  // libpng allocates for some chunks as much as their headers claim.
+  if (png_get_io_state(png) & PNG_IO_CHUNK_HDR) require(png_get_uint_32(to));
 }
 
 void write_bytes(png_structp png, png_bytep bytes, size_t count) {
