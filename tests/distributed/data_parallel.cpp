@@ -219,6 +219,14 @@ TEST_CASE("Buffers come from rank 0 at the start and on request, and averaging e
   CHECK(holds(norm->bias.grad(), {rank}));
 }
 
+TEST_CASE("A parameter that comes after the wrapper is refused") {
+  if (world().size() == 1) return;
+  nn::Linear layer(2, 2);
+  const distributed::DistributedDataParallel model(layer, world());
+  layer->bias = zeros({2}).requires_grad_();
+  CHECK_REFUSED(layer(ones({1, 2})).sum().backward(), DistributedError, "'bias'", "wrap it again");
+}
+
 TEST_CASE("A bucket is averaged while backward is still running") {
   if (world().size() == 1) return;
   DistributedDataParallel model(make_net(0), world(), kSmallBuckets);

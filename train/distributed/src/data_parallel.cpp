@@ -1,6 +1,5 @@
 #include "pullback/distributed/data_parallel.h"
 
-
 #include "group.h"
 #include "pullback/engine/internal/op.h"
 #include "reducer.h"
@@ -49,7 +48,7 @@ Replica::Replica(std::shared_ptr<nn::Module> module, const ProcessGroup& group,
   parameters.broadcast(group);
   buffers.broadcast(group);
   std::erase_if(parameters.tensors, [](const Parameter& item) { return !item.tensor.is_floating_point(); });
-  reducer_ = std::make_shared<Reducer>(std::move(parameters.tensors), group, options.bucket_bytes());
+  reducer_ = std::make_shared<Reducer>(module_, std::move(parameters.tensors), group, options.bucket_bytes());
   reducer_->attach_hooks();
 }
 

@@ -1,6 +1,7 @@
 #include "reducer.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "group.h"
 #include "pullback/core/internal/symbols.h"
@@ -15,8 +16,10 @@ constexpr const char* kName = "DistributedDataParallel";
 
 }  // namespace
 
-Reducer::Reducer(std::vector<Parameter> parameters, const ProcessGroup& group, std::optional<int64_t> bucket_bytes)
-    : parameters_(std::move(parameters)),
+Reducer::Reducer(std::shared_ptr<nn::Module> module, std::vector<Parameter> parameters, const ProcessGroup& group,
+                 std::optional<int64_t> bucket_bytes)
+    : module_(std::move(module)),
+      parameters_(std::move(parameters)),
       users_group_(group),
       own_group_(group.duplicate()),
       bucket_bytes_(bucket_bytes),
@@ -55,7 +58,19 @@ void Reducer::on_gradient(size_t parameter) {
   while (sent_ < shipments_.size() && shipments_[sent_].missing == 0) send(sent_++);
 }
 
+// A parameter without a hook would not be averaged, and the ranks would drift apart.
+void Reducer::check_module() const {
+  std::unordered_set<const void*> hooked;
+  for (const Parameter& item : parameters_) hooked.insert(item.tensor.unsafeGetTensorImpl());
+  for (const auto& item : module_->named_parameters())
+    PULLBACK_CHECK(!item->requires_grad() || hooked.contains(item->unsafeGetTensorImpl()), DistributedError,
+                   "the parameter '{}' was added or replaced after the module was wrapped, and would not be averaged. "
+                   "Finish the module first, or wrap it again.",
+                   item.key());
+}
+
 void Reducer::begin() {
+  check_module();
   // After a backward that threw, each rank may have sent a different number of buckets.
   while (sent_ < shipments_.size()) send(sent_++);
   if (!layout_.fits(parameters_)) layout_ = BucketLayout(parameters_, bucket_bytes_);

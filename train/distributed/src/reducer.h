@@ -19,7 +19,8 @@ namespace pullback::distributed::detail {
 /// is doing something else is found out. Until then `grad()` is left as it is, so a bucket can always be sent again.
 class Reducer : public std::enable_shared_from_this<Reducer> {
  public:
-  Reducer(std::vector<Parameter> parameters, const ProcessGroup& group, std::optional<int64_t> bucket_bytes);
+  Reducer(std::shared_ptr<nn::Module> module, std::vector<Parameter> parameters, const ProcessGroup& group,
+          std::optional<int64_t> bucket_bytes);
   Reducer(const Reducer&) = delete;
   ~Reducer();
 
@@ -47,6 +48,7 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
   };
 
   void on_gradient(size_t parameter);
+  void check_module() const;
   void begin();
   void finish();
   void pack(size_t parameter);
@@ -57,6 +59,7 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
   Tensor compare_notes();
   void store(size_t parameter, const Tensor& means);
 
+  const std::shared_ptr<nn::Module> module_;
   const std::vector<Parameter> parameters_;
   const ProcessGroup users_group_, own_group_;
   const std::optional<int64_t> bucket_bytes_;
