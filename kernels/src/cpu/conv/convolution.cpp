@@ -5,8 +5,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "cpu/gemm/contraction.h"
 #include "cpu/conv/direct.h"
+#include "cpu/gemm/contraction.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -19,14 +19,14 @@ namespace conv {
 namespace {
 
 Shape shape_of(const View& input, const View& weight, const View& output, const View& bias,
-                     const ConvolutionSteps& steps) {
+               const ConvolutionSteps& steps) {
   const int64_t outputs = weight.size(0) / steps.groups, spatial = input.dim() - 2;
   Shape shape{.axes = {},
-                    .in = {weight.size(1), input.stride(1), weight.stride(1)},
-                    .out = {outputs, output.stride(1), weight.stride(0)},
-                    .groups = steps.groups,
-                    .group_weight_step = outputs * weight.stride(0),
-                    .bias_step = bias ? bias.stride(0) : 0};
+              .in = {weight.size(1), input.stride(1), weight.stride(1)},
+              .out = {outputs, output.stride(1), weight.stride(0)},
+              .groups = steps.groups,
+              .group_weight_step = outputs * weight.stride(0),
+              .bias_step = bias ? bias.stride(0) : 0};
   shape.axes[0] = {
       .in = input.size(0), .out = output.size(0), .in_step = input.stride(0), .out_step = output.stride(0)};
   for (int64_t i = 0; i < spatial; ++i) {
@@ -42,13 +42,14 @@ Shape shape_of(const View& input, const View& weight, const View& output, const 
 
 /// Whether it is a plain product of matrices that are wide enough to use where they lie.
 bool is_pointwise(const Shape& shape) {
+  constexpr int64_t kMinPlane = 32;  // Each image is one product, and fewer columns would leave its tiles half empty.
   int64_t plane = 1;
   for (int i = 1; i < kAxes; ++i) {
     const Axis& axis = shape.axes[i];
     if (axis.taps != 1 || axis.stride != 1 || axis.padding != 0 || axis.in != axis.out) return false;
     plane *= axis.out;
   }
-  return plane == 1 || plane >= 32 || (shape.in.image_step == 1 && shape.out.image_step == 1);
+  return plane == 1 || plane >= kMinPlane || (shape.in.image_step == 1 && shape.out.image_step == 1);
 }
 
 /// The loops of a pointwise `output = weight * input + bias`.
@@ -106,8 +107,8 @@ void forward(const Shape& shape, bool pointwise, T* output, const T* input, cons
 /// Taps whose positions agree modulo the stride reach the same inputs. Each such set is a phase.
 int64_t phases_of(const Axis& axis) { return std::min(axis.taps, axis.stride / std::gcd(axis.stride, axis.dilation)); }
 
-/// The transpose of one phase is a direct convolution of stride one with its taps reversed, and it fills every `stride`th
-/// input. `transposed` has the phases that are chosen so far, and this chooses those from `axis` on.
+/// The transpose of one phase is a direct convolution of stride one with its taps reversed, and it fills every
+/// `stride`th input. `transposed` has the phases that are chosen so far, and this chooses those from `axis` on.
 template <class T>
 void run_phases(const Shape& shape, Shape& transposed, int axis, T* input, const T* output, const T* weight,
                 const T* bias) {
@@ -143,6 +144,9 @@ void visit_number(ScalarType dtype, Visitor visit) {
 /// Under a filter that is nearly as large as the image, though, the transpose would multiply little but padding.
 bool suits_overlap_add(const Shape& shape) {
   constexpr double kMaxWaste = 64;
+  constexpr int64_t kMaxCheapPhases = 4;  // The transpose is a convolution for each phase: four for a stride of 2 by 2.
+  constexpr int64_t kFewInputs = 8;       // They leave the transpose's lanes empty, so a shorter sum already wins.
+  constexpr int64_t kMinSumForFew = 96, kMinSum = 256;
   int64_t phases = 1;
   double waste = 1;
   for (const Axis& axis : shape.axes) {
@@ -150,7 +154,7 @@ bool suits_overlap_add(const Shape& shape) {
     waste *= static_cast<double>(axis.in) / static_cast<double>(axis.out) / static_cast<double>(axis.stride);
   }
   if (waste > kMaxWaste) return true;
-  return phases > 4 && shape.out.count >= (shape.in.count <= 8 ? 96 : 256);
+  return phases > kMaxCheapPhases && shape.out.count >= (shape.in.count <= kFewInputs ? kMinSumForFew : kMinSum);
 }
 
 void fill_with_bias(const View& image, const View& bias) {

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <vector>
 
-#include "cpu/gemm/block_copy.h"
 #include "cpu/conv/direct.h"
 #include "cpu/conv/direct_plan.h"
 #include "cpu/conv/direct_window.h"
+#include "cpu/gemm/block_copy.h"
 #include "cpu/gemm/tiles.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels::conv {
 namespace {
@@ -118,6 +118,8 @@ class NarrowConvolution {
 
 }  // namespace
 
+// The usual tiles have a lane for each output channel. With half of them empty, it pays to run the lanes along a row of
+// the image, if the row is contiguous and at least twice as wide as the filter reaches.
 bool is_narrow(const Shape& shape, int64_t lanes) {
   const Axis &height = shape.axes[2], &width = shape.axes[3];
   const bool is_depthwise = shape.in.count == 1 && shape.out.count == 1 && shape.groups > 1;

@@ -60,9 +60,12 @@ bool winograd_pays(const Shape& shape, Plan::Goal goal, int64_t lanes) {
   const auto out_vectors = static_cast<double>(divide_up(shape.out.count, lanes));
   const double filters = static_cast<double>(shape.in.count) * out_vectors;
   const double direct = outputs * static_cast<double>(shape.taps()) * filters;
+  constexpr double kTransformSquare = 8, kTransformFilter = 16;  // For each point of one vector of channels.
+  constexpr double kMargin = 0.9;                                // A near tie goes to the method that rounds less.
   const double transformed =
-      static_cast<double>(points * points) * (squares * (filters + 8 * (in_vectors + out_vectors)) + 16 * filters);
-  return transformed < 0.9 * direct;
+      static_cast<double>(points * points) *
+      (squares * (filters + kTransformSquare * (in_vectors + out_vectors)) + kTransformFilter * filters);
+  return transformed < kMargin * direct;
 }
 
 Plan::Plan(const Shape& shape, Goal goal, int64_t lanes, int64_t element_bytes)
@@ -133,7 +136,8 @@ void Plan::cut_channels(Goal goal, int64_t element_bytes) {
   // Streaming packs the weights again for each box, and spares loading the inputs again for each slice. Those loads
   // weigh most where there is just one tap.
   const bool is_heavy = planes * ins * outs * element_bytes > (planes == 1 ? 1 : 4) * kStreamedBytes;
-  const bool has_few_cells = total_cells <= (method == kWinograd ? 320 : 1024);
+  constexpr int64_t kFewCells = 1024, kFewWinogradCells = 320;  // More make too many boxes to pack the weights for.
+  const bool has_few_cells = total_cells <= (method == kWinograd ? kFewWinogradCells : kFewCells);
   streams_weights = goal != kWeight && outs > 8 * line && is_heavy && (has_few_cells || planes == 1);
   taps_inner = (streams_weights || method == kWinograd) && std::abs(shape.axes[3].tap_step) < shape.in.weight_step;
   // A slice's Winograd sums are rewritten by every box, so they are kept smaller.

@@ -4,17 +4,17 @@
 #include <cstdint>
 #include <vector>
 
-#include "cpu/gemm/block_copy.h"
 #include "cpu/conv/direct.h"
 #include "cpu/conv/direct_window.h"
+#include "cpu/gemm/block_copy.h"
 #include "cpu/gemm/tiles.h"
 #include "pullback/core/internal/shape.h"
 
 namespace pullback::kernels::conv {
 
-/// How a direct convolution is cut up. Channels are cut into slices, and positions into boxes of cells, where a cell is one
-/// output or one Winograd square of them. For each slice and box, a task copies the images into windows that fit the
-/// cache and multiplies there, with output channels in the vectors' lanes.
+/// How a direct convolution is cut up. Channels are cut into slices, and positions into boxes of cells, where a cell is
+/// one output or one Winograd square of them. For each slice and box, a task copies the images into windows that fit
+/// the cache and multiplies there, with output channels in the vectors' lanes.
 ///
 /// An output is usually computed box by box, from weights that are packed ahead. Where weights outweigh the images it
 /// is the other way round: a box's inputs are loaded ahead, and the weights stream past them one slice at a time.

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdint>
 
-#include "cpu/gemm/block_copy.h"
 #include "cpu/conv/direct.h"
+#include "cpu/gemm/block_copy.h"
 #include "pullback/core/function_ref.h"
 
 namespace pullback::kernels::conv {

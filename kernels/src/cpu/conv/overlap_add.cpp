@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/gemm/contraction.h"
 #include "cpu/conv/direct.h"
-#include "cpu/reduce/lines.h"
+#include "cpu/gemm/contraction.h"
 #include "cpu/gemm/tiles.h"
+#include "cpu/reduce/lines.h"
 #include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels::conv {
@@ -25,8 +25,7 @@ struct Patches {
     for (const int i : order) tap_steps[i] = step, step *= i == 0 ? shape.in.count : shape.axes[i].taps;
 
     elements = size * shape.groups;
-    int64_t room =
-        std::max(std::clamp<int64_t>(kMaxElements / elements, 1, kMinPositions), kCachedElements / elements);
+    int64_t room = std::max(std::clamp<int64_t>(kMaxElements / elements, 1, kMinPositions), kCachedElements / elements);
     for (int i = kAxes - 1; i >= 0; --i) {
       most[i] = tiles::even_piece(shape.axes[i].out, room);
       steps[i] = elements, elements *= most[i];

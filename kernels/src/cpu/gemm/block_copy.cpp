@@ -1,5 +1,5 @@
-#include "cpu/simd/simd_choice.h"
 #include "cpu/gemm/block_copy.h"
+#include "cpu/simd/simd_choice.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <optional>
-#include <type_traits>
 #include <utility>
 
 #include "cpu/gemm/contraction.h"
@@ -14,8 +12,8 @@
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/functors.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
 namespace gemm {
@@ -104,9 +102,13 @@ double work_of(const Product<T>& p) {
 /// A small result of a long sum is cut along the sum, into pieces that depend on the shape alone.
 template <class T>
 int64_t pieces_of_sum(const Product<T>& p, int64_t terms) {
-  if (p.m * p.n > 96 * 96) return 1;
+  constexpr int64_t kMaxResult = 96 * 96;  // A larger one has enough tiles to share out whole.
+  constexpr double kMaxPieces = 16;        // Each has a buffer, and they are added up on one thread.
+  constexpr double kMinTermsPerPiece = 1024, kMinWorkPerPiece = 4 * kWorkPerTask;  // These repay that addition.
+  if (p.m * p.n > kMaxResult) return 1;
   const double work = work_of(p) * static_cast<double>(terms);
-  const double pieces = std::min({16.0, static_cast<double>(p.k) * terms / 1024, work / (4 * kWorkPerTask)});
+  const double pieces =
+      std::min({kMaxPieces, static_cast<double>(p.k) * terms / kMinTermsPerPiece, work / kMinWorkPerPiece});
   return pieces < 2 ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(pieces)));
 }
 
@@ -140,7 +142,6 @@ void run_split_sum(const Plan& plan, const Product<T>& p, Loops sums, int64_t pi
 struct Grid {
   int64_t rows = 1;
   int64_t columns = 1;
-  bool by_columns = false;  ///< Whether consecutive parts lie side by side, or one below the other.
 };
 
 /// Cuts an m by n result into about `count` parts. Each reads its own share of `a`, and may pack its own of `b`.
@@ -159,34 +160,14 @@ Grid grid_for(int64_t m, int64_t n, int64_t count) {
   return best;
 }
 
-/// Cuts each part again, so that a quick thread can relieve a slow one. A sliver is long enough to repay reading the
-/// operand that it shares with its neighbours, and those that fall to one thread are joined.
 template <class T>
-Grid with_slivers(Grid grid, const Plan& plan, const Product<T>& p) {
-  const auto is_cached = [&](int64_t side) { return side * p.k * sizeof(T) <= 512 << 10; };
-  const int64_t height = p.m / grid.rows, width = p.n / grid.columns;
-  const int64_t across = width / (plan.packs_a ? 256 : is_cached(height) ? 64 : 128);
-  const int64_t down = height / (p.packed_b || (!plan.packs_b && is_cached(width)) ? 2 * kRowUnit : 256);
-  grid.by_columns = across > down && !p.packed_b;
-  (grid.by_columns ? grid.columns : grid.rows) *= std::clamp<int64_t>(grid.by_columns ? across : down, 1, 16);
-  return grid;
-}
-
-template <class T>
-void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
+void run_batch(const Plan& plan, const Product<T>& p, Loops batch, Loops sums) {
   const int64_t products = iterations(batch), terms = iterations(sums), threads = get_num_threads();
   const double work = work_of(p) * static_cast<double>(terms);
   Grid grid;
-  std::optional<Scratch<T>> packed;
   if (threads > 1 && products < 4 * threads && work >= kMinSharedWork) {
     const int64_t each = products % threads == 0 ? 1 : products == 1 ? threads : divide_up(2 * threads, products);
     grid = grid_for(p.m, p.n, static_cast<int64_t>(std::min<double>(each, work / kWorkPerTask)));
-    if constexpr (std::is_floating_point_v<T>) {
-      // A tall product's threads share one packed copy of its small operand.
-      const int64_t room = products * terms == 1 && p.m >= 256 * threads ? room_to_pack_ahead(plan, p) : 0;
-      if (room > 0) pack_ahead(plan, p, packed.emplace(room).data()), grid = {grid.rows * grid.columns, 1};
-    }
-    if (work > 10 * kWorkPerTask * threads) grid = with_slivers(grid, plan, p);
   }
   const int64_t parts = grid.rows * grid.columns;
   if (products * parts == 1) return run_sum(plan, p, sums, 0, terms);
@@ -197,17 +178,14 @@ void run_batch(const Plan& plan, Product<T> p, Loops batch, Loops sums) {
   const int64_t row_unit = grid.rows <= threads ? kMinTileRows : kRowUnit;
   const auto grain = static_cast<int64_t>(std::max(1.0, kWorkPerTask / work));
   parallel_for(0, products * parts, grain, [&](int64_t task, int64_t last) {
-    for (int64_t joined = 1; task < last; task += joined) {
+    for (; task < last; ++task) {
       Product<T> part = at_iteration(p, batch, parts == 1 ? task : task / parts);
       if (parts > 1) {
-        const int64_t line = grid.by_columns ? grid.columns : grid.rows, along = task % line,
-                      across = task % parts / line;
-        joined = std::min(last - task, line - along);
-        const int64_t row = grid.by_columns ? across : along, column = grid.by_columns ? along : across;
+        const int64_t row = task % grid.rows, column = task % parts / grid.rows;
         const int64_t i = tiles::cut(p.m, row_unit, grid.rows, row);
         const int64_t j = tiles::cut(p.n, unit, grid.columns, column);
-        part = part.part(i, tiles::cut(p.m, row_unit, grid.rows, row + (grid.by_columns ? 1 : joined)) - i, j,
-                         tiles::cut(p.n, unit, grid.columns, column + (grid.by_columns ? joined : 1)) - j);
+        part = part.part(i, tiles::cut(p.m, row_unit, grid.rows, row + 1) - i, j,
+                         tiles::cut(p.n, unit, grid.columns, column + 1) - j);
       }
       run_sum(plan, part, sums, 0, terms);
     }

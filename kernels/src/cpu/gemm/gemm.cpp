@@ -13,15 +13,15 @@
 #include "cpu/gemm/gemm_sparse.h"
 #include "cpu/gemm/tiles.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
 namespace gemm {
 namespace {
 
 constexpr int64_t kLevel1Bytes = 32 << 10;
-constexpr int64_t kRowChunk = 48;    // A multiple of every tile's height.
+constexpr int64_t kRowChunk = 48;   // A multiple of every tile's height.
 constexpr int64_t kMaxTerms = 256;  // Summed at a time.
 static_assert(kMaxTerms <= tiles::kMaxDepth);
 constexpr int64_t kStagedRows = 480;
@@ -29,6 +29,9 @@ constexpr int64_t kStagedColumns = 256;
 constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
 constexpr int64_t kPackingGrain = 1 << 13;
 constexpr int64_t kDotDepth = 4096;
+constexpr int64_t kMaxLoopedWork = 128;        // Multiply-adds that take less time than setting tiles up.
+constexpr int64_t kMinRereadColumns = 128;     // Enough panels to repay rearranging the `a` that each of them reads.
+constexpr int64_t kMaxPrefetchedStride = 512;  // In bytes. A prefetcher loses track of longer steps within a page.
 
 constexpr auto kConsecutive = [] {
   std::array<int64_t, kMaxTerms> offsets{};
@@ -50,7 +53,7 @@ int64_t packed_bytes() {
 template <class T>
 bool is_scattered(int64_t rows, int64_t stride) {
   const int64_t bytes = stride * static_cast<int64_t>(sizeof(T));
-  return bytes > 512 && rows * bytes > kLevel1Bytes;
+  return bytes > kMaxPrefetchedStride && rows * bytes > kLevel1Bytes;
 }
 
 template <class T>
@@ -72,24 +75,6 @@ void by_dots(const Product<T>& p) {
   for (int64_t k = 0; k < p.k; k += kDotDepth)
     add_dots({p.m, p.n, std::min(kDotDepth, p.k - k), &p.a(0, k), p.a.row_stride, &p.b(k, 0), p.b.column_stride, p.c,
               p.alpha});
-}
-
-/// A number times a row, as a dot product's gradients are, would use one multiply-add of each tile.
-template <class T>
-bool is_scaled_row(const Product<T>& p) {
-  return p.m == 1 && p.k == 1 && p.b.column_stride == 1 && p.c.column_stride == 1 && p.alpha == 1 && !p.addend.data;
-}
-
-template <class T>
-void scale_row(T* __restrict to, const T* __restrict from, T factor, int64_t count) {
-  constexpr int64_t kBlock = 16;  // A loop of fixed length is vectorised.
-  int64_t i = 0;
-  // Adding zero turns -0 into +0, as any other product's sum does.
-  for (; i + kBlock <= count; i += kBlock) {
-#pragma GCC unroll 16
-    for (int64_t j = 0; j < kBlock; ++j) to[i + j] = factor * from[i + j] + 0;
-  }
-  for (; i < count; ++i) to[i] = factor * from[i] + 0;
 }
 
 template <class T>
@@ -217,18 +202,22 @@ Cost cost_of_tiles(const Product<T>& p, int64_t lanes) {
 /// long, and the bits are the same either way.
 template <class T>
 bool prefers_transposed(const Product<T>& p, int64_t lanes) {
-  constexpr double kMinSampledCost = 1e5;
+  constexpr double kMinSampledCost = 1e5;  // A smaller product is over before looking for zeros has paid.
   const Product<T> sides[] = {p, p.transposed()};
   const Cost costs[] = {cost_of_tiles(sides[0], lanes), cost_of_tiles(sides[1], lanes)};
   const bool usual = costs[1].arithmetic + costs[1].moving < costs[0].arithmetic + costs[0].moving;
   const double share = costs[usual].arithmetic < kMinSampledCost ? 1 : share_left_by_zeros(sides[!usual]);
   if (share == 1) return usual;
-  // Moving is counted at its worst, with strides that share cache sets.
-  const double weight = std::max(p.m * p.n, std::max(p.m, p.n) * p.k) <= 1 << 16 ? 4 : 6;
+  // Moving is counted at its worst, with strides that share cache sets, and worse for a matrix that leaves the cache.
+  constexpr int64_t kMaxCachedMatrix = 1 << 16;
+  constexpr double kCachedMove = 4, kUncachedMove = 6;
+  const double weight = std::max(p.m * p.n, std::max(p.m, p.n) * p.k) <= kMaxCachedMatrix ? kCachedMove : kUncachedMove;
   const double kept = costs[usual].arithmetic * share_left_by_zeros(sides[usual]) + weight * costs[usual].moving;
   return costs[!usual].arithmetic * share + weight * costs[!usual].moving < kept ? !usual : usual;
 }
 
+/// A few columns would leave most lanes of a tile empty. Dots fill them along the sum, if it repays adding the lanes
+/// up.
 template <class T>
 bool suits_dots(const Product<T>& p, int64_t lanes) {
   return p.n <= tiles::Dots<T>::kMaxColumns && p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= 2 * lanes * p.n;
@@ -239,21 +228,17 @@ bool suits_dots(const Product<T>& p, int64_t lanes) {
 template <class T>
 Plan plan(const Product<T>& p) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (p.k > 0 && (p.m * p.n > 128 || p.m * p.n * p.k > 128)) {
+    if (p.k > 0 && (p.m * p.n > kMaxLoopedWork || p.m * p.n * p.k > kMaxLoopedWork)) {
       const int64_t lanes = tiles::for_this_processor<T>().panels.lanes;
       const Product<T> flipped = p.transposed();
       if (suits_dots(p.n <= p.m ? p : flipped, lanes)) return {Plan::kDots, p.n > p.m, p.k};
 
       const bool transposed = prefers_transposed(p, lanes);
       const Product<T>& chosen = transposed ? flipped : p;
-      // A `b` that is read just once is read in place, as few enough rows at a time for the prefetchers to follow.
-      const bool streams = chosen.m <= kFewRows && chosen.b.column_stride == 1 && chosen.n > 4 * lanes &&
-                           is_scattered<T>(p.k, chosen.b.row_stride);
-      const int64_t depth = tiles::even_piece(p.k, streams ? 16 : kMaxTerms);
+      const int64_t depth = tiles::even_piece(p.k, kMaxTerms);
       const MatrixRef<const T>&a = chosen.a, &b = chosen.b;
-      // A line of `a` that serves one tile for one term is worth rearranging if many panels will want it.
       const bool rereads_a =
-          chosen.n >= 128 && depth * a.column_stride * static_cast<int64_t>(sizeof(T)) > kLevel1Bytes;
+          chosen.n >= kMinRereadColumns && depth * a.column_stride * static_cast<int64_t>(sizeof(T)) > kLevel1Bytes;
       return {Plan::kTiles, transposed, depth,
               (rereads_a || is_scattered<T>(depth, a.column_stride)) && a.column_stride > a.row_stride,
               b.column_stride != 1 || (chosen.m > kFewRows && is_scattered<T>(depth, b.row_stride))};
@@ -265,17 +250,10 @@ Plan plan(const Product<T>& p) {
 template <class T>
 void run(const Plan& plan, const Product<T>& product) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (is_scaled_row(product)) return scale_row(product.c.data, product.b.data, product.a(0, 0), product.n);
     if (plan.method == Plan::kTiles) return by_tiles(product, plan);
     if (plan.method == Plan::kDots) return by_dots(product);
   }
   by_loops(product);
-}
-
-template <class T>
-int64_t room_to_pack_ahead(const Plan& plan, const Product<T>& p) {
-  const bool fits = p.k * p.n * static_cast<int64_t>(sizeof(T)) <= packed_bytes();
-  return plan.packs_b && fits && !is_staged(p, tiles::for_this_processor<T>().panels.lanes) ? p.k * p.n : 0;
 }
 
 template <class T>
@@ -293,8 +271,6 @@ void pack_ahead(const Plan& plan, Product<T>& p, T* room) {
   p.packed_b = room;
 }
 
-template int64_t room_to_pack_ahead(const Plan&, const Product<float>&);
-template int64_t room_to_pack_ahead(const Plan&, const Product<double>&);
 template void pack_ahead(const Plan&, Product<float>&, float*);
 template void pack_ahead(const Plan&, Product<double>&, double*);
 template Plan plan(const Product<float>&);

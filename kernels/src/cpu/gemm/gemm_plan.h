@@ -51,9 +51,7 @@ Plan plan(const Product<T>& product);
 template <class T>
 void run(const Plan& plan, const Product<T>& product);
 
-/// The elements that `pack_ahead` needs, or zero unless `b` must be packed and then fits the cache whole.
-template <class T>
-int64_t room_to_pack_ahead(const Plan& plan, const Product<T>& product);
+/// Packs `b` into `room`, which has as many elements, for a matrix that many products will use.
 template <class T>
 void pack_ahead(const Plan& plan, Product<T>& product, T* room);
 

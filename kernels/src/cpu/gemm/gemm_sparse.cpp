@@ -7,9 +7,9 @@
 #include <limits>
 #include <type_traits>
 
-#include "cpu/simd/simd_choice.h"
 #include "cpu/gemm/block_copy.h"
 #include "cpu/gemm/tiles.h"
+#include "cpu/simd/simd_choice.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/scratch.h"
 

@@ -1,5 +1,5 @@
-#include "cpu/simd/simd_choice.h"
 #include "cpu/gemm/tiles.h"
+#include "cpu/simd/simd_choice.h"
 
 #include <algorithm>
 #include <type_traits>
