@@ -36,6 +36,6 @@ target_compile_options(pullback_kernels PRIVATE $<$<CONFIG:Debug>:-O1>)
 
 # The packaged oneTBB is invisible to ThreadSanitizer, so the one file that calls it is built without it.
 if(PULLBACK_SANITIZE MATCHES thread)
-  set_source_files_properties(src/parallel/tbb.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread
+  set_source_files_properties(src/parallel/tbb.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -fno-sanitize=thread
                                                            COMPILE_DEFINITIONS PULLBACK_THREAD_SANITIZER)
 endif()

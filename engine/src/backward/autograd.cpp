@@ -2,8 +2,8 @@
 
 #include "backward/pass.h"
 #include "graph/node_builder.h"
-#include "pullback/kernels/internal/basic.h"
 #include "pullback/engine/internal/op_notes.h"
+#include "pullback/kernels/internal/basic.h"
 
 namespace pullback::autograd {
 namespace {

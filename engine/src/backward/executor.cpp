@@ -6,11 +6,11 @@
 #include <thread>
 
 #include "backward/pass.h"
+#include "backward/thread_stack.h"
 #include "pullback/core/internal/pool_depot.h"
 #include "pullback/engine/internal/access_log.h"
 #include "pullback/kernels/internal/parallel.h"
 #include "pullback/kernels/internal/task_group.h"
-#include "backward/thread_stack.h"
 
 namespace pullback::autograd {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "debug/watch.h"
 #include "graph/gradients.h"
 #include "graph/saved_tensor.h"
-#include "debug/watch.h"
 
 namespace pullback::autograd {
 namespace {
@@ -22,8 +22,8 @@ void hand_over(const Tensor& grad, Stream consumer) {
 }
 
 // Note [Saved values outlive every run]
-// Several calls may run one node at once. Each run holds the saved values, and the last to let go frees them, if any run
-// ended well without retaining the graph.
+// Several calls may run one node at once. Each run holds the saved values, and the last to let go frees them, if any
+// run ended well without retaining the graph.
 class SavedValuesHold {
  public:
   explicit SavedValuesHold(Node& node) : node_(node.saved().empty() ? nullptr : &node) {
@@ -82,8 +82,8 @@ Pass::Pass(Node& root, ArrayRef<Edge> targets, Options options)
 }
 
 // Note [Streams]
-// A node runs on the stream of its forward op, and a gradient that crosses streams is handed over with an event. A leaf's
-// gradient is for the caller, so it is added on the caller's stream, which at the end waits for all the others.
+// A node runs on the stream of its forward op, and a gradient that crosses streams is handed over with an event. A
+// leaf's gradient is for the caller, so it is added on the caller's stream, which at the end waits for all the others.
 Stream Pass::stream_of(const Node& node, Device device) const {
   const bool own = node.kind() != Node::Kind::Accumulator && node.stream().device() == device;
   return own ? node.stream() : caller_streams_.of(device);
@@ -161,7 +161,8 @@ void Pass::apply(const Plan::Step& step, const NodeHooks* hooks, std::span<Tenso
   const bool all_zero = std::none_of(grads.begin(), grads.end(), [](const Tensor& grad) { return grad.defined(); });
   if (!all_zero || node.kind() == Node::Kind::Function) {
     // A formula works in the dtypes that its forward chose, even if backward was called under autocast.
-    const Setting autocast(modes.autocast, node.kind() == Node::Kind::Function ? modes.autocast : ScalarType::Undefined);
+    const Setting autocast(modes.autocast,
+                           node.kind() == Node::Kind::Function ? modes.autocast : ScalarType::Undefined);
     node.apply({grads, results.grads, wanted});
     modes.grad = options_.create_graph;  // A user's backward may have left it changed.
     fit(step, wanted, results);

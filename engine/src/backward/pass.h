@@ -5,9 +5,9 @@
 
 #include "backward/plan.h"
 #include "graph/hooks.h"
+#include "graph/thread_modes.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/entry.h"
-#include "graph/thread_modes.h"
 
 namespace pullback::autograd {
 

@@ -5,10 +5,10 @@
 
 #include <cerrno>
 
+#include "backward/thread_stack.h"
 #include "debug/origin.h"
 #include "debug/report.h"
 #include "pullback/allocator/storage.h"
-#include "backward/thread_stack.h"
 
 // Present whenever the program runs under AddressSanitizer, even if this library was built without it.
 extern "C" [[gnu::weak]] void* __asan_region_is_poisoned(void* start, size_t bytes);

@@ -5,9 +5,9 @@
 #include "debug/report.h"
 #include "debug/settings.h"
 #include "debug/walk.h"
+#include "debug/watch.h"
 #include "graph/gradients.h"
 #include "graph/thread_modes.h"
-#include "debug/watch.h"
 
 namespace pullback {
 namespace {

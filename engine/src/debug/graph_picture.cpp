@@ -14,9 +14,9 @@
 #include "debug/files.h"
 #include "debug/node_record.h"
 #include "debug/walk.h"
+#include "graph/saved_tensor.h"
 #include "pullback/core/internal/escape.h"
 #include "pullback/core/internal/stack.h"
-#include "graph/saved_tensor.h"
 
 namespace pullback {
 namespace {

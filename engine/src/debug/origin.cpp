@@ -87,7 +87,8 @@ class Tracer {
 
   bool lines_up(const Source& source) const {
     if (!source.values || !broadcasts_to(source.values.sizes(), result_.sizes())) return false;
-    return OpFacts(site_.op).has(OpNotes::kElementwise) || source.values.dim() == 0 || source.values.sizes() == result_.sizes();
+    return OpFacts(site_.op).has(OpNotes::kElementwise) || source.values.dim() == 0 ||
+           source.values.sizes() == result_.sizes();
   }
 
   // The quick way out for a mask of infinities, which a network may add in every step.

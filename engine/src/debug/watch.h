@@ -2,9 +2,9 @@
 
 #include <string>
 
+#include "graph/thread_modes.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/node.h"
-#include "graph/thread_modes.h"
 
 /// Where the debugging tools listen. The engine calls these, bar the explanations, only while `watch::active()`.
 namespace pullback::watch {

@@ -14,11 +14,11 @@
 #include "debug/op_facts.h"
 #include "debug/report.h"
 #include "debug/settings.h"
+#include "debug/watch.h"
 #include "graph/gradients.h"
+#include "graph/saved_tensor.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/kernels/internal/non_finite.h"
-#include "graph/saved_tensor.h"
-#include "debug/watch.h"
 
 namespace pullback {
 namespace {

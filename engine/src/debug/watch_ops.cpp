@@ -13,11 +13,11 @@
 #include "debug/origin.h"
 #include "debug/report.h"
 #include "debug/settings.h"
+#include "debug/watch.h"
+#include "graph/thread_modes.h"
 #include "pullback/core/internal/stack.h"
 #include "pullback/engine/internal/access_log.h"
 #include "pullback/kernels/internal/basic.h"
-#include "graph/thread_modes.h"
-#include "debug/watch.h"
 
 namespace pullback::watch {
 

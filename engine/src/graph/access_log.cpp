@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "debug/op_facts.h"
+#include "graph/thread_modes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "tensor/tensor_impl.h"
-#include "graph/thread_modes.h"
 
 namespace pullback {
 namespace {

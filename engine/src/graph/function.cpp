@@ -5,12 +5,12 @@
 #include "graph/gradients.h"
 #include "graph/history_check.h"
 #include "graph/node_builder.h"
+#include "graph/saved_tensor.h"
 #include "pullback/core/internal/global_mutex.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/core/internal/type_name.h"
 #include "pullback/engine/internal/record.h"
 #include "tensor/rewrite.h"
-#include "graph/saved_tensor.h"
 
 namespace pullback::autograd {
 namespace {

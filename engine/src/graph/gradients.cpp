@@ -1,11 +1,11 @@
 #include "graph/gradients.h"
 
 #include "backward/pass.h"
+#include "graph/saved_tensor.h"
+#include "graph/thread_modes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/running_sum.h"
 #include "pullback/kernels/internal/basic.h"
-#include "graph/saved_tensor.h"
-#include "graph/thread_modes.h"
 
 namespace pullback {
 

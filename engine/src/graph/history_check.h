@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "pullback/engine/node.h"
 #include "graph/thread_modes.h"
+#include "pullback/engine/node.h"
 
 namespace pullback::autograd {
 

@@ -1,8 +1,8 @@
 #include "pullback/engine/modes.h"
 
+#include "graph/thread_modes.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/saved_tensor_hooks.h"
-#include "graph/thread_modes.h"
 
 namespace pullback {
 

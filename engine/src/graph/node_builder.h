@@ -4,10 +4,10 @@
 #include <memory>
 #include <new>
 
+#include "debug/watch.h"
+#include "graph/thread_modes.h"
 #include "pullback/core/internal/entry.h"
 #include "tensor/tensor_impl.h"
-#include "graph/thread_modes.h"
-#include "debug/watch.h"
 
 namespace pullback::autograd {
 
@@ -43,8 +43,8 @@ class NodeBuilder {
 
  private:
   // Note [Numbers fall along every edge]
-  // The numbers are a Lamport clock: a node's is above its thread's last one and above its operands'. So newest first is
-  // a valid order even for a graph that several threads built, and `grad` can stop at its oldest input's number.
+  // The numbers are a Lamport clock: a node's is above its thread's last one and above its operands'. So newest first
+  // is a valid order even for a graph that several threads built, and `grad` can stop at its oldest input's number.
   static void seal(Node& node, Device device) {
     if (node.kind_ != Node::Kind::Accumulator) {
       uint64_t latest = node_clock;

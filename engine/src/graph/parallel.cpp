@@ -2,9 +2,9 @@
 
 #include <atomic>
 
+#include "graph/thread_modes.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/kernels/internal/parallel.h"
-#include "graph/thread_modes.h"
 
 namespace pullback {
 

@@ -1,7 +1,7 @@
 #include "pullback/engine/internal/replay.h"
 
-#include "pullback/core/internal/entry.h"
 #include "graph/thread_modes.h"
+#include "pullback/core/internal/entry.h"
 
 namespace pullback {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "graph/gradients.h"
-#include "pullback/engine/saved_tensor_hooks.h"
 #include "graph/thread_modes.h"
+#include "pullback/engine/saved_tensor_hooks.h"
 
 namespace pullback::autograd {
 
@@ -14,8 +14,8 @@ struct SavedTensor::Packed {
 };
 
 // Note [A saved value makes no cycle]
-// A node keeps memory, geometry and a version, and never the tensor, which may come to own that node. The history is put
-// back on unpacking, from the node's own edges or from the node itself.
+// A node keeps memory, geometry and a version, and never the tensor, which may come to own that node. The history is
+// put back on unpacking, from the node's own edges or from the node itself.
 void SavedTensor::save(Node& owner, const Tensor& tensor, Role role, uint32_t index) {
   if (!tensor.defined()) return;
   const TensorImpl& impl = impl_of(tensor);

@@ -3,9 +3,9 @@
 
 #include "graph/gradients.h"
 #include "pullback/allocator/internal/launch.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
-#include "pullback/engine/internal/op_notes.h"
 #include "tensor/tensor_impl.h"
 
 namespace pullback {

@@ -2,13 +2,13 @@
 #include <cstring>
 #include <ostream>
 
+#include "debug/watch.h"
 #include "graph/history_check.h"
+#include "graph/thread_modes.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
 #include "tensor/tensor_impl.h"
-#include "graph/thread_modes.h"
-#include "debug/watch.h"
 
 namespace pullback {
 

@@ -2,13 +2,13 @@
 #include <algorithm>
 
 #include "graph/gradients.h"
+#include "graph/thread_modes.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/leaf_grads.h"
-#include "pullback/engine/internal/writes.h"
 #include "pullback/engine/internal/op_notes.h"
+#include "pullback/engine/internal/writes.h"
 #include "tensor/tensor_impl.h"
-#include "graph/thread_modes.h"
 
 namespace pullback {
 namespace {

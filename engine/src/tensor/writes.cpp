@@ -3,15 +3,15 @@
 #include <map>
 #include <vector>
 
-#include "tensor/convert.h"
 #include "graph/gradients.h"
-#include "pullback/engine/internal/direct_writes.h"
-#include "pullback/engine/internal/record.h"
-#include "pullback/kernels/internal/basic.h"
-#include "pullback/engine/internal/op_notes.h"
-#include "tensor/rewrite.h"
 #include "graph/saved_tensor.h"
 #include "graph/thread_modes.h"
+#include "pullback/engine/internal/direct_writes.h"
+#include "pullback/engine/internal/op_notes.h"
+#include "pullback/engine/internal/record.h"
+#include "pullback/kernels/internal/basic.h"
+#include "tensor/convert.h"
+#include "tensor/rewrite.h"
 
 namespace pullback {
 namespace {

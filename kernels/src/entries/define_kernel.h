@@ -8,7 +8,8 @@
 #include "pullback/kernels/internal/dispatch.h"
 
 /// Defines a kernel, in its namespace, from the function that computes it on the CPU.
-#define PULLBACK_KERNEL(name, ...) constinit decltype(name) name{#name, dispatch_slowly, __VA_ARGS__}
+#define PULLBACK_KERNEL(name, ...) \
+  constinit decltype(name) name { #name, dispatch_slowly, __VA_ARGS__ }
 
 namespace pullback::kernels {
 

@@ -7,11 +7,11 @@
 #include "autocast.h"
 #include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/attention.h"
 #include "pullback/kernels/internal/non_finite.h"
 #include "pullback/ops/random.h"
-#include "pullback/engine/internal/op_notes.h"
 #include "remedies.h"
 
 namespace pullback {

@@ -213,9 +213,15 @@ Tensor& Tensor::operator*=(const Scalar& other) const { PULLBACK_FORWARD(pullbac
 Tensor& Tensor::operator/=(const Tensor& other) const { PULLBACK_FORWARD(pullback::div_(*this, other)); }
 Tensor& Tensor::operator/=(const Scalar& other) const { PULLBACK_FORWARD(pullback::div_(*this, other)); }
 
-PULLBACK_OP_NOTES(("div", "divide", "true_divide", "addcdiv", "reciprocal"), .traits = kSingular, .nan = "0/0 is NaN. Add a small number to the denominator, as in `a / (b + 1e-8)`.", .nan_of_infinities = "Infinity divided by infinity is NaN.", .infinity = remedies::kDivisionByZero, .slope = "The denominator is zero or nearly so. Add a small number to it, as in `a / (b + 1e-8)`.");
+PULLBACK_OP_NOTES(("div", "divide", "true_divide", "addcdiv", "reciprocal"), .traits = kSingular,
+                  .nan = "0/0 is NaN. Add a small number to the denominator, as in `a / (b + 1e-8)`.",
+                  .nan_of_infinities = "Infinity divided by infinity is NaN.", .infinity = remedies::kDivisionByZero,
+                  .slope = "The denominator is zero or nearly so. Add a small number to it, as in `a / (b + 1e-8)`.");
 PULLBACK_OP_NOTES(("fmod", "remainder"), .traits = kSingular);
-PULLBACK_OP_NOTES(("mul", "multiply"), .nan_of_infinities = "Zero times infinity is NaN. To mask values, use masked_fill or where in place of a product.");
-PULLBACK_OP_NOTES(("add", "sub", "rsub", "subtract"), .traits = kElementwise, .nan_of_infinities = remedies::kOppositeInfinities);
+PULLBACK_OP_NOTES(
+    ("mul", "multiply"),
+    .nan_of_infinities = "Zero times infinity is NaN. To mask values, use masked_fill or where in place of a product.");
+PULLBACK_OP_NOTES(("add", "sub", "rsub", "subtract"), .traits = kElementwise,
+                  .nan_of_infinities = remedies::kOppositeInfinities);
 
 }  // namespace pullback

@@ -65,7 +65,7 @@
 #define PULLBACK_BODY_PARAMETERS(...) (elementwise::Into into, const Tensor& self PULLBACK_MORE(__VA_ARGS__))
 #define PULLBACK_BODY(name, parameters) static_cast<Tensor(*) PULLBACK_BODY_PARAMETERS parameters>(name##_into)
 #define PULLBACK_NEW_AND_OUT(name, parameters, arguments)                                                       \
-  PULLBACK_OP_NOTES((#name), .traits = kElementwise); \
+  PULLBACK_OP_NOTES((#name), .traits = kElementwise);                                                           \
   Tensor name(const Tensor& self PULLBACK_MORE parameters) {                                                    \
     const OpScope scope = elementwise::enter(#name, __builtin_return_address(0), self PULLBACK_MORE arguments); \
     return name##_into(elementwise::fresh, self PULLBACK_MORE arguments);                                       \

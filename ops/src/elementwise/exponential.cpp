@@ -200,13 +200,25 @@ PULLBACK_ELEMENTWISE(logit, (std::optional<double> eps), (eps)) {
   return record_slope("LogitBackward0", into(kLogit, {self, low, 1 - low}), self, kLogitSlope, {low, 1 - low});
 }
 
-#define SAFE_LOGARITHM " Write `log(x.clamp_min(1e-12))`; for probabilities, use log_softmax, log_sigmoid or a loss that takes logits."
-PULLBACK_OP_NOTES(("log", "log2", "log10", "log1p"), .traits = kSingular, .nan = "The logarithm of a negative number is NaN." SAFE_LOGARITHM, .infinity = "The logarithm of zero is -inf." SAFE_LOGARITHM, .slope = "The slope of the logarithm is infinite at zero." SAFE_LOGARITHM);
-PULLBACK_OP_NOTES(("sqrt", "rsqrt"), .traits = kSingular, .nan = "The root of a negative number is NaN, and rounding can make a variance or a squared distance negative. Write `sqrt(x.clamp_min(1e-12))`.", .slope = remedies::kRootAtZero);
+#define SAFE_LOGARITHM \
+  " Write `log(x.clamp_min(1e-12))`; for probabilities, use log_softmax, log_sigmoid or a loss that takes logits."
+PULLBACK_OP_NOTES(("log", "log2", "log10", "log1p"), .traits = kSingular,
+                  .nan = "The logarithm of a negative number is NaN." SAFE_LOGARITHM,
+                  .infinity = "The logarithm of zero is -inf." SAFE_LOGARITHM,
+                  .slope = "The slope of the logarithm is infinite at zero." SAFE_LOGARITHM);
+PULLBACK_OP_NOTES(("sqrt", "rsqrt"), .traits = kSingular,
+                  .nan =
+                      "The root of a negative number is NaN, and rounding can make a variance or a squared distance "
+                      "negative. Write `sqrt(x.clamp_min(1e-12))`.",
+                  .slope = remedies::kRootAtZero);
 PULLBACK_OP_NOTES(("rsqrt"), .infinity = remedies::kDivisionByZero);
 PULLBACK_OP_NOTES(("hypot"), .slope = remedies::kRootAtZero);
-PULLBACK_OP_NOTES(("pow"), .traits = kSingular, .nan = "A negative number has no fractional power. Clamp the base, or write `x.sign() * x.abs().pow(p)`.", .slope = "A fractional or negative power has derivatives that are infinite at zero. Write `pow(x + 1e-12, p)`.");
+PULLBACK_OP_NOTES(
+    ("pow"), .traits = kSingular,
+    .nan = "A negative number has no fractional power. Clamp the base, or write `x.sign() * x.abs().pow(p)`.",
+    .slope = "A fractional or negative power has derivatives that are infinite at zero. Write `pow(x + 1e-12, p)`.");
 PULLBACK_OP_NOTES(("exp", "exp2", "expm1"), .traits = kSingular, .infinity = remedies::kOverflow);
-PULLBACK_OP_NOTES(("logit"), .traits = kSingular, .nan = remedies::kOutsideDomain, .nan_of_infinities = remedies::kOutsideDomain, .slope = remedies::kEndsOfDomain);
+PULLBACK_OP_NOTES(("logit"), .traits = kSingular, .nan = remedies::kOutsideDomain,
+                  .nan_of_infinities = remedies::kOutsideDomain, .slope = remedies::kEndsOfDomain);
 
 }  // namespace pullback

@@ -163,7 +163,8 @@ Tensor& Tensor::polygamma_(int64_t order) const {
   PULLBACK_FORWARD(in_place("polygamma_", body, *this, order));
 }
 
-PULLBACK_OP_NOTES(("acos", "asin", "acosh", "atanh"), .traits = kSingular, .nan = remedies::kOutsideDomain, .nan_of_infinities = remedies::kOutsideDomain, .slope = remedies::kEndsOfDomain);
+PULLBACK_OP_NOTES(("acos", "asin", "acosh", "atanh"), .traits = kSingular, .nan = remedies::kOutsideDomain,
+                  .nan_of_infinities = remedies::kOutsideDomain, .slope = remedies::kEndsOfDomain);
 PULLBACK_OP_NOTES(("sinh", "cosh"), .infinity = remedies::kOverflow);
 
 }  // namespace pullback

@@ -4,9 +4,9 @@
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/factories.h"
-#include "pullback/engine/internal/op_notes.h"
 
 namespace pullback {
 namespace {

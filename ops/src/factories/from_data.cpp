@@ -5,9 +5,9 @@
 #include "pullback/allocator/storage.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/factories.h"
-#include "pullback/engine/internal/op_notes.h"
 #include "shapes/sizes.h"
 
 namespace pullback {

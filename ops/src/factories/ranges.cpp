@@ -74,11 +74,11 @@ Tensor triangle_coordinates(int64_t rows, int64_t columns, int64_t offset, Side 
 
   const Tensor coordinates = allocate({2, count}, kLong, kCPU);
   kernels::write_constants(raw(coordinates), [&] {
-  int64_t* next = coordinates.data_ptr<int64_t>();
-  for (int64_t row = top; row < bottom; next += end(row) - first(row), ++row) {
-    std::fill_n(next, end(row) - first(row), row);
-    std::iota(next + count, next + count + (end(row) - first(row)), first(row));
-  }
+    int64_t* next = coordinates.data_ptr<int64_t>();
+    for (int64_t row = top; row < bottom; next += end(row) - first(row), ++row) {
+      std::fill_n(next, end(row) - first(row), row);
+      std::iota(next + count, next + count + (end(row) - first(row)), first(row));
+    }
   });
   return creation::finished(coordinates, creation::or_dtype(options, kLong));
 }

@@ -97,6 +97,18 @@ void differentiate_extreme(const JointBackward& backward, Axes axes, bool target
 
 // A factor's slope is the product of the others. Zeros are set aside, so that nothing is divided by one; a lone zero
 // among the others comes back as a factor, which gives it its second derivative.
+// Zeros that stand for the products of two or more zero factors, as do their derivatives `exact_orders` times over.
+Tensor products_of_zeros(const Tensor& factors, const Tensor& other_zeros, int exact_orders) {
+  const auto next = [exact_orders](const Tensor&, const Tensor& factors, const Tensor& other_zeros) {
+    PULLBACK_CHECK(exact_orders > 0 || !other_zeros.gt(1).any().item<bool>(), AutogradError,
+                   "a scattered product has several factors that are zero, where its third derivative is not "
+                   "available. Write that product with prod.");
+    return exact_orders > 0 ? products_of_zeros(factors, other_zeros, exact_orders - 1) : Tensor();
+  };
+  return record("ScatterReduceBackward0", factors.new_zeros(factors.sizes()),
+                wrt(factors, saving(factors, other_zeros), next));
+}
+
 void differentiate_product(const JointBackward& backward, Axes axes) {
   const Tensor &self = backward.saved(0), &positions = backward.saved(2), grad = backward.grad_or_zeros();
   const Tensor values = backward.saved(1).expand(selected_sizes(self, positions, axes));
@@ -110,7 +122,8 @@ void differentiate_product(const JointBackward& backward, Axes axes) {
   };
   const Tensor is_zero = values.eq(0), nonzero = values.masked_fill(is_zero, 1);
   const Tensor other_zeros = sum_of_others(is_zero.to(compute_dtype(self.scalar_type())));
-  const Tensor lone_zero = sum_of_others(values.where(is_zero, 0)).mul(other_zeros.eq(1));
+  Tensor lone_zero = sum_of_others(values.where(is_zero, 0)).mul(other_zeros.eq(1));
+  if (records(values)) lone_zero = lone_zero.add(products_of_zeros(values, other_zeros, 1));
   backward.set(
       1,
       read_again(times(grad.mul(self), nonzero), positions, axes).div(nonzero).mul(lone_zero.add(other_zeros.eq(0))));

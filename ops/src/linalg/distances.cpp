@@ -8,10 +8,10 @@
 #include "linalg/matrices.h"
 #include "pullback/core/function_ref.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/ops/contractions.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/shapes.h"
-#include "pullback/engine/internal/op_notes.h"
 #include "remedies.h"
 
 // Within this file `x` is `[batch, n, d]`, `y` is `[batch, m, d]`, and their distances are `[batch, n, m]`.

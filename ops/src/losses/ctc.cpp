@@ -7,8 +7,8 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/record.h"
-#include "pullback/kernels/internal/losses.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/losses.h"
 #include "pullback/ops/shapes.h"
 
 namespace pullback {
@@ -46,13 +46,13 @@ Tensor padded_labels(const Tensor& targets, IntArrayRef lengths, int64_t batch, 
   const std::vector<int64_t> given = integers_of(targets, "targets");
   Tensor labels = allocate({batch, longest}, kLong, kCPU);
   kernels::write_constants(raw(labels), [&] {
-  std::fill_n(labels.data_ptr<int64_t>(), labels.numel(), blank);
-  for (int64_t n = 0, start = 0; n < batch; start += joined ? lengths[n] : targets.size(1), ++n) {
-    PULLBACK_CHECK(start + lengths[n] <= targets.numel(), ShapeError,
-                   "the target lengths {} add up to more than the targets {} hold. Correct the lengths.", lengths,
-                   targets);
-    std::copy_n(given.begin() + start, lengths[n], labels.data_ptr<int64_t>() + n * longest);
-  }
+    std::fill_n(labels.data_ptr<int64_t>(), labels.numel(), blank);
+    for (int64_t n = 0, start = 0; n < batch; start += joined ? lengths[n] : targets.size(1), ++n) {
+      PULLBACK_CHECK(start + lengths[n] <= targets.numel(), ShapeError,
+                     "the target lengths {} add up to more than the targets {} hold. Correct the lengths.", lengths,
+                     targets);
+      std::copy_n(given.begin() + start, lengths[n], labels.data_ptr<int64_t>() + n * longest);
+    }
   });
   kernels::count_labels(raw(labels), classes, std::nullopt);
   return labels;
@@ -108,7 +108,7 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, IntArrayRef inpu
   const Tensor labels = padded_labels(targets, target_lengths, batch, classes, blank).to(input.device());
   Tensor lengths = allocate({2, batch}, kLong, kCPU);
   kernels::write_constants(raw(lengths), [&] {
-  std::copy_n(target_lengths.begin(), batch, std::copy_n(input_lengths.begin(), batch, lengths.data_ptr<int64_t>()));
+    std::copy_n(target_lengths.begin(), batch, std::copy_n(input_lengths.begin(), batch, lengths.data_ptr<int64_t>()));
   });
   lengths = lengths.to(input.device());
 

@@ -15,8 +15,8 @@
 namespace pullback {
 namespace {
 
-using kernels::ReduceOp;
 using kernels::PointwiseLoss;
+using kernels::ReduceOp;
 using OptionalTensor = std::optional<Tensor>;
 
 /// An input and its target, in one shape and in the dtype that the loss computes in.

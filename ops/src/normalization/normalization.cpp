@@ -99,12 +99,16 @@ class Normalizer {
                    "the {} is {} and the input is {}. Convert one of them with .to().", role, parameter, input_);
   }
 
-  Tensor new_statistics(int64_t count) const { return allocate({3, count}, x_.scalar_type(), x_.device()); }
+  Tensor new_statistics(int64_t count, int64_t rows = 3) const {
+    return allocate({rows, count}, x_.scalar_type(), x_.device());
+  }
 
   Tensor run(const char* name, Normalization how, const Tensor& statistics) const {
     PULLBACK_CHECK(how.eps >= 0, ValueError, "eps is {}. Pass zero or a small positive number.", how.eps);
     Tensor out = allocate_like(x_);
-    const auto run = [&](const auto& kernel) { kernel(how, raw(out), raw(statistics), raw(x_), raw(weight_), raw(bias_)); };
+    const auto run = [&](const auto& kernel) {
+      kernel(how, raw(out), raw(statistics), raw(x_), raw(weight_), raw(bias_));
+    };
     if (x_.numel() > 0) how.frozen ? run(kernels::normalize_frozen) : run(kernels::normalize);
     if (records(x_, weight_, bias_))
       record_joint(name, out, {x_, weight_, bias_}, {x_, weight_, statistics},
@@ -162,7 +166,7 @@ struct Running {
 
 /// Normalises with a copy of the running statistics, which may change before backward.
 Tensor normalize_frozen(const Normalizer& normalizer, const Running& running, double eps) {
-  const Tensor statistics = normalizer.new_statistics(running.mean.numel());
+  const Tensor statistics = normalizer.new_statistics(running.mean.numel(), 2);
   {
     const NoGradGuard no_grad;
     statistics[0].copy_(running.mean), statistics[1].copy_(running.variance);

@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/random.h"
-#include "pullback/engine/internal/op_notes.h"
 
 namespace pullback {
 namespace {

@@ -1,12 +1,12 @@
 // A whole sweep as one node. Each weight's gradient is then one product over all steps.
 #include <vector>
 
-#include "recurrent/sweeps.h"
 #include "pullback/core/function_ref.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/ops/products.h"
 #include "pullback/ops/shapes.h"
+#include "recurrent/sweeps.h"
 
 namespace pullback::recurrence {
 namespace {
@@ -66,8 +66,8 @@ bool fuses(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef ba
   // Fewer steps do not repay packing the weights.
   constexpr size_t kMinSteps = 4;
   const ScalarType dtype = rows.scalar_type();
-  if (batch_sizes.size() < kMinSteps || batch_sizes.back() == 0 || weights.projection.defined() || !kernels::recur.runs_on(rows.device()) ||
-      (dtype != kFloat && dtype != kDouble) || AutocastGuard::is_enabled())
+  if (batch_sizes.size() < kMinSteps || batch_sizes.back() == 0 || weights.projection.defined() ||
+      !kernels::recur.runs_on(rows.device()) || (dtype != kFloat && dtype != kDouble) || AutocastGuard::is_enabled())
     return false;
   // The separate ops say what is wrong with a parameter that was given another shape, dtype or device.
   const int64_t units = initial.output.size(1), gate_units = gate_count(kind) * units;
@@ -78,7 +78,7 @@ bool fuses(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef ba
   return is(weights.input, {gate_units, rows.size(1)}) && is(weights.hidden, {gate_units, units}) &&
          is(weights.input_bias, gate_units) && is(weights.hidden_bias, gate_units) &&
          weights.input_bias.defined() == weights.hidden_bias.defined() && is(initial.output, {batch_sizes[0], units}) &&
- is(initial.cell, {batch_sizes[0], units});
+         is(initial.cell, {batch_sizes[0], units});
 }
 
 std::pair<Tensor, State> fused_sweep(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef batch_sizes,

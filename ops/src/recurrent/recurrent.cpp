@@ -1,5 +1,9 @@
 #include "pullback/ops/recurrent.h"
 
+#include <algorithm>
+#include <iterator>
+
+#include "autocast.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/internal/recurrence.h"
 
@@ -18,6 +22,13 @@ struct Options {
 
 std::tuple<Tensor, Tensor, Tensor> run(Kind kind, const Tensor& input, const State& initial, TensorList params,
                                        const Options& options) {
+  if (AutocastGuard::is_enabled()) {
+    std::vector<Tensor> lowered;
+    std::ranges::transform(params, std::back_inserter(lowered), autocast_down);
+    const auto [rows, state] = std::pair(autocast_down(input), initial.map(autocast_down));
+    const autocast::Off off;
+    return run(kind, rows, state, lowered, options);
+  }
   PULLBACK_CHECK(input.dim() == 3, ShapeError, "the input must be {}, but is {}.",
                  options.batch_first ? "[batch, steps, features]" : "[steps, batch, features]", input);
   PULLBACK_CHECK(options.layers > 0, ValueError, "num_layers must be at least 1, but is {}.", options.layers);
@@ -48,17 +59,24 @@ std::tuple<Tensor, Tensor, Tensor> run(Kind kind, const Tensor& input, const Sta
 
 }  // namespace
 
-std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, TensorList hx, TensorList params, bool has_biases, int64_t num_layers, double dropout, bool train, bool bidirectional, bool batch_first) {
+std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, TensorList hx, TensorList params, bool has_biases,
+                                        int64_t num_layers, double dropout, bool train, bool bidirectional,
+                                        bool batch_first) {
   PULLBACK_OP("lstm", input, hx, params);
-  PULLBACK_CHECK(hx.size() == 2, ValueError, "hx must be the output state and the cell state, not {} tensors.", hx.size());
-  return run(Kind::Lstm, input, {hx[0], hx[1]}, params, {has_biases, num_layers, dropout, train, bidirectional, batch_first});
+  PULLBACK_CHECK(hx.size() == 2, ValueError, "hx must be the output state and the cell state, not {} tensors.",
+                 hx.size());
+  return run(Kind::Lstm, input, {hx[0], hx[1]}, params,
+             {has_biases, num_layers, dropout, train, bidirectional, batch_first});
 }
 
-#define DEFINE_WITH_ONE_STATE(name, kind) \
-  std::tuple<Tensor, Tensor> name(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases, int64_t num_layers, double dropout, bool train, bool bidirectional, bool batch_first) { \
-    PULLBACK_OP(#name, input, hx, params); \
-    const auto [output, last, no_cell] = run(kind, input, {hx, {}}, params, {has_biases, num_layers, dropout, train, bidirectional, batch_first}); \
-    return {output, last}; \
+#define DEFINE_WITH_ONE_STATE(name, kind)                                                                         \
+  std::tuple<Tensor, Tensor> name(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases,      \
+                                  int64_t num_layers, double dropout, bool train, bool bidirectional,             \
+                                  bool batch_first) {                                                             \
+    PULLBACK_OP(#name, input, hx, params);                                                                        \
+    const auto [output, last, no_cell] =                                                                          \
+        run(kind, input, {hx, {}}, params, {has_biases, num_layers, dropout, train, bidirectional, batch_first}); \
+    return {output, last};                                                                                        \
   }
 
 DEFINE_WITH_ONE_STATE(gru, Kind::Gru)

@@ -2,9 +2,9 @@
 
 #include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/softmax.h"
-#include "pullback/engine/internal/op_notes.h"
 #include "remedies.h"
 
 namespace pullback {

@@ -3,9 +3,9 @@
 
 #include "pullback/core/internal/log.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/ops/reductions.h"
-#include "pullback/engine/internal/op_notes.h"
 #include "reductions/reduced_dims.h"
 #include "remedies.h"
 

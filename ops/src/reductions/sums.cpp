@@ -1,10 +1,10 @@
 // Sums, means, products and counts.
 #include "autocast.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/reductions.h"
-#include "pullback/engine/internal/op_notes.h"
 #include "reductions/reduced_dims.h"
 #include "remedies.h"
 

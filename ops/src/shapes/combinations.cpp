@@ -31,18 +31,18 @@ Tensor combinations(const Tensor& self, int64_t r, bool with_replacement) {
 
   const Tensor positions = allocate({count, r}, kLong, kCPU);
   kernels::write_constants(raw(positions), [&] {
-  int64_t* row = positions.data_ptr<int64_t>();
-  for (int64_t done = 0; done < count; ++done, row += r) {
-    // The last place that can still rise does, and those after it start again.
-    int64_t place = 0;
-    row[0] = 0;
-    if (done > 0) {
-      std::copy_n(row - r, r, row);
-      for (place = r - 1; row[place] == n - 1 - gap * (r - 1 - place);) --place;
-      ++row[place];
+    int64_t* row = positions.data_ptr<int64_t>();
+    for (int64_t done = 0; done < count; ++done, row += r) {
+      // The last place that can still rise does, and those after it start again.
+      int64_t place = 0;
+      row[0] = 0;
+      if (done > 0) {
+        std::copy_n(row - r, r, row);
+        for (place = r - 1; row[place] == n - 1 - gap * (r - 1 - place);) --place;
+        ++row[place];
+      }
+      while (++place < r) row[place] = row[place - 1] + gap;
     }
-    while (++place < r) row[place] = row[place - 1] + gap;
-  }
   });
   return lookup::read("CombinationsBackward0", self, positions.to(self.device()), lookup::Axes::slices(0));
 }

@@ -34,7 +34,7 @@ Tensor grid_gradient(const Tensor& weights, const Tensor& image, const Tensor& g
 }
 
 // Runs either kernel, which reads `source` and writes a tensor of `sizes`.
-Tensor run(decltype(kernels::sample_grid)* kernel, const Tensor& source, const Tensor& grid, IntArrayRef sizes,
+Tensor run(const decltype(kernels::sample_grid)& kernel, const Tensor& source, const Tensor& grid, IntArrayRef sizes,
            IntArrayRef image_sizes, const GridSampling& sampling) {
   const bool huge = checked_numel(image_sizes.slice(2)) > kernels::kMaxFloatPixels;
   const ScalarType dtype = huge ? kDouble : compute_dtype(source.scalar_type());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "pullback/engine/generator.h"
+#include "pullback/train/data/example.h"
 
 namespace pullback::data::detail {
 

@@ -2,8 +2,8 @@
 
 #include "nn/layer.h"
 #include "nn/packing.h"
-#include "pullback/ops/internal/recurrence.h"
 #include "pullback/core/internal/log.h"
+#include "pullback/ops/internal/recurrence.h"
 
 namespace pullback::nn {
 namespace {
@@ -144,8 +144,8 @@ std::pair<Tensor, State> run_packed(const Settings& settings, const Parameters& 
   check_input(settings, rows, 2, 2, "packed [rows, features]");
   const std::vector<int64_t> batch_sizes = utils::rnn::rows_per_step(input);
   const State initial = starting_state(settings, rows, given, {settings.layers * settings.directions, batch_sizes[0]});
-  const auto [output, last] =
-      recurrence::run_packed(stack_of(settings, parameters), rows, batch_sizes, reordered(initial, input.sorted_indices()));
+  const auto [output, last] = recurrence::run_packed(stack_of(settings, parameters), rows, batch_sizes,
+                                                     reordered(initial, input.sorted_indices()));
   return {output, reordered(last, input.unsorted_indices())};
 }
 

@@ -13,8 +13,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "cpu/simd/simd_choice.h"
 #include "cpu/elementwise/tile.h"
+#include "cpu/simd/simd_choice.h"
 #include "cpu/simd/special_math.h"
 #include "functors/single.h"
 #include "pullback/kernels/internal/functors.h"
@@ -33,14 +33,14 @@
   void loop_of_##Name(const Tile& tile) { loop_over_any<Name, traits>(tile); }
 
 /// Once, in `pullback`.
-#define PULLBACK_EXPORT_FUNCTOR(Name, traits)                                                   \
-  namespace kernels {                                                                           \
-  HWY_EXPORT(loop_of_##Name);                                                                   \
+#define PULLBACK_EXPORT_FUNCTOR(Name, traits)                                                  \
+  namespace kernels {                                                                          \
+  HWY_EXPORT(loop_of_##Name);                                                                  \
   static void dispatch_##Name(const Tile& tile) { PULLBACK_FOR_TARGET(loop_of_##Name)(tile); } \
-  }                                                                                             \
-  constinit const kernels::Functor functors::k##Name = [] {                                     \
-    using namespace kernels::HWY_NAMESPACE;                                                     \
-    return kernels::Functor{kernels::dispatch_##Name, traits};                                  \
+  }                                                                                            \
+  constinit const kernels::Functor functors::k##Name = [] {                                    \
+    using namespace kernels::HWY_NAMESPACE;                                                    \
+    return kernels::Functor{kernels::dispatch_##Name, traits};                                 \
   }();
 
 HWY_BEFORE_NAMESPACE();

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "pullback/kernels/internal/strided_iterator.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/strided_iterator.h"
 
 namespace pullback::kernels {
 namespace {

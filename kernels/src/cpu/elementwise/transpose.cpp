@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "cpu/simd/simd_choice.h"
 #include "cpu/elementwise/tile.h"
+#include "cpu/simd/simd_choice.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/elementwise/transpose.cpp"

@@ -6,8 +6,8 @@
 #include "cpu/index/runs.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/strided_iterator.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/strided_iterator.h"
 
 namespace pullback::kernels {
 namespace {

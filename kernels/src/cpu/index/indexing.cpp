@@ -9,8 +9,8 @@
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/strided_iterator.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/strided_iterator.h"
 
 namespace pullback::kernels {
 namespace {
@@ -227,10 +227,10 @@ void cpu_coordinates_of(const View& out, const View& positions, const Dims& size
     int64_t* rest = out.as<int64_t>();
     std::copy(positions.as<int64_t>() + begin, positions.as<int64_t>() + end, rest + begin);
     for (size_t dim = sizes.size() - 1; dim > 0; --dim) {
-      int64_t* row = rest + dim * count;
+      int64_t* coordinates = rest + dim * count;
       for (int64_t i = begin, size = sizes[dim], row = 0, start = 0; i < end; ++i) {
         if (rest[i] - start >= size) row = rest[i] / size, start = row * size;
-        row[i] = rest[i] - start;
+        coordinates[i] = rest[i] - start;
         rest[i] = row;
       }
     }

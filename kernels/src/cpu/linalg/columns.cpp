@@ -1,7 +1,7 @@
 #include "cpu/linalg/columns.h"
 
-#include "cpu/simd/simd_choice.h"
 #include "cpu/gemm/contraction.h"
+#include "cpu/simd/simd_choice.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/linalg/columns.cpp"

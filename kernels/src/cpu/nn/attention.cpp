@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "cpu/nn/attention_loops.h"
 #include "cpu/gemm/block_copy.h"
 #include "cpu/gemm/gemm.h"
+#include "cpu/nn/attention_loops.h"
 #include "cpu/reduce/lines.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -165,7 +165,7 @@ class Worker {
   T* const mean_grads_ = scales_ + kMaxQueries;
   T* const scores_ = mean_grads_ + kMaxQueries;
   T* const score_grads_ = scores_ + kMaxQueries * kMaxKeys;
-  T* const by_depth_ = score_grads_ + kMaxQueries * kMaxKeys;       // The queries.
+  T* const by_depth_ = score_grads_ + kMaxQueries * kMaxKeys;        // The queries.
   T* const by_value_ = by_depth_ + kMaxQueries * shape_.depth;       // The results, or their gradients.
   T* const results_ = by_value_ + kMaxQueries * shape_.value_depth;  // Beside their gradients.
 

@@ -7,8 +7,8 @@
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/losses.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
 namespace {

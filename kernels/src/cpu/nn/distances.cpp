@@ -6,8 +6,8 @@
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/basic.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/nn/distances.cpp"

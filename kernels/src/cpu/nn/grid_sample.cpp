@@ -6,11 +6,11 @@
 #include <cstring>
 
 #include "cpu/simd/simd_choice.h"
-#include "functors/grid_filters.h"
 #include "entries/define_kernel.h"
+#include "functors/grid_filters.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/nn/grid_sample.cpp"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/reduce/reduce_loops.h"
 #include "cpu/nn/normalize_loops.h"
+#include "cpu/reduce/reduce_loops.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/scratch.h"

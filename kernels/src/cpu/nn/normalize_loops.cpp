@@ -1,5 +1,5 @@
-#include "cpu/simd/simd_choice.h"
 #include "cpu/nn/normalize_loops.h"
+#include "cpu/simd/simd_choice.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/nn/normalize_loops.cpp"

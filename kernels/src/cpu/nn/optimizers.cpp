@@ -4,8 +4,8 @@
 #include <new>
 #include <utility>
 
-#include "cpu/simd/simd_choice.h"
 #include "cpu/elementwise/tile.h"
+#include "cpu/simd/simd_choice.h"
 #include "entries/define_kernel.h"
 #include "pullback/kernels/internal/parallel.h"
 

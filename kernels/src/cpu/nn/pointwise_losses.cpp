@@ -84,8 +84,8 @@ void evaluate_on_cpu(PointwiseLoss loss, const View& out, const View& grad, cons
 
 }  // namespace
 
-static void cpu_loss_terms(PointwiseLoss loss, const View& out, const View& x, const View& t, const View& positive_weight,
-                double scale) {
+static void cpu_loss_terms(PointwiseLoss loss, const View& out, const View& x, const View& t,
+                           const View& positive_weight, double scale) {
   evaluate_on_cpu(loss, out, View(), x, t, positive_weight, scale);
 }
 PULLBACK_KERNEL(loss_terms, cpu_loss_terms);

@@ -7,13 +7,13 @@
 
 #include "cpu/gemm/block_copy.h"
 #include "cpu/gemm/gemm_plan.h"
-#include "cpu/nn/recurrent_cells.h"
 #include "cpu/gemm/tiles.h"
+#include "cpu/nn/recurrent_cells.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
 namespace {
@@ -63,8 +63,7 @@ class Schedule {
       return;
     }
     parallel_for(0, row_pieces_, 1, [&](int64_t first, int64_t last) {
-      const Range rows{tiles::cut(batch, kMinRows, row_pieces_, first),
-                       tiles::cut(batch, kMinRows, row_pieces_, last)};
+      const Range rows{tiles::cut(batch, kMinRows, row_pieces_, first), tiles::cut(batch, kMinRows, row_pieces_, last)};
       for (int64_t phase = 0; phase <= count(); ++phase) body(phase, rows, {0, blocks});
     });
   }
@@ -206,18 +205,15 @@ void recur_backward_as(const View& projected_grad, const View& hidden_grad, cons
   });
 }
 
-void cpu_recur(const View& out, const View& output_state, const View& cell_state, const View& trace, const View& projected,
-           const View& bias, const Recurrence& layer) {
-  visit_real(out.dtype(), [&]<class T> {
-    recur_as<T>(out, output_state, cell_state, trace, projected, bias, layer);
-  });
+void cpu_recur(const View& out, const View& output_state, const View& cell_state, const View& trace,
+               const View& projected, const View& bias, const Recurrence& layer) {
+  visit_real(out.dtype(), [&]<class T> { recur_as<T>(out, output_state, cell_state, trace, projected, bias, layer); });
 }
 
-void cpu_recur_backward(const View& projected_grad, const View& hidden_grad, const View& output_grad, const View& cell_grad,
-                    const View& grad, const View& trace, const Recurrence& layer) {
+void cpu_recur_backward(const View& projected_grad, const View& hidden_grad, const View& output_grad,
+                        const View& cell_grad, const View& grad, const View& trace, const Recurrence& layer) {
   visit_real(trace.dtype(), [&]<class T> {
-    recur_backward_as<T>(projected_grad, hidden_grad, output_grad, cell_grad, grad, trace,
-           layer);
+    recur_backward_as<T>(projected_grad, hidden_grad, output_grad, cell_grad, grad, trace, layer);
   });
 }
 

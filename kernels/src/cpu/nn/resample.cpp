@@ -13,8 +13,8 @@
 #include "cpu/simd/simd_choice.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/nn/resample.cpp"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/simd/simd_choice.h"
 #include "cpu/reduce/lines.h"
+#include "cpu/simd/simd_choice.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
 

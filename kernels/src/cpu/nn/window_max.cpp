@@ -1,5 +1,5 @@
-#include "cpu/simd/simd_choice.h"
 #include "cpu/nn/window_max.h"
+#include "cpu/simd/simd_choice.h"
 
 #include <algorithm>
 #include <type_traits>

@@ -9,12 +9,12 @@
 #include <span>
 
 #include "cpu/random/philox.h"
-#include "functors/poisson.h"
 #include "entries/define_kernel.h"
+#include "functors/poisson.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
 namespace {
@@ -45,7 +45,8 @@ void visit_batches_in_parallel(PhiloxState philox_state, int64_t numel, int64_t 
 }
 
 // `transform` takes one word for each element, in whole groups.
-void fill_floats(const View& out, PhiloxState philox_state, FunctionRef<void(const uint32_t*, int64_t, float*)> transform) {
+void fill_floats(const View& out, PhiloxState philox_state,
+                 FunctionRef<void(const uint32_t*, int64_t, float*)> transform) {
   visit_batches_in_parallel(philox_state, out.numel(), 1, [&](const uint32_t* words, int64_t first, int64_t count) {
     const int64_t whole = count / kRandomGroup * kRandomGroup;
     transform(words, whole, out.as<float>() + first);
@@ -58,11 +59,12 @@ void fill_floats(const View& out, PhiloxState philox_state, FunctionRef<void(con
 
 template <class T, int64_t kWidth = 2, class Transform>
 void fill_each(const View& out, PhiloxState philox_state, Transform transform) {
-  visit_batches_in_parallel(philox_state, out.numel(), kWidth, [&](const uint32_t* words, int64_t first, int64_t count) {
-    const Transform local = transform;
-    T* values = out.as<T>() + first;
-    for (int64_t i = 0; i < count; ++i) values[i] = local(words + kWidth * i);
-  });
+  visit_batches_in_parallel(philox_state, out.numel(), kWidth,
+                            [&](const uint32_t* words, int64_t first, int64_t count) {
+                              const Transform local = transform;
+                              T* values = out.as<T>() + first;
+                              for (int64_t i = 0; i < count; ++i) values[i] = local(words + kWidth * i);
+                            });
 }
 
 double open_unit(uint64_t bits) { return static_cast<double>(static_cast<int64_t>(bits >> 11 | 1)) * 0x1p-53; }
@@ -79,8 +81,9 @@ uint64_t below(uint64_t bound, const uint32_t* words) {
 
 void cpu_uniform(const View& out, PhiloxState philox_state, double low, double high, double highest) {
   if (out.dtype() == kDouble)
-    return fill_each<double>(
-        out, philox_state, [=](const uint32_t* words) { return std::min(low + (high - low) * unit_of(words), highest); });
+    return fill_each<double>(out, philox_state, [=](const uint32_t* words) {
+      return std::min(low + (high - low) * unit_of(words), highest);
+    });
   fill_floats(out, philox_state, [&](const uint32_t* words, int64_t count, float* values) {
     philox::to_uniform(words, count, values, low, high, highest);
   });
@@ -105,7 +108,8 @@ void cpu_normal(const View& out, PhiloxState philox_state, double mean, double d
 
 void cpu_exponential(const View& out, PhiloxState philox_state, double rate) {
   if (out.dtype() == kDouble)
-    return fill_each<double>(out, philox_state, [=](const uint32_t* words) { return -std::log(open_unit_of(words)) / rate; });
+    return fill_each<double>(out, philox_state,
+                             [=](const uint32_t* words) { return -std::log(open_unit_of(words)) / rate; });
   fill_floats(out, philox_state, [&](const uint32_t* words, int64_t count, float* values) {
     philox::to_exponential(words, count, values, 1 / rate);
   });
@@ -115,8 +119,9 @@ void cpu_exponential(const View& out, PhiloxState philox_state, double rate) {
 void cpu_bernoulli(const View& out, PhiloxState philox_state, double p, double value) {
   const auto last_hit = static_cast<int32_t>(std::llround(p * 0x1p31) - 1);
   if (out.dtype() == kDouble)
-    return fill_each<double, 1>(
-        out, philox_state, [=](const uint32_t* word) { return value * (static_cast<int32_t>(*word >> 1) <= last_hit); });
+    return fill_each<double, 1>(out, philox_state, [=](const uint32_t* word) {
+      return value * (static_cast<int32_t>(*word >> 1) <= last_hit);
+    });
   fill_floats(out, philox_state, [&](const uint32_t* words, int64_t count, float* values) {
     philox::to_bernoulli(words, count, values, last_hit, value);
   });

@@ -5,8 +5,8 @@
 
 #include "pullback/core/function_ref.h"
 #include "pullback/core/internal/shape.h"
-#include "pullback/kernels/internal/view.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/view.h"
 
 namespace pullback::kernels {
 

@@ -119,7 +119,8 @@ Census census_on_host(const View& view) {
 
 PULLBACK_KERNEL(all_finite, all_finite_on_host);
 
-PULLBACK_KERNEL(take_census, [](const View& view) { return all_finite_on_host(view) ? Census{} : census_on_host(view); });
+PULLBACK_KERNEL(take_census,
+                [](const View& view) { return all_finite_on_host(view) ? Census{} : census_on_host(view); });
 
 }  // namespace pullback::kernels
 #endif

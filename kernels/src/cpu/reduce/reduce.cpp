@@ -13,8 +13,8 @@
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
-#include "pullback/kernels/internal/scratch.h"
 #include "pullback/kernels/internal/parallel.h"
+#include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
 namespace {
@@ -168,8 +168,8 @@ void fold_joined_rows(const ReduceLoops<A>& loops, A* accumulators, ReduceBlock 
 
 /// Folds the tile's reduced positions `[first, last)` into its accumulators.
 template <class A>
-void accumulate(const Plan& plan, const ReduceLoops<A>& loops, const double* centres, const Outputs& tile, int64_t first,
-                int64_t last, A* accumulators) {
+void accumulate(const Plan& plan, const ReduceLoops<A>& loops, const double* centres, const Outputs& tile,
+                int64_t first, int64_t last, A* accumulators) {
   const ScalarType type = plan.in.dtype();
   const auto element_size = static_cast<int64_t>(elementSize(type));
   const int64_t output_stride = plan.kept.inner().in_stride, term_stride = plan.reduced.inner().in_stride;
@@ -190,7 +190,7 @@ void accumulate(const Plan& plan, const ReduceLoops<A>& loops, const double* cen
     const int64_t terms = std::min({most_terms, last - first, line - (first < line ? first : first % line)});
     const char* data = plan.in.as<char>() + (tile.offsets.in + plan.reduced.offsets_of(first).in) * element_size;
     ReduceBlock block = plan.across ? ReduceBlock{data, tile.count, terms, output_stride, centres}
-                                  : ReduceBlock{data, terms, tile.count, term_stride, centres};
+                                    : ReduceBlock{data, terms, tile.count, term_stride, centres};
     if (!direct) block = gather(buffer, block, column_stride, type);
     if (narrow && terms >= kRowsToJoin)
       fold_joined_rows(loops, accumulators, block, element_size);
@@ -261,7 +261,8 @@ void reduce_on_cpu(ReduceOp fold, const View& out, const View& in, DimMask dims,
   const ScalarType elements = element_dtype(in.dtype());
   const auto store_totals = [&](const Outputs& tile, const auto* totals) { store(out, plan, tile, totals); };
   if (!isFloatingType(elements)) return run(plan, integer_loops(fold, elements), nullptr, store_totals);
-  const bool extreme = fold == ReduceOp::Max || fold == ReduceOp::Min || fold == ReduceOp::AbsMax || fold == ReduceOp::AbsMin;
+  const bool extreme =
+      fold == ReduceOp::Max || fold == ReduceOp::Min || fold == ReduceOp::AbsMax || fold == ReduceOp::AbsMin;
   if (extreme && elements == kFloat) return run(plan, float_extreme_loops(fold), nullptr, store_totals);
   run(plan, real_loops(fold, elements), nullptr, [&](const Outputs& tile, double* totals) {
     apply(finish, totals, tile.count);

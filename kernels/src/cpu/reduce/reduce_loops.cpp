@@ -1,5 +1,5 @@
-#include "cpu/simd/simd_choice.h"
 #include "cpu/reduce/reduce_loops.h"
+#include "cpu/simd/simd_choice.h"
 
 #include <algorithm>
 #include <limits>
@@ -216,7 +216,7 @@ template <ReduceOp kFold, class Element>
 struct IntegerFold {
   static constexpr int64_t kIdentity = kFold == ReduceOp::Max   ? std::numeric_limits<int64_t>::min()
                                        : kFold == ReduceOp::Min ? std::numeric_limits<int64_t>::max()
-                                                            : int64_t{kFold == ReduceOp::Product};
+                                                                : int64_t{kFold == ReduceOp::Product};
 
   static HWY_INLINE int64_t merge(int64_t a, int64_t b) {
     if constexpr (kFold == ReduceOp::Max) return std::max(a, b);
@@ -335,7 +335,9 @@ HWY_EXPORT(pick_centred_sum);
 HWY_EXPORT(pick_float_extreme);
 HWY_EXPORT(pick_integer);
 
-ReduceLoops<double> real_loops(ReduceOp fold, ScalarType elements) { return PULLBACK_FOR_TARGET(pick_real)(fold, elements); }
+ReduceLoops<double> real_loops(ReduceOp fold, ScalarType elements) {
+  return PULLBACK_FOR_TARGET(pick_real)(fold, elements);
+}
 ReduceLoops<double> centred_sum_loops() { return PULLBACK_FOR_TARGET(pick_centred_sum)(); }
 ReduceLoops<float> float_extreme_loops(ReduceOp fold) { return PULLBACK_FOR_TARGET(pick_float_extreme)(fold); }
 ReduceLoops<int64_t> integer_loops(ReduceOp fold, ScalarType elements) {

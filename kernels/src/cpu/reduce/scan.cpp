@@ -5,8 +5,8 @@
 #include <limits>
 #include <type_traits>
 
-#include "cpu/reduce/reduce_loops.h"
 #include "cpu/reduce/lines.h"
+#include "cpu/reduce/reduce_loops.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
 
@@ -152,7 +152,8 @@ void locate(const Lines& lines, T* values, int64_t* positions, const T* x, bool 
   walk(lines, false, kWorst, step, finish);
 }
 
-void locate_on_cpu(ReduceOp fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
+void locate_on_cpu(ReduceOp fold, const View& values, const View& positions, const View& in, int64_t dim,
+                   bool running) {
   if (in.numel() == 0) return;
   visit_among<float, double, int64_t, uint8_t>(in.dtype(), [&]<class T> {
     const auto kernel = fold == ReduceOp::Max ? locate<T, true> : locate<T, false>;

@@ -16,7 +16,8 @@ namespace pullback::kernels {
 /// The kernels' SIMD target. Highway's own choice belongs to the whole process, and any program may change it.
 extern hwy::ChosenTarget simd_choice;
 
-/// Chooses the best of `targets`; with none, the best that the processor has and `PULLBACK_SIMD` allows.
-void choose_simd_target(int64_t targets = 0);
+/// Exported for the op table, which runs against the shared library. Chooses the best of `targets`; with none, the best
+/// that the processor has and `PULLBACK_SIMD` allows.
+[[gnu::visibility("default")]] void choose_simd_target(int64_t targets = 0);
 
 }  // namespace pullback::kernels

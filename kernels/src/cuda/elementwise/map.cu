@@ -173,7 +173,9 @@ void map(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Inp
 }
 PULLBACK_CUDA_KERNEL(map);
 
-void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs) { map(functor, out.dtype(), out, inputs); }
+void map_dense(const Functor& functor, const View& out, ArrayRef<Input> inputs) {
+  map(functor, out.dtype(), out, inputs);
+}
 PULLBACK_CUDA_KERNEL(map_dense);
 
 void cast(const View& to, const View& from) {

@@ -8,8 +8,8 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/gemm/gemm.h"
 #include "cuda/common/library_handle.h"
+#include "cuda/gemm/gemm.h"
 #include "cuda/gemm/product_operands.h"
 #include "pullback/kernels/internal/functors.h"
 

@@ -1,7 +1,7 @@
 #include <cublas_v2.h>
 
-#include "cuda/gemm/gemm.h"
 #include "cuda/common/library_handle.h"
+#include "cuda/gemm/gemm.h"
 #include "pullback/allocator/gpu.h"
 #include "pullback/core/internal/check.h"
 

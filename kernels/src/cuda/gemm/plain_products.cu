@@ -1,8 +1,8 @@
 // The products that NVIDIA's libraries leave to us. They are rare, so each thread simply sums one element.
 
+#include "cuda/common/grid.h"
 #include "cuda/conv/convolution.h"
 #include "cuda/gemm/gemm.h"
-#include "cuda/common/grid.h"
 
 namespace pullback::kernels::gpu {
 namespace {

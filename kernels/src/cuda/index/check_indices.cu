@@ -8,7 +8,7 @@ namespace {
 constexpr int64_t kFewLabels = 4096;
 
 __global__ void check_positions_kernel(int64_t* out, const int64_t* index, int64_t count, int64_t size, bool wraps,
-                                         IndexAlarm alarm) {
+                                       IndexAlarm alarm) {
   for (int64_t i = grid_index(); i < count; i += grid_size()) {
     const int64_t position = index[i] < 0 && wraps ? index[i] + size : index[i];
     const bool fits = position >= 0 && position < size;
@@ -18,7 +18,7 @@ __global__ void check_positions_kernel(int64_t* out, const int64_t* index, int64
 }
 
 __global__ void check_labels_kernel(int64_t* out, unsigned long long* counted, const int64_t* labels, int64_t count,
-                                      int64_t classes, int64_t ignored, IndexAlarm alarm) {
+                                    int64_t classes, int64_t ignored, IndexAlarm alarm) {
   unsigned long long in_block = 0;
   for (int64_t i = grid_index(); i - threadIdx.x < count; i += grid_size()) {
     const int64_t label = i < count ? labels[i] : ignored;

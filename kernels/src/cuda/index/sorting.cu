@@ -27,8 +27,8 @@ __device__ uint64_t key_at(const Elements& values, int64_t offset) {
   return at<uint64_t>(values.data, offset) ^ uint64_t { 1 } << 63;
 }
 
-struct Rows {
-  Rows(const View& positions, const View& values, int64_t dim)
+struct SortedRows {
+  SortedRows(const View& positions, const View& values, int64_t dim)
       : in(values),
         out(positions.data),
         length(values.size(dim)),
@@ -62,7 +62,7 @@ struct Rows {
 
 /// A 64-bit value leaves no room for its row.
 __global__ void __launch_bounds__(kBlock)
-    key_values(Keyed items, const __grid_constant__ Rows rows, bool descending) {
+    key_values(Keyed items, const __grid_constant__ SortedRows rows, bool descending) {
   for_each_index(items.count, [&](int64_t i) {
     int64_t row = i;
     const int64_t position = rows.length.take(row);
@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kBlock) key_rows(Keyed items, Divisor length) 
   for_each_index(items.count, [&](int64_t i) { items.keys[i] = length.quotient(items.owners[i]); });
 }
 
-__global__ void __launch_bounds__(kBlock) pick_ranks(const __grid_constant__ Rows rows, Ranks ranks) {
+__global__ void __launch_bounds__(kBlock) pick_ranks(const __grid_constant__ SortedRows rows, Ranks ranks) {
   const int64_t length = rows.length.value();
   for_each_index(rows.starts.count * rows.wanted.value(), [&](int64_t row) {
     const int64_t slot = rows.wanted.take(row);
@@ -105,7 +105,7 @@ struct Modes {
   }
   __device__ void finish(int64_t row, Total best) const { rows.write(row, 0, best.rank); }
 
-  Rows rows;
+  SortedRows rows;
 };
 
 __global__ void __launch_bounds__(kBlock) search_rows(int64_t* out, int64_t count, Elements sorted, int64_t length,
@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(kBlock)
 void rank_positions(const View& out, const View& in, int64_t dim, Ranks ranks) {
   if (out.numel() == 0) return;
   const Device device = out.device();
-  Rows rows(out, in, dim);
+  SortedRows rows(out, in, dim);
   const int row_bits = bits_for(rows.starts.count);
   const Grid each_value = grid_for(device, in.numel());
   KeySorter sorter(device, in.numel());

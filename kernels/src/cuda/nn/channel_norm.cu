@@ -91,19 +91,19 @@ __global__ void __launch_bounds__(kBlock) normalize_cells(T* __restrict__ out, c
 }
 
 /// The sums of the gradient, and of its products with the centred input.
-using Shape = Two<double>;
+using GradientSums = Two<double>;
 
 /// `of_statistic` is null if the statistics are constant. `portion` is one over their population.
 template <class T>
 __global__ void __launch_bounds__(kBlock)
     cell_gradients(T* __restrict__ out, const T* __restrict__ grad, const T* __restrict__ x, Normalizer<T> norm,
-                   const Shape* of_statistic, double portion, Teams teams, int chunks) {
+                   const GradientSums* of_statistic, double portion, Teams teams, int chunks) {
   const int64_t cell = teams.line(blockIdx.x / chunks);
   if (cell >= teams.lines()) return;
   const T gain = norm.gain(cell);
   if (!of_statistic)
     return sweep(norm.cells.lines, cell, teams, chunks, [=](int64_t at) { out[at] = grad[at] * gain; });
-  const Shape sums = of_statistic[norm.cells.statistic_of(cell)];
+  const GradientSums sums = of_statistic[norm.cells.statistic_of(cell)];
   const T mean = norm.mean(cell), inverse = norm.inverse_deviation(cell);
   const auto scale = static_cast<T>(-sums.second * inverse * inverse * portion);
   const auto shift = static_cast<T>(-sums.first * portion) - norm.remainder(cell) * scale;
@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 template <class T>
-struct CellConvolutions : Summing<Shape> {
+struct CellGradientSums : Summing<GradientSums> {
   struct Line {
     int64_t start;
     T mean;
@@ -130,17 +130,17 @@ struct CellConvolutions : Summing<Shape> {
     of_cell[cell] = {total.first, total.second - norm.remainder(cell) * total.first};
   }
 
-  Shape* of_cell;
+  GradientSums* of_cell;
   const T* grad;
   Normalizer<T> norm;
 };
 
 /// Adds up the cells `number * line_step + i * step`, for the parameters, for the statistics, or for both.
 template <class T>
-struct CellTotals : Summing<Two<Shape>> {
+struct CellTotals : Summing<Two<GradientSums>> {
   __device__ int64_t line(int64_t number) const { return number * line_step; }
-  __device__ Shape fetch(int64_t first, int64_t i) const { return of_cell[first + i * step]; }
-  __device__ Total absorb(Total total, int64_t first, Shape sums, int64_t i) const {
+  __device__ GradientSums fetch(int64_t first, int64_t i) const { return of_cell[first + i * step]; }
+  __device__ Total absorb(Total total, int64_t first, GradientSums sums, int64_t i) const {
     const T inverse = norm.inverse_deviation(first + i * step), gain = norm.gain(first + i * step);
     return total + Total{{sums.first, sums.second * inverse}, {sums.first * gain, sums.second * gain}};
   }
@@ -151,8 +151,8 @@ struct CellTotals : Summing<Two<Shape>> {
   }
 
   T *weight_grad, *bias_grad;
-  Shape* of_statistic;
-  const Shape* of_cell;
+  GradientSums* of_statistic;
+  const GradientSums* of_cell;
   int64_t line_step, step;
   Normalizer<T> norm;
 };
@@ -193,14 +193,14 @@ void normalize_channels_backward(Normalization how, const View& in_grad, const V
     const Cells& cells = norm.cells;
     const LineSet& lines = cells.lines;
     const int64_t channels = cells.channels.value(), width = cells.group_size.value();
-    const DeviceMemory sums(device, (lines.count + cells.statistics()) * sizeof(Shape));
-    Shape* const of_cell = sums.as<Shape>();
-    Shape* const of_statistic = in_grad && !how.frozen ? of_cell + lines.count : nullptr;
+    const DeviceMemory sums(device, (lines.count + cells.statistics()) * sizeof(GradientSums));
+    GradientSums* const of_cell = sums.as<GradientSums>();
+    GradientSums* const of_statistic = in_grad && !how.frozen ? of_cell + lines.count : nullptr;
 
     if (of_statistic || weight_grad || bias_grad)
-      fold_lines(device, CellConvolutions<T>{{}, of_cell, grad.as<T>(), norm}, lines.count, lines.length,
+      fold_lines(device, CellGradientSums<T>{{}, of_cell, grad.as<T>(), norm}, lines.count, lines.length,
                  lines.stride());
-    Shape* const of_channel = cells.by_group ? nullptr : of_statistic;
+    GradientSums* const of_channel = cells.by_group ? nullptr : of_statistic;
     if (of_channel || weight_grad || bias_grad)
       fold_lines(device,
                  CellTotals<T>{{}, weight_grad.as<T>(), bias_grad.as<T>(), of_channel, of_cell, 1, channels, norm},

@@ -1,8 +1,8 @@
 // A thread takes each window. Where windows overlap, the gradient has one for each input element instead, which asks
 // the windows that cover it, so it needs no atomics.
 
-#include "cuda/nn/cudnn_layers.h"
 #include "cuda/common/teams.h"
+#include "cuda/nn/cudnn_layers.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/max_pool.h"
 

@@ -60,7 +60,8 @@ __device__ float standard_exponential(uint32_t word) {
 
 /// A `Law` turns the `kWords` words that the element at a position owns into its `Value`.
 template <class Law>
-__global__ void __launch_bounds__(kBlock) draw_each(typename Law::Value* out, int64_t count, PhiloxState philox_state, Law law) {
+__global__ void __launch_bounds__(kBlock)
+    draw_each(typename Law::Value* out, int64_t count, PhiloxState philox_state, Law law) {
   constexpr int kInBlock = 4 / Law::kWords;
   for_each_index(divide_up(count, kInBlock), [&](int64_t block) {
     const PhiloxBlock words = philox(philox_state, block);
@@ -245,7 +246,8 @@ __global__ void __launch_bounds__(kBlock) trace_shuffle(int64_t* out, Keyed step
 
 void draw_uniform(const View& out, PhiloxState philox_state, double low, double high, double highest) {
   if (out.dtype() == kDouble) return draw(out, philox_state, Uniform<double>{{}, low, high, highest});
-  draw(out, philox_state, Uniform<float>{{}, static_cast<float>(low), static_cast<float>(high), static_cast<float>(highest)});
+  draw(out, philox_state,
+       Uniform<float>{{}, static_cast<float>(low), static_cast<float>(high), static_cast<float>(highest)});
 }
 PULLBACK_CUDA_KERNEL(draw_uniform);
 
@@ -277,7 +279,9 @@ void draw_cauchy(const View& out, PhiloxState philox_state, double median, doubl
 }
 PULLBACK_CUDA_KERNEL(draw_cauchy);
 
-void draw_geometric(const View& out, PhiloxState philox_state, double p) { draw(out, philox_state, Geometric{{}, std::log1p(-p)}); }
+void draw_geometric(const View& out, PhiloxState philox_state, double p) {
+  draw(out, philox_state, Geometric{{}, std::log1p(-p)});
+}
 PULLBACK_CUDA_KERNEL(draw_geometric);
 
 void draw_poisson(const View& out, PhiloxState philox_state, const View& rates) {

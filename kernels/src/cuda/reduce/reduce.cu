@@ -5,9 +5,9 @@
 #include <type_traits>
 
 #include "cuda/common/elements.h"
+#include "cuda/common/vectors.h"
 #include "cuda/reduce/fold_lines.h"
 #include "cuda/reduce/moments.h"
-#include "cuda/common/vectors.h"
 #include "pullback/kernels/internal/reduce.h"
 
 namespace pullback::kernels::gpu {

@@ -208,7 +208,8 @@ void scan(Scan scan, const View& out, const View& in, const View& factors, int64
 }
 PULLBACK_CUDA_KERNEL(scan);
 
-void locate_extremes(ReduceOp fold, const View& values, const View& positions, const View& in, int64_t dim, bool running) {
+void locate_extremes(ReduceOp fold, const View& values, const View& positions, const View& in, int64_t dim,
+                     bool running) {
   if (in.numel() == 0) return;
   const LineSet lines(in, dim);
   const bool real = isFloatingType(in.dtype()), largest = fold == ReduceOp::Max;

@@ -1,9 +1,9 @@
 #pragma once
 
 /// \file
-/// Recurrent layers over a batch of whole sequences. `hx` is `[layers * directions, batch, features]`. `params` has, for
-/// each layer and direction, the input's weight, the state's, their biases if `has_biases`, and an LSTM's projection if
-/// its two states differ in size. They return the outputs and the last states.
+/// Recurrent layers over a batch of whole sequences. `hx` is `[layers * directions, batch, features]`. `params` has,
+/// for each layer and direction, the input's weight, the state's, their biases if `has_biases`, and an LSTM's
+/// projection if its two states differ in size. They return the outputs and the last states.
 
 #include <tuple>
 
@@ -13,10 +13,17 @@
 namespace pullback {
 
 /// `hx` is the output state and the cell state.
-std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, TensorList hx, TensorList params, bool has_biases, int64_t num_layers, double dropout, bool train, bool bidirectional, bool batch_first);
-std::tuple<Tensor, Tensor> gru(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases, int64_t num_layers, double dropout, bool train, bool bidirectional, bool batch_first);
-std::tuple<Tensor, Tensor> rnn_tanh(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases, int64_t num_layers, double dropout, bool train, bool bidirectional, bool batch_first);
-std::tuple<Tensor, Tensor> rnn_relu(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases, int64_t num_layers, double dropout, bool train, bool bidirectional, bool batch_first);
+std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, TensorList hx, TensorList params, bool has_biases,
+                                        int64_t num_layers, double dropout, bool train, bool bidirectional,
+                                        bool batch_first);
+std::tuple<Tensor, Tensor> gru(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases,
+                               int64_t num_layers, double dropout, bool train, bool bidirectional, bool batch_first);
+std::tuple<Tensor, Tensor> rnn_tanh(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases,
+                                    int64_t num_layers, double dropout, bool train, bool bidirectional,
+                                    bool batch_first);
+std::tuple<Tensor, Tensor> rnn_relu(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases,
+                                    int64_t num_layers, double dropout, bool train, bool bidirectional,
+                                    bool batch_first);
 
 }  // namespace pullback
 #pragma GCC visibility pop

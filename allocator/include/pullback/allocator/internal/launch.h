@@ -14,8 +14,8 @@ Device resolve_accelerator(Device device);
 inline Device resolve(Device device) { return device.is_cpu() ? device : resolve_accelerator(device); }
 
 /// Queues host code on the current stream of a simulated device. What it throws is rethrown when the stream is next
-/// synchronised. Until then the stream drops work that `updates` a tensor in place, so that a bad index or label neither
-/// writes nor trains.
+/// synchronised. Until then the stream drops work that `updates` a tensor in place, so that a bad index or label
+/// neither writes nor trains.
 void enqueue(Device device, std::function<void()> work, bool updates = false);
 
 /// Makes a GPU the thread's current device for CUDA, and gives the stream's `cudaStream_t`.

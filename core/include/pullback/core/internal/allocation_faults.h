@@ -1,5 +1,6 @@
 #pragma once
 
+#pragma GCC visibility push(default)  // The soak runs against the shared library.
 /// Lets tests make allocations fail. The pool asks whenever its free list is empty, and a caching allocator always.
 namespace pullback::allocation_faults {
 
@@ -11,3 +12,4 @@ void choose_with(Chooser chooser);
 bool strikes() noexcept;
 
 }  // namespace pullback::allocation_faults
+#pragma GCC visibility pop

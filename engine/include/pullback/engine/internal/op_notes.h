@@ -2,17 +2,17 @@
 
 #include <initializer_list>
 
-/// Tells the debugging tools what some ops are, beside their definitions. It covers their in-place and `_out` forms, and
-/// adds to other notes on the same op. An op without notes gets a vaguer report, and nothing worse.
+/// Tells the debugging tools what some ops are, beside their definitions. It covers their in-place and `_out` forms,
+/// and adds to other notes on the same op. An op without notes gets a vaguer report, and nothing worse.
 ///
 ///     PULLBACK_OP_NOTES(("sqrt", "rsqrt"), .traits = kSingular, .nan = "The root of a negative number is NaN.");
 #define PULLBACK_OP_NOTES(names, ...) PULLBACK_OP_NOTES_AS(PULLBACK_JOIN(op_notes_, __COUNTER__), names, __VA_ARGS__)
 
-#define PULLBACK_OP_NOTES_AS(id, names, ...)                                   \
+#define PULLBACK_OP_NOTES_AS(id, names, ...)                                                 \
   static constexpr const char* PULLBACK_JOIN(id, _names)[] = {PULLBACK_LIST names, nullptr}; \
-  static ::pullback::OpNotes::Entry id(PULLBACK_JOIN(id, _names), [] {         \
-    using enum ::pullback::OpNotes::Trait;                                     \
-    return ::pullback::OpNotes{__VA_ARGS__};                                   \
+  static ::pullback::OpNotes::Entry id(PULLBACK_JOIN(id, _names), [] {                       \
+    using enum ::pullback::OpNotes::Trait;                                                   \
+    return ::pullback::OpNotes{__VA_ARGS__};                                                 \
   }())
 #define PULLBACK_LIST(...) __VA_ARGS__
 #define PULLBACK_JOIN(a, b) PULLBACK_JOIN_TOKENS(a, b)

@@ -27,7 +27,9 @@ struct Parameter<const Attention&> {
 extern Kernel<void(Out out, Out statistics, const Attention& attention)> attend;
 
 /// Any of the three gradients may be absent. Their last dimension has a stride of 1.
-extern Kernel<void(Out query_grad, Out key_grad, Out value_grad, In grad, In out, In statistics, const Attention& attention)> attend_backward;
+extern Kernel<void(Out query_grad, Out key_grad, Out value_grad, In grad, In out, In statistics,
+                   const Attention& attention)>
+    attend_backward;
 
 }  // namespace pullback::kernels
 #pragma GCC visibility pop

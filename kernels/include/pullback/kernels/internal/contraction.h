@@ -19,10 +19,11 @@ struct ContractionAxes {
 
 /// `out = alpha * sum(a * b) + beta * addend`, all in float32, float64 or int64. The addend may be absent, and
 /// broadcasts to `out`. Every matrix product, batched, broadcast or transposed, is one call, and so is each gradient.
-extern Kernel<void(Out out, In a, In b, ContractionAxes axes, In addend, const Scalar& alpha, const Scalar& beta)> contract;
+extern Kernel<void(Out out, In a, In b, ContractionAxes axes, In addend, const Scalar& alpha, const Scalar& beta)>
+    contract;
 
-/// `out += sum(a * b)` for a dense float32 or float64 `out`, with the bits of a `contract` and then an addition, and where
-/// that allows in one pass.
+/// `out += sum(a * b)` for a dense float32 or float64 `out`, with the bits of a `contract` and then an addition, and
+/// where that allows in one pass.
 extern Kernel<void(InOut out, In a, In b, ContractionAxes axes)> add_contraction;
 
 /// Whether products and convolutions take that dtype as it is. Others are widened first.

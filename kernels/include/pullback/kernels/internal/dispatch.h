@@ -11,7 +11,8 @@
 ///     kernels::softmax(form, raw(result), raw(x), dim);
 ///
 /// The caller has checked the arguments. The operands are on one device, and an output either is an input, element for
-/// element, or does not overlap it. A kernel that returns a value is the host's way to read one: it waits for the device.
+/// element, or does not overlap it. A kernel that returns a value is the host's way to read one: it waits for the
+/// device.
 namespace pullback::kernels {
 
 enum class Role : uint8_t { Read, Written, Both };

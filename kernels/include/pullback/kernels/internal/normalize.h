@@ -31,7 +31,9 @@ extern Kernel<void(Normalization how, Out out, Out statistics, In in, In weight,
 extern Kernel<void(Normalization how, Out out, In statistics, In in, In weight, In bias)> normalize_frozen;
 
 /// Any of the three gradients may be absent.
-extern Kernel<void(Normalization how, Out in_grad, Out weight_grad, Out bias_grad, In grad, In statistics, In in, In weight)> normalize_backward;
+extern Kernel<void(Normalization how, Out in_grad, Out weight_grad, Out bias_grad, In grad, In statistics, In in,
+                   In weight)>
+    normalize_backward;
 
 }  // namespace pullback::kernels
 #pragma GCC visibility pop

@@ -27,17 +27,20 @@ struct Recurrence {
 template <>
 struct Parameter<const Recurrence&> {
   using Type = const Recurrence&;
-  static void for_each_operand(Type layer, auto&& visit) { visit(layer.weight, Role::Read);
-  }
+  static void for_each_operand(Type layer, auto&& visit) { visit(layer.weight, Role::Read); }
 };
 
 /// `projected`, `[R, G H]`, is the input's share of the gates, and `bias` is absent or joins the state's share.
 /// `output_state` and an LSTM's `cell_state`, `[B, H]`, are taken from the first state to the last. `trace` has R rows,
 /// or is absent if there will be no backward.
-extern Kernel<void(Out out, InOut output_state, InOut cell_state, Out trace, In projected, In bias, const Recurrence& layer)> recur;
+extern Kernel<void(Out out, InOut output_state, InOut cell_state, Out trace, In projected, In bias,
+                   const Recurrence& layer)>
+    recur;
 
 /// Writes the gradients of the input's and the state's shares of the gates; the two are one view except for a GRU.
 /// `output_grad` and `cell_grad` are taken from the last state's gradient to the first's. `grad` may be absent.
-extern Kernel<void(Out projected_grad, Out hidden_grad, InOut output_grad, InOut cell_grad, In grad, In trace, const Recurrence& layer)> recur_backward;
+extern Kernel<void(Out projected_grad, Out hidden_grad, InOut output_grad, InOut cell_grad, In grad, In trace,
+                   const Recurrence& layer)>
+    recur_backward;
 
 }  // namespace pullback::kernels

@@ -16,7 +16,7 @@ struct FieldType;
 /// std::tuple<double, double>, std::vector of double, int64_t or Tensor, std::deque<Tensor>, and std::optional of
 /// int64_t or std::string.
 template <class T>
-const FieldType& field_type();
+[[gnu::visibility("default")]] const FieldType& field_type();
 
 /// A variable and the name that it has in an archive.
 struct Field {
