@@ -44,6 +44,7 @@ list(TRANSFORM PULLBACK_CUDA_ARCHITECTURES PREPEND sm_ OUTPUT_VARIABLE machines)
 list(JOIN machines , machines)
 set(nvcc_flags -O2 --expt-relaxed-constexpr --fmad=false -arch=compute_${oldest} -code=${machines},compute_${oldest}
                -Xptxas=--warn-on-spills -Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all)
+list(APPEND nvcc_flags -diag-suppress=1835)  # It ignores the model of the host's thread-local variables, and says so.
 if(PULLBACK_WERROR)
   list(APPEND nvcc_flags --Werror=all-warnings)
 endif()

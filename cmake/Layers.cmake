@@ -9,6 +9,7 @@ function(pullback_layer name)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
                                              VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target} PUBLIC include PRIVATE src)
+  target_precompile_headers(${target} PRIVATE ${PULLBACK_COMMON_HEADERS})
   target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-math-errno)
   list(TRANSFORM ARG_ON PREPEND pullback_)
   target_link_libraries(${target} PUBLIC ${ARG_ON} PRIVATE ${ARG_USES})

@@ -12,8 +12,14 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_program(PULLBACK_CCACHE ccache)
 if(PULLBACK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let every checkout share one cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${PULLBACK_CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+                                  CCACHE_SLOPPINESS=pch_defines,time_macros ${PULLBACK_CCACHE})
 endif()
+
+# Parsing these is half the work of compiling most files, so they are precompiled. tools/lint does without them, and
+# so finds a missing include.
+set(PULLBACK_COMMON_HEADERS <algorithm> <array> <atomic> <chrono> <cmath> <functional> <map> <memory> <mutex> <optional>
+                            <span> <sstream> <string> <tuple> <vector> <fmt/core.h>)
 
 # The hot loops are vectorised by hand, so -O3 would only add compile time and size.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
@@ -22,6 +28,9 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(host_flags -Wall -Wextra -ffp-contract=off)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   list(APPEND host_flags -O2)  # A project that names no build type is used to a libtorch that is optimised anyway.
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND host_flags -fpch-preprocess)  # For ccache.
 endif()
 if(PULLBACK_WERROR)
   list(APPEND host_flags -Werror)

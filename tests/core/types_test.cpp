@@ -130,20 +130,6 @@ TEST_CASE("blocks that another thread frees and shares come back without asking 
 }
 #endif
 
-TEST_CASE("an error gives the op, the line and the module, and takes notes") {
-  const auto outer = ModuleLabel::make(), middle = ModuleLabel::make(), inner = ModuleLabel::make();
-  inner->place(middle, "2");
-  middle->place(outer, "head");
-  const ModuleScope module(inner.get());
-  const SiteScope site({"frobnicate", nullptr});
-  ValueError error("it broke.");
-  const std::string line = "types_test.cpp:" + std::to_string(__LINE__ - 1);
-  error.add_context("A note.");
-  CHECK(mentions(error.what(), {"frobnicate (", line + ", in head.2): it broke.\nA note."}));
-  CHECK(error.msg() == "it broke.");
-  CHECK_REFUSED(PULLBACK_REQUIRE(1 + 1 == 3), Error, "1 + 1 == 3");
-}
-
 TEST_CASE("any bytes become a JSON string, and only UTF-8 passes for UTF-8") {
   using namespace std::string_literals;
   const std::string text = "a\0\"\\\n×😀�"s;

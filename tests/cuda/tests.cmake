@@ -32,11 +32,11 @@ function(add_cuda_test name)
 endfunction()
 
 add_cuda_test(sync cuda_calls_test [sync] ENVIRONMENT PULLBACK_SYNC=1)
-add_cuda_test(stream_stress engine_stream_stress_test [cuda])
+add_cuda_test(stream_stress engine_test [cuda])
 
 # Without a cache, a kernel that passes the end of a buffer is caught.
-add_cuda_test(table table_whole [cuda] ENVIRONMENT PULLBACK_CUDA_CACHE=0)
-add_dependencies(cuda_tests table_whole engine_stream_stress_test)
+add_cuda_test(table table_test [cuda] ENVIRONMENT PULLBACK_CUDA_CACHE=0)
+add_dependencies(cuda_tests table_test engine_test)
 
 if(NOT PULLBACK_BUILD_EXAMPLES OR PULLBACK_SANITIZE)
   return()

@@ -28,7 +28,9 @@ TORCH_MODULE(Net);
 
 using Images = torch::data::datasets::MapDataset<torch::data::datasets::MNIST, torch::data::transforms::Stack<>>;
 
-extern Net model, net, layer;
+extern Net model, net, layer, target;
+extern nn::Linear head, fc;
+extern nn::Embedding words;
 extern Tensor x, y, loss, inputs;
 extern std::vector<Tensor> weights, biases;
 extern std::map<std::string, Tensor> features;
@@ -55,5 +57,4 @@ extern Kernel<void(Out out, In in)> reverse_rows;
 namespace pullback::contributor {
 using namespace kernels;
 using namespace table;
-void reverse_rows_on_host(const View& out, const View& in);
 }  // namespace pullback::contributor

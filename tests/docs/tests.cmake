@@ -1,4 +1,5 @@
 set(folders "$<TARGET_PROPERTY:test_support,INTERFACE_INCLUDE_DIRECTORIES>")
+list(APPEND folders ${PROJECT_SOURCE_DIR}/kernels/src)
 list(APPEND folders "$<TARGET_PROPERTY:pullback_distributed,INTERFACE_INCLUDE_DIRECTORIES>")
 add_test(NAME docs_snippets COMMAND ${CMAKE_CURRENT_LIST_DIR}/snippets.py ${CMAKE_CXX_COMPILER} "-I$<JOIN:${folders},;-I>"
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND_EXPAND_LISTS)

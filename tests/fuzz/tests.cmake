@@ -2,7 +2,7 @@ find_package(ZLIB REQUIRED)
 add_library(fuzz_targets OBJECT fuzz/targets.cpp fuzz/libfuzzer.cpp)
 target_include_directories(fuzz_targets PUBLIC .)
 target_link_libraries(fuzz_targets PUBLIC pullback::torch ZLIB::ZLIB)
-target_link_libraries(fuzz_mutations_test PRIVATE fuzz_targets)
+target_link_libraries(fuzz_test PRIVATE fuzz_targets)
 
 if(PULLBACK_FUZZ)
   add_executable(fuzzer)

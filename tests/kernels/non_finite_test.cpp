@@ -1,5 +1,5 @@
-#include "cpu/simd/simd_choice.h"
 #include "pullback/kernels/internal/non_finite.h"
+#include "cpu/simd/simd_choice.h"
 
 #include <hwy/targets.h>
 

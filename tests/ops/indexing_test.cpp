@@ -4,7 +4,9 @@
 
 #include "pullback/engine/autograd.h"
 #include "pullback/ops/factories.h"
+#include "pullback/ops/losses.h"
 #include "pullback/ops/random.h"
+#include "pullback/train/optim/optim.h"
 #include "support/results.h"
 
 using namespace pullback;
@@ -115,6 +117,16 @@ TEST_CASE("scattered products have two derivatives at zeros, and ties share") {
   CHECK(holds(slope(zeros(2, kDouble).scatter_reduce(0, groups, x, "amin", false), x), {0, 1, 0, 0.5, 0, 0.5}));
 }
 
+TEST_CASE("a third derivative of a scattered product is right, or with several zeros refused") {
+  const auto third = [](const Values& factors) {
+    const Tensor x = leaf(factors);
+    return slope(slope(slope(ones(1, kDouble).scatter_reduce(0, tensor({0, 0, 0}), x, "prod"), x).square(), x), x);
+  };
+  const Tensor x = leaf({0, 2, 3});
+  CHECK(close(third({0, 2, 3}), slope(slope(slope(x.prod(), x).square(), x), x)));
+  CHECK_REFUSED(third({0, 0, 3}), AutogradError, "scatter_reduce", "third derivative");
+}
+
 TEST_CASE("an infinite source does not share its gradient with an excluded target") {
   const Tensor x = leaf({-INFINITY, -INFINITY, -INFINITY}), target = leaf({7, 7, -INFINITY});
   const Tensor groups = tensor({0, 1, 1});
@@ -151,6 +163,19 @@ TEST_CASE("embeddings follow their options") {
   });
 }
 
+TEST_CASE("on sim, a bad index or label is thrown by the next wait, and until then nothing is updated") {
+  const Tensor table = ones({3, 2}).to(kSim), bad = tensor({1, 3}).to(kSim), rows = ones({2, 2}).to(kSim);
+  table.index_add_(0, bad, rows);
+  CHECK_REFUSED(table.cpu(), IndexError, "index_add_", "indexing_test.cpp", "index 3");
+  CHECK(holds(table, Values(6, 1)));
+
+  optim::Adam optimizer({table.requires_grad_()});
+  cross_entropy_loss(table.t(), bad).backward();
+  optimizer.step();
+  CHECK_REFUSED(table.cpu(), IndexError, "cross_entropy", "target 3");
+  CHECK(holds(table, Values(6, 1)));
+}
+
 TEST_CASE("bad indices are refused before anything is written") {
   const Tensor x = counting({2, 3}), late = tensor({0, 77}), pair = ones({2, 3}, kDouble), many = zeros(300000, kLong);
   many[222222] = INT64_MIN;
@@ -160,7 +185,7 @@ TEST_CASE("bad indices are refused before anything is written") {
       {CALL(x.index_add_(0, late, pair)), "index 77"},
       {CALL(x.index_copy_(0, tensor({0, -1}), pair)), "index -1"},
       {CALL(x.scatter_(1, late.view({1, 2}), 5)), "index 77"},
-      {CALL(x.to(kSim).take(late.to(kSim))), "index 77"},
+      {CALL(x.to(kSim).take(late.to(kSim)).cpu()), "index 77"},
       {CALL(x.take(many)), "-9223372036854775808"},
       {CALL(x.index({0, 0, 0})), "3 dimensions"},
       {CALL(x.index({Ellipsis, Ellipsis})), "ellipses"},

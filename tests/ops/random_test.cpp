@@ -1,5 +1,5 @@
-#include "cpu/simd/simd_choice.h"
 #include "pullback/ops/random.h"
+#include "cpu/simd/simd_choice.h"
 
 #include <hwy/targets.h>
 

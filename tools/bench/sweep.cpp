@@ -1,5 +1,5 @@
 // Times each row of the op table at its `sweep` shapes in float32, forward and backward. It uses libtorch's API alone,
-// so libtorch_sweep/ builds the same program against libtorch, and compare_sweeps.py compares the two.
+// so tools/libtorch builds the same program against libtorch, and compare_sweeps.py compares the two.
 
 #include <benchmark/benchmark.h>
 #include <torch/torch.h>

@@ -34,7 +34,8 @@ const Rows rows{
     ACTIVATION(softshrink, 1).convention("zero at plus and minus lambda"),
     ACTIVATION(hardshrink, 1).convention("zero at plus and minus lambda"),
     ACTIVATION(hardtanh, -2, 1).convention("zero at the bounds"),
-    ACTIVATION(hardsigmoid).convention("zero at -3 and 3"),
+    // libtorch rounds the slope of 1/6 to float32, whatever the dtype.
+    ACTIVATION(hardsigmoid).like_libtorch(Likeness::ResultOnly).convention("zero at -3 and 3"),
     ACTIVATION(hardswish).convention("zero at -3 and one at 3"),
     ACTIVATION(threshold, 0.5, -1).convention("zero at the threshold"),
     ACTIVATION(glu),

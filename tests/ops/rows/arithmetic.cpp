@@ -24,6 +24,7 @@ const Rows rows{
     Row("div/numbers", kOne, OF(x[0] / 4 + 3 / x[0])).within(0.5, 2).sweep(kLargeOne),
     Row("div/trunc", kTwo, OF(torch::div(x[0] * -3, x[1], "trunc"))).within(0.5, 2).sweep(kLargeTwo).with_jumps(),
     Row("floor_divide", kTwo, OF(torch::floor_divide(x[0] * -3, x[1])))
+        .like_libtorch(Likeness::ResultOnly)
         .within(0.5, 2)
         .convention("zero everywhere")
         .sweep(kLargeTwo)

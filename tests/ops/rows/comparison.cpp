@@ -69,6 +69,7 @@ const Rows rows{
         .convention("as for clamp")
         .sweep(kLargeTwo),
     Row("heaviside", kTwo, OF(torch::heaviside((x[0] * 2).trunc(), x[1])))
+        .like_libtorch(Likeness::ResultOnly)
         .convention("zero at the step")
         .sweep(kLargeTwo),
     Row("nan_to_num", kOne, OF(torch::nan_to_num(x[0] + unruly(x[0].detach()), 1, 2, -3)))

@@ -149,10 +149,16 @@ const Rows order{
         .sweep(kMatrix),
     Row("quantile", {{2, 5}}, OF(torch::quantile(x[0], 0.3, 1))).also({"nanquantile"}).sweep(kMatrix).autocast(Float32),
     Row("unique_dim", {{4, 2}}, OF(std::get<0>(torch::unique_dim(x[0], 0))))
+        .like_libtorch(Likeness::ResultOnly)
         .convention("The first of equal slices gets the gradient.")
         .sweep(kMatrix),
-    Row("_unique2", {{5}}, OF(std::get<0>(torch::_unique2(x[0])))).also({"_unique"}).sweep({{1000000}}),
-    Row("unique_consecutive", {{5}}, OF(std::get<0>(torch::unique_consecutive(x[0])))).sweep({{1000000}}),
+    Row("_unique2", {{5}}, OF(std::get<0>(torch::_unique2(x[0]))))
+        .like_libtorch(Likeness::ResultOnly)
+        .also({"_unique"})
+        .sweep({{1000000}}),
+    Row("unique_consecutive", {{5}}, OF(std::get<0>(torch::unique_consecutive(x[0]))))
+        .like_libtorch(Likeness::ResultOnly)
+        .sweep({{1000000}}),
     Row("searchsorted", {{6}, {2, 3}}, OF(torch::searchsorted(first(torch::sort(x[0])), x[1])))
         .not_differentiable()
         .also({"bucketize"})

@@ -103,10 +103,13 @@ const Rows rows{
         .sweep(kMatrices)
         .autocast(Float32),
     Row("linalg_cholesky/upper", {{3, 3}}, OF(torch::linalg_cholesky(positive_definite(x[0]), true))).autocast(Float32),
+    // These two read one triangle of the factor, and libtorch gives the other a gradient too.
     Row("cholesky_solve", {{3, 2}, {3, 3}}, OF(torch::cholesky_solve(x[0], regular(x[1]))))
+        .like_libtorch(Likeness::ResultOnly)
         .sweep({kMatrices[0], kMatrices[0]})
         .autocast(Float32),
     Row("cholesky_inverse", {{2, 3, 3}}, OF(torch::cholesky_inverse(regular(x[0]), true)))
+        .like_libtorch(Likeness::ResultOnly)
         .sweep(kMatrices)
         .spreading_nan()
         .autocast(Float32),
@@ -164,6 +167,7 @@ const Rows rows{
     Row("linalg_matrix_norm/columns", {{2, 3, 2}}, OF(torch::linalg_matrix_norm(x[0], -1))).autocast(Float32),
     Row("nuclear_norm", {{2, 3}}, OF(torch::nuclear_norm(regular(x[0])))).autocast(Float32),
     Row("linalg_cond", {{3, 3}}, OF(torch::linalg_cond(regular(x[0])).add(torch::linalg_cond(regular(x[0]), "fro"))))
+        .like_libtorch(Likeness::ResultOnly)
         .autocast(Float32),
     Row("linalg_matrix_exp", {{2, 2, 2}}, OF(torch::linalg_matrix_exp(x[0])))
         .also({"matrix_exp"})

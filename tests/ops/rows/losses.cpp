@@ -47,6 +47,7 @@ const Rows rows{
         .autocast(Float32),
     Row("cross_entropy_loss/smoothed", {{2, 3, 4}, {3}},
         OF(torch::cross_entropy_loss(x[0], labels_for(x[0]), x[1], Mean, 1, 0.2)))
+        .like_libtorch(Likeness::ResultOnly)
         .within(0.5, 2)
         .sweep({{1000, 1000}, {1000}})
         .autocast(Float32),
@@ -74,6 +75,7 @@ const Rows rows{
         .autocast(Float32),
     Row("binary_cross_entropy_with_logits/weighted", {{3, 5}, {3, 5}, {3, 1}, {5}},
         OF(torch::binary_cross_entropy_with_logits(x[0], x[1], x[2], x[3], Sum)))
+        .like_libtorch(Likeness::ResultOnly)
         .autocast(Float32),
     Row("kl_div", kPair, OF(torch::kl_div(x[0], x[1]))).within(0.1, 0.9).sweep(kLargePair).autocast(Float32),
     Row("kl_div/log_target", kPair, OF(torch::kl_div(x[0], x[1], Sum, true))).sweep(kLargePair).autocast(Float32),
@@ -84,7 +86,10 @@ const Rows rows{
         .within(0.3, 3)
         .autocast(Float32),
 
-    Row("soft_margin_loss", kPair, OF(torch::soft_margin_loss(x[0], x[1]))).sweep(kLargePair).autocast(Float32),
+    Row("soft_margin_loss", kPair, OF(torch::soft_margin_loss(x[0], x[1])))
+        .like_libtorch(Likeness::ResultOnly)
+        .sweep(kLargePair)
+        .autocast(Float32),
     Row("hinge_embedding_loss", {{8}}, OF(torch::hinge_embedding_loss(x[0], signs(x[0]), 0.3)))
         .convention(kHinge)
         .sweep({{1000000}})

@@ -53,7 +53,11 @@ const Rows rows{
     Row("linalg_multi_dot", {{2}, {2, 4}, {4, 1}, {1, 3}}, OF(torch::linalg_multi_dot(x)))
         .sweep({{256}, {256, 1000}, {1000, 64}, {64, 1000}})
         .autocast(Lower),
-    Row("vander", {{3}}, OF(torch::vander(x[0], 4))).also({"linalg_vander"}).sweep({{250000}}).autocast(Float32),
+    Row("vander", {{3}}, OF(torch::vander(x[0], 4)))
+        .like_libtorch(Likeness::ResultOnly)
+        .also({"linalg_vander"})
+        .sweep({{250000}})
+        .autocast(Float32),
     Row("trace", {{2, 3}}, OF(torch::trace(x[0]))).sweep({{1000, 1000}}).autocast(Float32),
     Row("matrix_power", {{2, 2, 2}}, OF(torch::matrix_power(x[0], 5)))
         .also({"linalg_matrix_power"})

@@ -15,47 +15,52 @@ const Shapes kMatrix{{1000, 1000}};
 Tensor as_float(const Tensor& x) { return x.detach().to(torch::kFloat); }
 torch::TensorOptions longs_beside(const Tensor& x) { return x.options().dtype(torch::kLong); }
 
+// The streams of random numbers differ from libtorch's.
+Row drawn(std::string name, Shapes shapes, Row::Function function) {
+  return Row(std::move(name), std::move(shapes), function).like_libtorch(Likeness::None);
+}
+
 const Rows rows{
-    Row("rand_like", {{2, 3}}, SEEDED(torch::rand_like(as_float(x[0]))))
+    drawn("rand_like", {{2, 3}}, SEEDED(torch::rand_like(as_float(x[0]))))
         .not_differentiable()
         .also({"rand"})
         .sweep(kMatrix),
-    Row("randn_like", {{2, 3}}, SEEDED(torch::randn_like(as_float(x[0]))))
+    drawn("randn_like", {{2, 3}}, SEEDED(torch::randn_like(as_float(x[0]))))
         .not_differentiable()
         .also({"randn"})
         .sweep(kMatrix),
-    Row("randint", {{2, 3}}, SEEDED(torch::randint(-3, 100, x[0].sizes(), longs_beside(x[0]))))
+    drawn("randint", {{2, 3}}, SEEDED(torch::randint(-3, 100, x[0].sizes(), longs_beside(x[0]))))
         .not_differentiable()
         .also({"randint_like"})
         .sweep(kMatrix),
-    Row("randperm", {{9}}, SEEDED(torch::randperm(x[0].numel(), longs_beside(x[0]))))
+    drawn("randperm", {{9}}, SEEDED(torch::randperm(x[0].numel(), longs_beside(x[0]))))
         .not_differentiable()
         .sweep(kMatrix),
     // In libtorch, `torch::normal` names the factory alone.
-    Row("normal", {{2, 3}, {3}}, SEEDED(normal(as_float(x[0]), as_float(x[1]))))
+    drawn("normal", {{2, 3}, {3}}, SEEDED(normal(as_float(x[0]), as_float(x[1]))))
         .within(0.5, 1)
         .not_differentiable()
         .sweep({{1000, 1000}, {1000, 1000}}),
-    Row("bernoulli", {{2, 3}}, SEEDED(torch::bernoulli(as_float(x[0]))))
+    drawn("bernoulli", {{2, 3}}, SEEDED(torch::bernoulli(as_float(x[0]))))
         .within(0, 1)
         .not_differentiable()
         .sweep(kMatrix),
-    Row("poisson", {{2, 3}}, SEEDED(torch::poisson(x[0]))).within(0, 20).not_differentiable().sweep(kMatrix),
-    Row("binomial", {{2, 3}}, SEEDED(torch::binomial(torch::full_like(x[0], 100), torch::full_like(x[0], 0.25))))
+    drawn("poisson", {{2, 3}}, SEEDED(torch::poisson(x[0]))).within(0, 20).not_differentiable().sweep(kMatrix),
+    drawn("binomial", {{2, 3}}, SEEDED(torch::binomial(torch::full_like(x[0], 100), torch::full_like(x[0], 0.25))))
         .not_differentiable()
         .sweep(kMatrix),
-    Row("multinomial", {{2, 5}}, SEEDED(torch::multinomial(as_float(x[0]), 3)))
+    drawn("multinomial", {{2, 5}}, SEEDED(torch::multinomial(as_float(x[0]), 3)))
         .within(0.1, 1)
         .not_differentiable()
         .sweep(kMatrix),
-    Row("multinomial/replacement", {{2, 5}}, SEEDED(torch::multinomial(x[0], 8, true)))
+    drawn("multinomial/replacement", {{2, 5}}, SEEDED(torch::multinomial(x[0], 8, true)))
         .within(0.1, 1)
         .not_differentiable()
         .sweep(kMatrix),
-    Row("dropout", {{3, 4}}, SEEDED(torch::dropout(x[0], 0.3, true))).also({"native_dropout"}).sweep(kMatrix),
-    Row("feature_dropout", {{2, 3, 2}}, SEEDED(torch::feature_dropout(x[0], 0.5, true))).sweep({{16, 64, 1024}}),
-    Row("alpha_dropout", {{3, 4}}, SEEDED(torch::alpha_dropout(x[0], 0.3, true))).sweep(kMatrix),
-    Row("feature_alpha_dropout", {{2, 3, 2}}, SEEDED(torch::feature_alpha_dropout(x[0], 0.5, true)))
+    drawn("dropout", {{3, 4}}, SEEDED(torch::dropout(x[0], 0.3, true))).also({"native_dropout"}).sweep(kMatrix),
+    drawn("feature_dropout", {{2, 3, 2}}, SEEDED(torch::feature_dropout(x[0], 0.5, true))).sweep({{16, 64, 1024}}),
+    drawn("alpha_dropout", {{3, 4}}, SEEDED(torch::alpha_dropout(x[0], 0.3, true))).sweep(kMatrix),
+    drawn("feature_alpha_dropout", {{2, 3, 2}}, SEEDED(torch::feature_alpha_dropout(x[0], 0.5, true)))
         .sweep({{16, 64, 1024}}),
 };
 

@@ -25,6 +25,9 @@ enum class Autocast {
 };
 using enum Autocast;
 
+/// What a row has in common with libtorch, which lacks some gradients. docs/porting.md lists the differences.
+enum class Likeness { Whole, ResultOnly, None };
+
 struct Row {
   using Function = Tensor (*)(const Tensors&);
 
@@ -64,6 +67,12 @@ struct Row {
     return std::move(*this);
   }
 
+  /// For a row whose gradient, or whose result too, rightly differs from libtorch's.
+  Row&& like_libtorch(Likeness how) && {
+    likeness = how;
+    return std::move(*this);
+  }
+
   /// Other public functions that this row stands for: aliases, and thin wrappers of the op.
   Row&& also(std::vector<std::string> names) && {
     aliases = std::move(names);
@@ -86,6 +95,7 @@ struct Row {
   bool jumps = false;
   bool spreads_nan = false;
   Autocast under_autocast = Autocast::Unchanged;
+  Likeness likeness = Likeness::Whole;
   Shapes sweep_shapes;
 };
 
