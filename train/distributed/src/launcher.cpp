@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "pullback/core/internal/check.h"
@@ -15,7 +16,7 @@ int number_in(const char* variable) {
 }  // namespace
 
 bool was_launched() {
-  return std::ranges::any_of(std::initializer_list{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}, std::getenv);
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}, std::getenv);
 }
 
 void check_launcher(int ranks) {
