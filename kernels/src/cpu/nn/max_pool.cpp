@@ -3,6 +3,7 @@
 #include "pullback/kernels/internal/max_pool.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -214,17 +215,22 @@ class WinnerWalk {
  public:
   WinnerWalk(const View& winners, const Windows& windows, const Planes& planes)
       : winners_(winners), windows_(windows), planes_(planes) {
-    if (winners.dtype() == kByte) taps_ = input_lattice(windows).window_taps(windows);
+    if (winners.dtype() == kByte) std::ranges::copy(input_lattice(windows).window_taps(windows), taps_.begin());
   }
 
   template <class Visit>
-  void over(int64_t plane, Visit visit) const {
+  void over(int64_t plane, Visit visit_inside) const {
     const int64_t channels = windows_.interleaved, first = plane * planes_.pooled, base = plane * planes_.whole;
+    // A stream goes on after a kernel has failed, so the winners may never have been written.
+    const auto visit = [&, size = static_cast<uint64_t>(planes_.whole)](int64_t pooled, int64_t whole) {
+      if (static_cast<uint64_t>(whole - base) < size) [[likely]]
+        visit_inside(pooled, whole);
+    };
     if (winners_.dtype() == kLong) {
       const int64_t* positions = winners_.as<int64_t>();
       for (int64_t i = first; i < first + planes_.pooled;)
         for (int64_t channel = 0; channel < channels; ++channel, ++i)
-          visit(i, base + positions[i] * channels + channel);
+          visit(i, base + std::clamp<int64_t>(positions[i], -1, planes_.whole) * channels + channel);
       return;
     }
     const auto& [depth, height, width] = windows_.axes;
@@ -247,7 +253,7 @@ class WinnerWalk {
   const View& winners_;
   const Windows& windows_;
   const Planes& planes_;
-  Dims taps_;
+  std::array<int64_t, 256> taps_{};  // For any byte.
 };
 
 void expand_winners(const View& positions, const View& numbers, const Windows& windows, const Planes& planes) {
