@@ -1,9 +1,35 @@
+# Replaces a list of sources by unity files, each of up to ten from one folder, so that the templates which they share
+# are instantiated once. The names in their unnamed namespaces must therefore differ. CMake's own unity files hold
+# absolute paths, with which checkouts could not share a ccache.
+function(pullback_unite list)
+  foreach(source ${${list}})
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    list(LENGTH in_${folder} place)
+    list(APPEND in_${folder} ${source})
+    math(EXPR batch "${place} / 10")
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/unity)
+    string(APPEND text_${folder}_${batch} "#include \"${source}\"\n")
+    list(APPEND units ${folder}_${batch})
+  endforeach()
+  list(REMOVE_DUPLICATES units)
+  foreach(unit ${units})
+    file(CONFIGURE OUTPUT unity/${unit}.cpp CONTENT "${text_${unit}}")
+  endforeach()
+  list(TRANSFORM units REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/unity/\\0.cpp")
+  set(${list} ${units} PARENT_SCOPE)
+endfunction()
+
 # A layer is a folder with include/pullback/<layer>/ and src/. It sees the headers of the layers that it builds ON and
 # no others, so the compiler enforces the direction. Headers under internal/ are for those layers, and not installed.
 function(pullback_layer name)
   cmake_parse_arguments(ARG "" "" "ON;USES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
   list(FILTER sources EXCLUDE REGEX "^src/cuda/")  # Those make libpullback_cuda.
+  if(NOT name STREQUAL kernels)  # Highway reads each of those again for every instruction set.
+    pullback_unite(sources)
+  endif()
   set(target pullback_${name})
   add_library(${target} OBJECT ${sources})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden

@@ -11,8 +11,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_program(PULLBACK_CCACHE ccache)
 if(PULLBACK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # Relative paths let every checkout share one cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+  # Relative paths let every checkout share one cache. Depend mode hashes headers as written: by their preprocessed text
+  # a precompiled header would be reused after a comment has changed, and GCC would then not know its `#pragma once`.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
                                   CCACHE_SLOPPINESS=pch_defines,time_macros ${PULLBACK_CCACHE})
 endif()
 
@@ -28,9 +29,6 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(host_flags -Wall -Wextra -ffp-contract=off)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   list(APPEND host_flags -O2)  # A project that names no build type is used to a libtorch that is optimised anyway.
-endif()
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  list(APPEND host_flags -fpch-preprocess)  # For ccache.
 endif()
 if(PULLBACK_WERROR)
   list(APPEND host_flags -Werror)

@@ -13,7 +13,6 @@ namespace {
 
 using State = MemoryBlock::State;
 
-constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kGranule = 512;
 constexpr size_t kSegmentGranule = 2 * kMiB;
 constexpr size_t kLargestRequest = size_t{1} << 60;

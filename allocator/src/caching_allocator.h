@@ -13,6 +13,8 @@
 
 namespace pullback {
 
+constexpr size_t kMiB = size_t{1} << 20;
+
 class CachingAllocator;
 struct MemoryBlock;
 

@@ -19,8 +19,6 @@ namespace {
 
 using State = MemoryBlock::State;
 
-constexpr size_t kMiB = size_t{1} << 20;
-
 // A sanitizer must see each of the CPU's buffers come and go. A stream may use a buffer after it has been freed, so
 // accelerators keep their caches.
 #ifdef PULLBACK_ADDRESS_SANITIZER

@@ -10,8 +10,10 @@ if(MPI_FOUND)
   file(GLOB mpi_sources CONFIGURE_DEPENDS src/mpi/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/without_mpi\\.cpp$")
 endif()
+list(APPEND sources ${mpi_sources})
+pullback_unite(sources)
 
-add_library(pullback_distributed SHARED ${sources} ${mpi_sources})
+add_library(pullback_distributed SHARED ${sources})
 add_library(pullback::distributed ALIAS pullback_distributed)
 target_include_directories(pullback_distributed PRIVATE src
                            PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

@@ -11,9 +11,9 @@ namespace {
 
 // A field with all its bits set says that the value is in a zip64 record.
 constexpr uint64_t kMax16 = UINT16_MAX, kMax32 = UINT32_MAX;
-constexpr uint64_t kVersion = 20, kZip64Version = 45, kZip64Field = 1, kPaddingField = 'F' | 'B' << 8;
+constexpr uint64_t kZipVersion = 20, kZip64Version = 45, kZip64Field = 1, kPaddingField = 'F' | 'B' << 8;
 constexpr uint64_t kSizesFollow = 1 << 3, kFirstDate = 1 << 5 | 1;
-constexpr size_t kAlignment = 64, kPiece = 1 << 18;
+constexpr size_t kAlignment = 64, kFlushBytes = 1 << 18;
 
 struct Number {
   uint64_t value;
@@ -36,7 +36,7 @@ void ZipWriter::flush() {
 void ZipWriter::add(const std::string& name, uint64_t size, FunctionRef<void(Sink)> produce) {
   const uint64_t start = position();
   const bool is_large = size >= kMax32 || start >= kMax32;
-  const uint64_t version = is_large ? kZip64Version : kVersion, escape = is_large ? kMax32 : 0;
+  const uint64_t version = is_large ? kZip64Version : kZipVersion, escape = is_large ? kMax32 : 0;
   const std::string common = record("", {{version, 2}, {kSizesFollow, 2}, {0, 2}, {0, 2}, {kFirstDate, 2}});
 
   const std::string header = record("PK\3\4" + common, {{0, 4}, {escape, 4}, {escape, 4}, {name.size(), 2}});
@@ -48,10 +48,10 @@ void ZipWriter::add(const std::string& name, uint64_t size, FunctionRef<void(Sin
   // What is summed is a copy, so the sum is right even if another thread is writing to a tensor.
   uint32_t crc = 0;
   produce([&](std::string_view bytes) {
-    for (size_t done = 0; done < bytes.size(); done += kPiece) {
-      if (buffer_.size() >= kPiece) flush();
+    for (size_t done = 0; done < bytes.size(); done += kFlushBytes) {
+      if (buffer_.size() >= kFlushBytes) flush();
       const size_t earlier = buffer_.size();
-      crc = continue_crc(crc, std::string_view(buffer_ += bytes.substr(done, kPiece)).substr(earlier));
+      crc = continue_crc(crc, std::string_view(buffer_ += bytes.substr(done, kFlushBytes)).substr(earlier));
     }
   });
   const size_t width = is_large ? 8 : 4;

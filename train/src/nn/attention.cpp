@@ -14,7 +14,7 @@
 namespace pullback::nn {
 namespace {
 
-using Settings = functional::MultiheadAttentionForwardFuncOptions;
+using AttentionOptions = functional::MultiheadAttentionForwardFuncOptions;
 
 void check_heads(int64_t embed_dim, int64_t heads) {
   check_at_least("embed_dim", embed_dim, 1);
@@ -22,7 +22,7 @@ void check_heads(int64_t embed_dim, int64_t heads) {
   PULLBACK_CHECK(embed_dim % heads == 0, ValueError, "num_heads, {}, must divide embed_dim, {}.", heads, embed_dim);
 }
 
-void check_sequences(const Tensor& query, const Tensor& key, const Tensor& value, const Settings& options) {
+void check_sequences(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options) {
   const int64_t rank = query.dim();
   PULLBACK_CHECK((rank == 2 || rank == 3) && query.size(-1) == options.embed_dim_to_check(), ShapeError,
                  "the query must be [length, batch, {0}] or [length, {0}], but is {1}.", options.embed_dim_to_check(),
@@ -41,7 +41,8 @@ void check_sequences(const Tensor& query, const Tensor& key, const Tensor& value
 }
 
 /// The queries, keys and values after their linear maps.
-std::vector<Tensor> project(const Tensor& query, const Tensor& key, const Tensor& value, const Settings& options) {
+std::vector<Tensor> project(const Tensor& query, const Tensor& key, const Tensor& value,
+                            const AttentionOptions& options) {
   const bool separate = options.use_separate_proj_weight();
   const int64_t size = query.size(-1);
   const Tensor &weight = options.in_proj_weight(), &bias = options.in_proj_bias();
@@ -88,7 +89,7 @@ Tensor as_scores(const Tensor& mask, const Tensor& queries) {
 }
 
 /// Both masks as one term of the scores, `[batch, heads, queries, keys]` or a shape that broadcasts to it.
-Tensor joint_mask(const Tensor& queries, int64_t keys, bool batched, const Settings& options) {
+Tensor joint_mask(const Tensor& queries, int64_t keys, bool batched, const AttentionOptions& options) {
   const int64_t batch = queries.size(0), heads = queries.size(1), length = queries.size(2);
   Tensor scores;
   if (const Tensor& mask = options.attn_mask(); mask.defined()) {
@@ -115,9 +116,10 @@ Tensor masked_softmax(const Tensor& scores) {
 
 }  // namespace
 
-Settings::MultiheadAttentionForwardFuncOptions(int64_t embed_dim_to_check, int64_t num_heads, Tensor in_proj_weight,
-                                               Tensor in_proj_bias, Tensor bias_k, Tensor bias_v, bool add_zero_attn,
-                                               double dropout_p, Tensor out_proj_weight, Tensor out_proj_bias)
+AttentionOptions::MultiheadAttentionForwardFuncOptions(int64_t embed_dim_to_check, int64_t num_heads,
+                                                       Tensor in_proj_weight, Tensor in_proj_bias, Tensor bias_k,
+                                                       Tensor bias_v, bool add_zero_attn, double dropout_p,
+                                                       Tensor out_proj_weight, Tensor out_proj_bias)
     : embed_dim_to_check_(embed_dim_to_check),
       num_heads_(num_heads),
       in_proj_weight_(std::move(in_proj_weight)),
@@ -130,7 +132,8 @@ Settings::MultiheadAttentionForwardFuncOptions(int64_t embed_dim_to_check, int64
       out_proj_bias_(std::move(out_proj_bias)) {}
 
 std::tuple<Tensor, Tensor> functional::multi_head_attention_forward(const Tensor& query, const Tensor& key,
-                                                                    const Tensor& value, const Settings& options) {
+                                                                    const Tensor& value,
+                                                                    const AttentionOptions& options) {
   PULLBACK_OP("multi_head_attention", query, key, value, maybe(options.attn_mask()), maybe(options.key_padding_mask()));
   check_heads(options.embed_dim_to_check(), options.num_heads());
   check_probability("dropout", options.dropout_p());
@@ -198,8 +201,8 @@ std::tuple<Tensor, Tensor> MultiheadAttentionImpl::forward(Tensor query, Tensor 
   PULLBACK_CALL(query, key, value, key_padding_mask, attn_mask);
   return call.finish(functional::multi_head_attention_forward(
       query, key, value,
-      Settings(options.embed_dim(), options.num_heads(), in_proj_weight, in_proj_bias, bias_k, bias_v,
-               options.add_zero_attn(), options.dropout(), out_proj->weight, out_proj->bias)
+      AttentionOptions(options.embed_dim(), options.num_heads(), in_proj_weight, in_proj_bias, bias_k, bias_v,
+                       options.add_zero_attn(), options.dropout(), out_proj->weight, out_proj->bias)
           .training(is_training())
           .key_padding_mask(key_padding_mask)
           .need_weights(need_weights)

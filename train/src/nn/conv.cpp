@@ -12,9 +12,9 @@ namespace {
 using enumtype::Id;
 
 /// A module's options, whatever its number of dimensions.
-struct Settings {
+struct ConvSettings {
   template <size_t D, bool kTransposed>
-  Settings(const detail::ConvNdOptions<D, kTransposed>& options)
+  ConvSettings(const detail::ConvNdOptions<D, kTransposed>& options)
       : name((kTransposed ? kTransposedNames : kNames)[D - 1]),
         transposed(kTransposed),
         in_channels(options.in_channels()),
@@ -42,7 +42,7 @@ bool all_equal(IntArrayRef values, int64_t expected) {
   return std::all_of(values.begin(), values.end(), [expected](int64_t value) { return value == expected; });
 }
 
-void check(const Settings& settings) {
+void check(const ConvSettings& settings) {
   check_at_least("in_channels", settings.in_channels, 0);
   check_at_least("out_channels", settings.out_channels, 0);
   check_at_least("groups", settings.groups, 1);
@@ -65,7 +65,7 @@ void check(const Settings& settings) {
                    "only a transposed convolution has an output_padding, but got {}.", settings.output_padding);
 }
 
-Dims weight_sizes(const Settings& settings) {
+Dims weight_sizes(const ConvSettings& settings) {
   Dims sizes = settings.transposed ? Dims{settings.in_channels, settings.out_channels / settings.groups}
                                    : Dims{settings.out_channels, settings.in_channels / settings.groups};
   sizes.append(settings.kernel_size);
@@ -73,7 +73,7 @@ Dims weight_sizes(const Settings& settings) {
 }
 
 /// Pads in the module's mode, for a convolution that then adds none.
-Tensor padded(const Tensor& input, const Settings& settings) {
+Tensor padded(const Tensor& input, const ConvSettings& settings) {
   Dims amounts;
   for (size_t i = settings.padding.size(); i-- > 0;) {
     const int64_t total = settings.padding_tag == Id::kSame ? settings.dilation[i] * (settings.kernel_size[i] - 1)
@@ -85,7 +85,7 @@ Tensor padded(const Tensor& input, const Settings& settings) {
 }
 
 /// The output padding that gives `output_size`, which may list the batch and the channels too.
-Dims output_padding_for(const Tensor& input, const Settings& settings, std::optional<IntArrayRef> output_size) {
+Dims output_padding_for(const Tensor& input, const ConvSettings& settings, std::optional<IntArrayRef> output_size) {
   if (!output_size) return settings.output_padding;
   PULLBACK_OP(settings.name, input);
   const size_t dims = settings.kernel_size.size(), rank = input.sizes().size();
@@ -109,7 +109,7 @@ Dims output_padding_for(const Tensor& input, const Settings& settings, std::opti
 
 template <class Derived, size_t D, bool kTransposed>
 void detail::ConvBase<Derived, D, kTransposed>::reset() {
-  const Settings settings = options;
+  const ConvSettings settings = options;
   PULLBACK_OP(settings.name);
   check(settings);
   weight = add_parameter(*this, "weight", weight_sizes(settings));
@@ -124,7 +124,7 @@ void detail::ConvBase<Derived, D, kTransposed>::reset_parameters() {
 
 template <class Derived, size_t D, bool kTransposed>
 void detail::ConvBase<Derived, D, kTransposed>::pretty_print(std::ostream& stream) const {
-  const Settings settings = options;
+  const ConvSettings settings = options;
   const ExpandingArray<D>& padding = options.padding();
   PrintedLine(stream, settings.name)
       .value(options.in_channels())

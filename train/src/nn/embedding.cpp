@@ -100,14 +100,14 @@ Tensor functional::embedding_bag(const Tensor& input, const Tensor& weight, cons
 
 // clang-format off
 #define SIZES .field("num_embeddings", options.num_embeddings()).field("embedding_dim", options.embedding_dim())
-#define PADDING .field_if(options.padding_idx().has_value(), "padding_idx", options.padding_idx())
+#define PADDING_IDX .field_if(options.padding_idx().has_value(), "padding_idx", options.padding_idx())
 #define LOOKUP                                                                  \
   .field_if(options.max_norm().has_value(), "max_norm", options.max_norm())     \
   .field_if(options.norm_type() != 2, "norm_type", options.norm_type())         \
   .flag("scale_grad_by_freq", options.scale_grad_by_freq()).flag("sparse", options.sparse())
-PULLBACK_DEFINE_MODULE(Embedding, look_up(input, weight, options), SIZES PADDING LOOKUP);
+PULLBACK_DEFINE_MODULE(Embedding, look_up(input, weight, options), SIZES PADDING_IDX LOOKUP);
 PULLBACK_DEFINE_PRINT(EmbeddingBag, SIZES LOOKUP.field_if(options.mode() != kMean, "mode", options.mode())
-                                    .flag("include_last_offset", options.include_last_offset()) PADDING);
+                                    .flag("include_last_offset", options.include_last_offset()) PADDING_IDX);
 // clang-format on
 
 PULLBACK_DEFINE_CONSTRUCTOR(Embedding);

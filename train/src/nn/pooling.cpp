@@ -162,21 +162,21 @@ Pair fractional_pool(const Tensor& input, const FractionalMaxPoolOptions<D>& opt
     return call.finish(                                                                                             \
         functional::pool(input, indices, output_size ? Pool##Options(options).output_size(output_size) : options)); \
   }                                                                                                                 \
-  PULLBACK_FINISH_LAYER(Pool, WINDOW.field("padding", options.padding()))
+  PULLBACK_FINISH_LAYER(Pool, POOL_WINDOW.field("padding", options.padding()))
 
 // clang-format off
-#define WINDOW .field("kernel_size", options.kernel_size()).field("stride", options.stride())
+#define POOL_WINDOW .field("kernel_size", options.kernel_size()).field("stride", options.stride())
 #define MAX_POOL(op) \
   pullback::op(input, options.kernel_size(), options.stride(), options.padding(), options.dilation(), options.ceil_mode())
 #define ADAPTIVE_POOL(op) pullback::op(input, adaptive_sizes(input, options))
 
 #define DEFINE_POOLS(D)                                                                                             \
-  DEFINE_POOL(AvgPool##D##d, avg_pool##D##d, average(input, options), WINDOW.field("padding", options.padding()));  \
+  DEFINE_POOL(AvgPool##D##d, avg_pool##D##d, average(input, options), POOL_WINDOW.field("padding", options.padding()));  \
   DEFINE_POOL(LPPool##D##d, lp_pool##D##d, power_mean(input, options),                                              \
-              .field("norm_type", options.norm_type()) WINDOW.field("ceil_mode", options.ceil_mode()));             \
+              .field("norm_type", options.norm_type()) POOL_WINDOW.field("ceil_mode", options.ceil_mode()));             \
   DEFINE_WITH_INDICES(MaxPool##D##d, max_pool##D##d, MAX_POOL(max_pool##D##d_with_indices))                         \
   DEFINE_POOL(MaxPool##D##d, max_pool##D##d, MAX_POOL(max_pool##D##d),                                              \
-              WINDOW.field("padding", options.padding()).field("dilation", options.dilation())                      \
+              POOL_WINDOW.field("padding", options.padding()).field("dilation", options.dilation())                      \
                     .field("ceil_mode", options.ceil_mode()));                                                      \
   DEFINE_POOL(AdaptiveAvgPool##D##d, adaptive_avg_pool##D##d, ADAPTIVE_POOL(adaptive_avg_pool##D##d),               \
               .field("output_size", options.output_size()));                                                        \

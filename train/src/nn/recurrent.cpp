@@ -14,9 +14,9 @@ using utils::rnn::PackedSequence;
 using Parameters = OrderedDict<std::string, Tensor>;
 
 /// The options of any recurrent module or cell.
-struct Settings {
+struct RecurrentSettings {
   template <class Derived, class Options>
-  Settings(const Cloneable<Derived>& module, const Options& options)
+  RecurrentSettings(const Cloneable<Derived>& module, const Options& options)
       : input_size(options.input_size()), hidden_size(options.hidden_size()), bias(options.bias()) {
     if constexpr (requires { options.nonlinearity(); })
       kind = options.nonlinearity() == kTanh ? Kind::Tanh : Kind::Relu;
@@ -47,7 +47,7 @@ struct Settings {
   double dropout = 0;
 };
 
-void check(const Settings& settings) {
+void check(const RecurrentSettings& settings) {
   check_at_least("input_size", settings.input_size, 0);
   check_at_least("hidden_size", settings.hidden_size, 1);
   check_at_least("num_layers", settings.layers, 1);
@@ -63,7 +63,7 @@ std::string suffix_of(int64_t layer, int64_t direction) {
   return "_l" + std::to_string(layer) + (direction ? "_reverse" : "");
 }
 
-void add_layers(Module& module, const Settings& settings) {
+void add_layers(Module& module, const RecurrentSettings& settings) {
   const int64_t rows = settings.gate_rows(), outputs = settings.output_size();
   for (int64_t layer = 0; layer < settings.layers; ++layer)
     for (int64_t direction = 0; direction < settings.directions; ++direction) {
@@ -86,7 +86,7 @@ recurrence::Weights weights_of(const Parameters& parameters, int64_t layer, int6
           optional("weight_hr")};
 }
 
-void check_input(const Settings& settings, const Tensor& input, int64_t least_rank, int64_t most_rank,
+void check_input(const RecurrentSettings& settings, const Tensor& input, int64_t least_rank, int64_t most_rank,
                  const char* layout) {
   PULLBACK_CHECK(input.dim() >= least_rank && input.dim() <= most_rank && input.size(-1) == settings.input_size,
                  ShapeError, "the input must be {} with input_size = {} features, but is {}.", layout,
@@ -94,7 +94,7 @@ void check_input(const Settings& settings, const Tensor& input, int64_t least_ra
 }
 
 /// The given state, or zeros. `sizes` lacks the features.
-State starting_state(const Settings& settings, const Tensor& input, const State& given, IntArrayRef sizes) {
+State starting_state(const RecurrentSettings& settings, const Tensor& input, const State& given, IntArrayRef sizes) {
   const auto part = [&](const char* what, const Tensor& tensor, int64_t features) {
     Dims expected = sizes;
     expected.push_back(features);
@@ -109,7 +109,7 @@ State starting_state(const Settings& settings, const Tensor& input, const State&
           settings.kind == Kind::Lstm ? part("cell state", given.cell, settings.hidden_size) : Tensor()};
 }
 
-recurrence::Stack stack_of(const Settings& settings, const Parameters& parameters) {
+recurrence::Stack stack_of(const RecurrentSettings& settings, const Parameters& parameters) {
   recurrence::Stack stack{settings.kind, {}, settings.directions, settings.dropout, settings.training};
   for (int64_t layer = 0; layer < settings.layers; ++layer)
     for (int64_t direction = 0; direction < settings.directions; ++direction)
@@ -117,7 +117,7 @@ recurrence::Stack stack_of(const Settings& settings, const Parameters& parameter
   return stack;
 }
 
-std::pair<Tensor, State> run(const Settings& settings, const Parameters& parameters, const Tensor& input,
+std::pair<Tensor, State> run(const RecurrentSettings& settings, const Parameters& parameters, const Tensor& input,
                              const State& given) {
   PULLBACK_OP(settings.name, input, maybe(given.output), maybe(given.cell));
   check_input(settings, input, 2, 3, settings.batch_first ? "[batch, steps, features]" : "[steps, batch, features]");
@@ -138,8 +138,8 @@ State reordered(const State& state, const Tensor& order) {
 }
 
 /// `rows` stands for `input.data()`.
-std::pair<Tensor, State> run_packed(const Settings& settings, const Parameters& parameters, const PackedSequence& input,
-                                    const Tensor& rows, const State& given) {
+std::pair<Tensor, State> run_packed(const RecurrentSettings& settings, const Parameters& parameters,
+                                    const PackedSequence& input, const Tensor& rows, const State& given) {
   PULLBACK_OP(settings.name, rows, maybe(given.output), maybe(given.cell));
   check_input(settings, rows, 2, 2, "packed [rows, features]");
   const std::vector<int64_t> batch_sizes = utils::rnn::rows_per_step(input);
@@ -153,7 +153,8 @@ PackedSequence packed_like(const PackedSequence& input, const Tensor& rows) {
   return PackedSequence(rows, input.batch_sizes(), input.sorted_indices(), input.unsorted_indices());
 }
 
-State run_cell(const Settings& settings, const recurrence::Weights& weights, const Tensor& input, const State& given) {
+State run_cell(const RecurrentSettings& settings, const recurrence::Weights& weights, const Tensor& input,
+               const State& given) {
   PULLBACK_OP(settings.name, input, maybe(given.output), maybe(given.cell));
   check_input(settings, input, 1, 2, "[batch, features]");
   const State state = starting_state(settings, input, given, input.sizes().slice(0, input.dim() - 1));
@@ -171,7 +172,7 @@ State state_of(const std::optional<Tensor::Pair>& pair) {
 
 template <class Derived, class Options>
 void detail::RecurrentBase<Derived, Options>::reset() {
-  const Settings settings(*this, options);
+  const RecurrentSettings settings(*this, options);
   PULLBACK_OP(settings.name);
   check(settings);
   add_layers(*this, settings);
@@ -190,7 +191,7 @@ std::vector<Tensor> detail::RecurrentBase<Derived, Options>::all_weights() const
 
 template <class Derived, class Options>
 void detail::RecurrentBase<Derived, Options>::pretty_print(std::ostream& stream) const {
-  const Settings settings(*this, options);
+  const RecurrentSettings settings(*this, options);
   PrintedLine(stream, settings.name)
       .field("input_size", options.input_size())
       .field("hidden_size", options.hidden_size())
@@ -204,7 +205,7 @@ void detail::RecurrentBase<Derived, Options>::pretty_print(std::ostream& stream)
 
 template <class Derived, class Options>
 void detail::CellBase<Derived, Options>::reset() {
-  const Settings settings(*this, options);
+  const RecurrentSettings settings(*this, options);
   PULLBACK_OP(settings.name);
   check(settings);
   weight_ih = add_parameter(*this, "weight_ih", {settings.gate_rows(), settings.input_size});
@@ -229,7 +230,7 @@ void detail::CellBase<Derived, Options>::reset_parameters() {
 
 template <class Derived, class Options>
 void detail::CellBase<Derived, Options>::pretty_print(std::ostream& stream) const {
-  const Settings settings(*this, options);
+  const RecurrentSettings settings(*this, options);
   PrintedLine(stream, settings.name)
       .value(settings.input_size)
       .value(settings.hidden_size)
