@@ -18,6 +18,8 @@ function(pullback_unite list)
     file(CONFIGURE OUTPUT unity/${unit}.cpp CONTENT "${text_${unit}}")
   endforeach()
   list(TRANSFORM units REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/unity/\\0.cpp")
+  # GCC takes any included file for a header, where a member of a type from an unnamed namespace would be a mistake.
+  set_source_files_properties(${units} PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   set(${list} ${units} PARENT_SCOPE)
 endfunction()
 
