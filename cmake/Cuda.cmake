@@ -1,6 +1,11 @@
 # libpullback_cuda, from the layers' src/cuda folders. Nothing links it: libpullback opens it on first need.
 
-set(PULLBACK_CUDA_ARCHITECTURES 75 80 90 CACHE STRING "The GPUs to compile for; later ones use the PTX of the first")
+set(architectures 80 90 100 120)
+if(PULLBACK_SANITIZE)
+  set(architectures 80)  # The sanitizers see the host's code alone.
+endif()
+set(PULLBACK_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs that get native code, from 75 on; later ones compile the PTX")
+option(PULLBACK_CUDA_LINE_INFO "Put line numbers in the kernels, for compute-sanitizer and the profilers" OFF)
 
 include(CheckLanguage)
 check_language(CUDA)
@@ -37,13 +42,24 @@ add_library(pullback_cuda_host OBJECT ${PULLBACK_CUDA_HOST_SOURCES})
 target_link_libraries(pullback_cuda_host PRIVATE pullback_cuda_settings)
 set_target_properties(pullback_cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 
-# The kernels use nothing that is newer than the first architecture, so they are compiled to PTX once, and only that is
-# assembled for each. Without contraction they round as the CPU's kernels do.
-list(GET PULLBACK_CUDA_ARCHITECTURES 0 oldest)
-list(TRANSFORM PULLBACK_CUDA_ARCHITECTURES PREPEND sm_ OUTPUT_VARIABLE machines)
-list(JOIN machines , machines)
-set(nvcc_flags -O2 --expt-relaxed-constexpr --fmad=false -arch=compute_${oldest} -code=${machines},compute_${oldest}
-               -Xptxas=--warn-on-spills -Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all)
+# Without contraction the kernels round as the CPU's do.
+set(nvcc_flags -O2 --expt-relaxed-constexpr --fmad=false -Xptxas=--warn-on-spills -Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all)
+
+# They use nothing that is newer than sm_80, so they are compiled to PTX once, and only that is assembled for each
+# architecture. Turing, which cannot convert bfloat16 in one instruction, costs a second compilation.
+set(machines ${PULLBACK_CUDA_ARCHITECTURES})
+list(REMOVE_ITEM machines 75)
+if(machines)
+  list(TRANSFORM machines PREPEND sm_)
+  list(JOIN machines , machines)
+  list(APPEND nvcc_flags "-gencode=arch=compute_80,code=[${machines},compute_80]")
+endif()
+if(75 IN_LIST PULLBACK_CUDA_ARCHITECTURES)
+  list(APPEND nvcc_flags -gencode=arch=compute_75,code=sm_75)
+endif()
+if(PULLBACK_CUDA_LINE_INFO)
+  list(APPEND nvcc_flags -lineinfo)
+endif()
 list(APPEND nvcc_flags -diag-suppress=1835)  # It ignores the model of the host's thread-local variables, and says so.
 if(PULLBACK_WERROR)
   list(APPEND nvcc_flags --Werror=all-warnings)
