@@ -25,7 +25,7 @@ void print_table(std::ostream& stream, std::string_view alignment, const std::ve
 /// Such as 1,234,567.
 std::string with_commas(int64_t count) {
   std::string digits = std::to_string(count);
-  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
   return digits;
 }
 
