@@ -92,9 +92,13 @@ class SimDevice final : public Runtime {
 
   void check(Stream stream) override {
     check_not_lost(stream.device());
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (Queue* queue = queues_[stream.id()]; queue && queue->failure)
       std::rethrow_exception(std::exchange(queue->failure, nullptr));
+    if (!bad_index_) return;
+    // All that was queued while the fault was pending finishes first, so none of it updates anything.
+    lock.unlock(), await_all(stream.device()), lock.lock();
+    if (bad_index_) std::rethrow_exception(std::exchange(bad_index_, nullptr));
   }
 
   void wait(Stream stream, Mark mark) override {
@@ -121,6 +125,7 @@ class SimDevice final : public Runtime {
   size_t reserved_ = 0;
   std::atomic<uint64_t> issued_[kStreamsPerDevice] = {}, done_[kStreamsPerDevice] = {};
   bool lost_ = false;
+  std::exception_ptr bad_index_;  // As on a GPU, it belongs to the device and not to a stream.
   std::mutex& mutex_ = new_global_mutex();
   Queue* queues_[kStreamsPerDevice] = {};
 };
@@ -170,10 +175,10 @@ void SimDevice::serve(Stream stream, Queue& queue) {
     queue.has_job.wait(lock, [&] { return !queue.jobs.empty(); });
     Job job = std::move(queue.jobs.front());
     queue.jobs.pop_front();
-    if (job.updates && queue.failure) job.work = [] {};
+    if (job.updates && (queue.failure || bad_index_)) job.work = [] {};
     lock.unlock();
 
-    std::exception_ptr failure;
+    std::exception_ptr failure, bad_index;
     try {
       const SiteScope site(job.site);
       if (!job.is_wait) delay(stream, done_[stream.id()]);
@@ -181,6 +186,8 @@ void SimDevice::serve(Stream stream, Queue& queue) {
       const Instant start = observer ? Instant::clock::now() : Instant();
       std::exchange(job.work, nullptr)();
       if (observer) observer(stream, job.site, start, Instant::clock::now());
+    } catch (const IndexError&) {
+      bad_index = std::current_exception();
     } catch (...) {
       failure = std::current_exception();
     }
@@ -189,6 +196,7 @@ void SimDevice::serve(Stream stream, Queue& queue) {
 
     lock.lock();
     if (!queue.failure) queue.failure = std::move(failure);
+    if (!bad_index_) bad_index_ = std::move(bad_index);
     ++done_[stream.id()];
     queue.has_advanced.notify_all();
   }

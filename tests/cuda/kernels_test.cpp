@@ -299,6 +299,86 @@ TEST_CASE("attention and distances agree across tiles") {
               });
 }
 
+TEST_CASE("16-bit floats pass through the dense maps, the norms, softmax and the pools") {
+  check_cases({kHalf, kBFloat16}, 0,
+              {
+                  CASE(x({70005}).relu() + x({70005})),
+                  CASE(x({64}).to(kFloat).mul(1.37).to(x.dtype)),
+                  CASE(x.odd({64}).to(kFloat).to(kBFloat16).to(kHalf)),
+                  CASE(x.fixed({72}).slice(0, 4, 68).mul_(x.fixed({64}))),
+                  CASE(max_pool2d(channels_last(x({2, 5, 9, 12})), 3, 2, 1)),
+                  CASE(max_pool2d_with_indices(x.odd({2, 3, 9, 8}), 2)),
+              });
+  check_cases(
+      {kHalf, kBFloat16}, 2,
+      {
+          CASE(gelu(x({512}), "tanh")),
+          CASE(x({5, 600}).softmax(1)),
+          CASE(x({2, 90, 5}).log_softmax(1, kFloat)),
+          CASE(x({70, 10}).log_softmax(1)),
+          CASE(layer_norm(x({600, 40}), {40}, x({40}), x({40}))),
+          CASE(rms_norm(x({3, 2500}), {2500}, x({2500}))),
+          CASE(group_norm(x({3, 4, 9, 8}) + 30, 2, x({4}), x({4}))),
+          CASE(batch_norm(x({3, 2, 50, 50}), {}, {}, {}, {}, true, 0.1, 1e-5, false)),
+          CASE(batch_norm(channels_last(x({4, 40, 9, 9})), x({40}), x({40}), {}, {}, true, 0.1, 1e-5, false)),
+          CASE(avg_pool2d(x({2, 3, 9, 12}), 3, 2, 1)),
+          CASE(scaled_dot_product_attention(x({1, 2, 70, 8}), x({1, 2, 70, 8}), x({1, 2, 70, 8}), {}, 0.2, true)),
+      });
+}
+
+TEST_CASE("cross-entropy agrees on rows of any length and alignment") {
+  check_cases({kFloat, kDouble, kHalf, kBFloat16}, 8,
+              {
+                  CASE(cross_entropy_loss(x({9, 1003}) * 9, x.below(1003, {9}), {}, Reduction::None)),
+                  CASE(cross_entropy_loss(x({40, 3}), x.below(3, {40}), x({3}) + 2, Reduction::Mean, 1)),
+                  CASE(cross_entropy_loss(x({1, 140001}), x.below(140001, {1}))),
+                  CASE(cross_entropy_loss(x({6, 20}).slice(0, 1).slice(1, 3), x.below(17, {5}), {}, Reduction::Sum)),
+                  CASE(cross_entropy_loss(x.odd({200, 2}).requires_grad_(), x.below(3, {200}), {}, Reduction::None, 2)),
+              });
+}
+
+TEST_CASE("attention drops the CPU's weights, and passes over hidden keys that are not finite") {
+  const auto spoiled = [](const Tensor& t) { return t.index_fill(2, tensor({67}).to(t.device()), NAN); };
+  for (const ScalarType dtype : {kFloat, kDouble}) {
+    Operands x(kCUDA, dtype);
+    const Tensor query = x({1, 1, 66, 4}), key = x({1, 1, 70, 4}), value = x({1, 1, 70, 4});
+    const Tensor open = arange(70, kCUDA) != 67, seed = x.fixed({1, 1, 66, 4});
+    for (const Tensor& mask : {Tensor(), open, open.to(dtype).log()}) {
+      const auto results = [&](const Tensor& keys, const Tensor& values) {
+        const Tensor out = scaled_dot_product_attention(query, keys, values, mask, 0, !mask.defined());
+        const std::vector<Tensor> grads = autograd::grad({out}, x.leaves, {seed});
+        return cat({out, grads[0], grads[1], grads[2]}, 2).cpu();
+      };
+      CHECK(results(spoiled(key), spoiled(value)).equal(results(key, value)));
+    }
+    CHECK(scaled_dot_product_attention(query, key, spoiled(value)).isnan().all().item<bool>());
+  }
+  check_cases(
+      {kFloat, kDouble}, 64,
+      {
+          CASE(scaled_dot_product_attention(x({2, 2, 70, 8}), x({2, 1, 131, 8}), x({2, 1, 131, 8}), {}, 0.3)),
+          CASE(scaled_dot_product_attention(x({1, 2, 70, 8}), x({1, 2, 70, 8}), x({1, 2, 70, 8}), {}, 0.9, true)),
+      });
+}
+
+TEST_CASE("clipping measures and scales more gradients than one launch holds") {
+  for (const double p : {1., 2., 3., double{INFINITY}}) {
+    const auto clipped = [&](Device device) {
+      std::vector<Tensor> parameters;
+      for (int64_t i = 0; i < 400; ++i) {
+        const ScalarType dtype = i % 40 == 1 ? kDouble : i % 40 == 2 ? kBFloat16 : kFloat;
+        const Tensor values = testing::sample({i == 5 ? 20002 : i % 7 + 2}, i).to(device, dtype);
+        parameters.push_back(zeros_like(values).slice(0, 1, std::nullopt, i == 5 || i % 3 ? 1 : 2).requires_grad_());
+        parameters.back().mutable_grad() = values.slice(0, 1, std::nullopt, i == 5 || i % 3 ? 1 : 2);
+      }
+      std::vector<Tensor> results{tensor({nn::utils::clip_grad_norm_(parameters, 0.5, p)}, kDouble)};
+      for (const Tensor& parameter : parameters) results.push_back(parameter.grad().to(kCPU, kDouble));
+      return cat(results);
+    };
+    CHECK(testing::close(clipped(kCUDA), clipped(kCPU), 1e-12));
+  }
+}
+
 TEST_CASE("pools choose the CPU's winners") {
   check_cases({kFloat, kDouble}, 0,
               {

@@ -86,6 +86,54 @@ TEST_CASE("an index out of range is thrown once, with its op and line, and the G
   CHECK(holds(table.index({negative.slice(0, 0, 1)}), {4, 5}));
 }
 
+TEST_CASE("until a bad index is thrown, nothing on its device is changed in place") {
+  for (const Device device : {Device(kCUDA), Device(kSim)}) {
+    const Tensor table = ones({3, 2}, device), counts = zeros({3}, kLong).to(device), bad = tensor({1, 3}).to(device);
+    const Tensor rows = ones({2, 2}, device), halves = ones({64}, kHalf).to(device);
+    optim::Adam optimizer({table.requires_grad_()});
+    cross_entropy_loss(table.t(), bad).backward();
+    optimizer.step();
+    {
+      const NoGradGuard no_grad;
+      table.sub_(table.grad(), 0.1), table.index_add_(0, bad, rows), counts.index_add_(0, bad, bad), halves.mul_(2);
+      const Stream side(table.device(), 1);
+      side.wait_stream(current_stream(device));
+      const StreamGuard guard(side);
+      rows.mul_(2);
+      CHECK_REFUSED(side.synchronize(), IndexError, "cross_entropy", "target 3");
+    }
+    CHECK((holds(table, Values(6, 1)) && holds(counts, {0, 0, 0}) && holds(rows, Values(4, 1))));
+    CHECK(holds(halves, Values(64, 1)));
+    CHECK(holds(rows.mul_(2), Values(4, 2)));
+  }
+}
+
+TEST_CASE("recurrent layers are one node, and agree on packed sequences in both directions") {
+  const auto check = [](auto layer) {
+    const auto run = [&](const Tensors& x) {
+      layer->zero_grad(), layer->to(x[0].device(), kDouble);
+      const auto packed = nn::utils::rnn::pack_padded_sequence(x[0], tensor({6, 4, 1}));
+      const Tensor out = std::get<0>(layer->forward_with_packed_input(packed)).data();
+      Tensors results{out.flatten()};
+      for (const Tensor& grad : autograd::grad({out.square().sum()}, layer->parameters(), {}, true))
+        results.push_back(grad.flatten());
+      const NoGradGuard no_grad;
+      results.push_back(std::get<0>(layer->forward(x[0])).flatten());
+      const AutoGradMode recording(true);
+      return cat(results);
+    };
+    CHECK(agrees_with_cpu(run, {sample({6, 3, 4})}));
+  };
+  check(nn::LSTM(nn::LSTMOptions(4, 5).bidirectional(true)));
+  check(nn::GRU(nn::GRUOptions(4, 5).bidirectional(true)));
+  check(nn::RNN(nn::RNNOptions(4, 5).nonlinearity(kReLU)));
+  check(nn::RNN(nn::RNNOptions(4, 5).bias(false)));
+
+  nn::LSTM layer(2, 3);
+  layer->to(kCUDA);
+  CHECK(std::get<0>(layer(ones({5, 1, 2}, kCUDA))).grad_fn()->next_edges()[0].function->name() == "LstmBackward0");
+}
+
 TEST_CASE("labels are counted on the device") {
   for (const int64_t count : {0, 1, 300, 5000}) {
     const Tensor labels = arange(count) % 4 - 1;

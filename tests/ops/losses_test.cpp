@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "pullback/engine/autograd.h"
+#include "pullback/ops/arithmetic.h"
 #include "pullback/ops/factories.h"
 #include "support/slopes.h"
 #include "support/testing.h"
@@ -87,6 +89,35 @@ TEST_CASE("ignored rows teach nothing, whatever they hold") {
       CHECK((holds(some(logits), {kLn2}) && holds(slope(some, logits), {pull, -pull, 0, 0})));
       CHECK((holds(none(logits), {kNan}) && holds(slope(none, logits), {0, 0, 0, 0})));
     }
+}
+
+TEST_CASE("cross-entropy over many classes matches its definition, to the second derivative") {
+  const Tensor logits = sample({5, 300}) * 20, target = labels({7, -100, 299, 0, 7}), weight = sample({300}) + 2;
+  logits[0][3] = -kInf, logits[1][5] = kNan;
+  for (const Tensor& weights : {Tensor(), weight})
+    for (const int64_t reduction : {None, Mean, Sum}) {
+      const Function fused = AT(cross_entropy_loss(x, target, weights, reduction).square().sum());
+      const Function plain = AT(nll_loss(x.log_softmax(1), target, weights, reduction).square().sum());
+      CHECK((close(fused(logits), plain(logits), 1e-12) && close(slope(fused, logits), slope(plain, logits), 1e-12)));
+      const auto curvature = [&](const Function& f) {
+        const Tensor x = logits.clone().requires_grad_();
+        return autograd::grad({autograd::grad({f(x)}, {x}, {}, true, true)[0].square().sum()}, {x})[0];
+      };
+      CHECK(close(curvature(fused).index_select(0, labels({0, 2, 3, 4})),
+                  curvature(plain).index_select(0, labels({0, 2, 3, 4})), 1e-10));
+      CHECK(curvature(fused)[1].count_nonzero().item<int64_t>() == 0);
+    }
+}
+
+TEST_CASE("a class that never occurs costs nothing, even if it is impossible") {
+  const Tensor scores = constant({0, 0, -kInf}, {1, 3}), shares = constant({0.25, 0.75, 0}, {1, 3});
+  const double divergence = 0.25 * std::log(0.5) + 0.75 * std::log(1.5);
+  const Function soft = AT(cross_entropy_loss(x, shares)), plain = AT(kl_div(x.log_softmax(1), shares, Sum)),
+                 logarithmic = AT(kl_div(x.log_softmax(1), shares.log(), Sum, true));
+  CHECK(
+      (holds(soft(scores), {kLn2}) && holds(plain(scores), {divergence}) && holds(logarithmic(scores), {divergence})));
+  for (const Function& loss : {soft, plain, logarithmic}) CHECK(holds(slope(loss, scores), {0.25, -0.25, 0}));
+  CHECK(holds(kl_div(scores, shares.flip({1}), Sum), {kInf}));
 }
 
 TEST_CASE("labels in the user's buffer may be overwritten before backward") {

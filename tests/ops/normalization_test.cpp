@@ -5,8 +5,12 @@
 #include <vector>
 
 #include "pullback/engine/autograd.h"
+#include "pullback/engine/generator.h"
+#include "pullback/engine/saved_tensor_hooks.h"
+#include "pullback/ops/arithmetic.h"
 #include "pullback/ops/attention.h"
 #include "pullback/ops/factories.h"
+#include "pullback/ops/random.h"
 #include "pullback/ops/shapes.h"
 #include "support/slopes.h"
 #include "support/testing.h"
@@ -147,6 +151,30 @@ TEST_CASE("one query attends to deep keys") {
   const Tensor bias = sample({1, 300}, 4);
   check_against([&](const Tensors& x) { return attended(x, bias); },
                 [&](const Tensors& x) { return scaled_dot_product_attention(x[0], x[1], x[2], bias); }, inputs);
+}
+
+TEST_CASE("attention drops what dropout would, and saves no matrix of weights") {
+  const std::vector<Tensor> x{sample({2, 2, 70, 5}, 1).requires_grad_(), sample({2, 2, 131, 5}, 2).requires_grad_(),
+                              sample({2, 2, 131, 3}, 3).requires_grad_()};
+  for (const bool twice : {false, true}) {
+    const auto results = [&](const Tensor& out) {
+      std::vector<Tensor> all = autograd::grad({out.square().sum()}, x, {}, true, twice);
+      if (twice) all = autograd::grad({all[0].square().sum() + all[2].square().sum()}, x);
+      for (Tensor& each : all) each = each.flatten();
+      all.push_back(out.flatten());
+      return cat(all);
+    };
+    manual_seed(3);
+    const Tensor expected = dropout((x[0].matmul(x[1].mT()) / 2).softmax(-1), 0.4, true).matmul(x[2]);
+    manual_seed(3);
+    int64_t largest = 0;
+    const autograd::SavedTensorHooksGuard watch(
+        {[&](const Tensor& saved) { return largest = std::max(largest, saved.numel()), saved.detach(); },
+         [](const auto& packed) { return std::any_cast<Tensor>(packed); }});
+    const Tensor actual = scaled_dot_product_attention(x[0], x[1], x[2], {}, 0.4, false, 0.5);
+    CHECK(largest == x[1].numel());
+    CHECK(close(results(actual), results(expected), 1e-10));
+  }
 }
 
 TEST_CASE("attention groups heads and broadcasts batches") {

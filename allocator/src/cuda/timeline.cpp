@@ -32,6 +32,44 @@ class DeviceSwitch {
   int inner_;
 };
 
+// No stream of ours waits for the default one, so the host does.
+void clear_pending(const Fault& fault) {
+  cuda::check(cudaMemsetAsync(fault.pending, 0, sizeof(int), nullptr), "cudaMemsetAsync");
+  cuda::check(cudaStreamSynchronize(nullptr), "cudaStreamSynchronize");
+}
+
+std::mutex faults_mutex;
+
+// For the thread's current device.
+Fault* shared_fault(Device device) {
+  static Fault* faults[kMaxDevices];
+  const std::lock_guard lock(faults_mutex);
+  if (Fault* const made = faults[device.index()]) return made;
+  // With unified addressing, the device knows this memory by the host's pointer.
+  void *report = nullptr, *pending = nullptr;
+  cuda::check(cudaHostAlloc(&report, sizeof(Fault), cudaHostAllocMapped | cudaHostAllocPortable), "cudaHostAlloc");
+  cuda::check(cudaMalloc(&pending, sizeof(int)), "cudaMalloc");
+  auto* const fault = new (report) Fault{};
+  fault->pending = static_cast<int*>(pending);
+  clear_pending(*fault);
+  return faults[device.index()] = fault;
+}
+
+// All that was queued while the fault was pending finishes first, so none of it updates anything.
+void throw_if_written(Fault& shared, Device device) {
+  if (!__atomic_load_n(&shared.is_written, __ATOMIC_ACQUIRE)) return;
+  const std::lock_guard lock(faults_mutex);
+  if (!__atomic_load_n(&shared.is_written, __ATOMIC_ACQUIRE)) return;
+  const DeviceSwitch there(device);
+  cuda::check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+  const Fault fault = shared;
+  __atomic_store_n(&shared.is_written, 0, __ATOMIC_RELEASE);
+  clear_pending(fault);
+  const SiteScope culprit(fault.site);
+  const ModuleScope unknown(nullptr);
+  fail<IndexError>(fault.pattern, fault.value, fault.bound);
+}
+
 }  // namespace
 
 // Stream 0 is CUDA's own default stream, so a user's kernel that names no stream is ordered with ours.
@@ -39,10 +77,7 @@ Timeline::Timeline(Stream stream) : device_(stream.device()) {
   cuda::check(cudaSetDevice(device_.index()), "cudaSetDevice");
   DeviceSwitch::has_context[device_.index()] = true;
   if (stream.id() != 0) cuda::check(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "cudaStreamCreate");
-  // With unified addressing, the device knows this memory by the host's pointer.
-  void* memory = nullptr;
-  cuda::check(cudaHostAlloc(&memory, sizeof(Fault), cudaHostAllocMapped | cudaHostAllocPortable), "cudaHostAlloc");
-  fault_ = new (memory) Fault{};
+  fault_ = shared_fault(device_);
 }
 
 uint64_t Timeline::mark() noexcept {
@@ -94,12 +129,7 @@ void Timeline::check() {
   PULLBACK_CHECK(failure == cudaSuccess, DeviceError,
                  "work on {} failed with {}: {}. It may be an earlier op's; PULLBACK_SYNC=1 finds which.", device_,
                  cudaGetErrorName(failure), cudaGetErrorString(failure));
-  if (__atomic_load_n(&fault_->state, __ATOMIC_ACQUIRE) != Fault::kWritten) return;
-  const Fault fault = *fault_;
-  __atomic_store_n(&fault_->state, Fault::kClear, __ATOMIC_RELEASE);
-  const SiteScope culprit(fault.site);
-  const ModuleScope unknown(nullptr);
-  fail<IndexError>(fault.pattern, fault.value, fault.bound);
+  throw_if_written(*fault_, device_);
 }
 
 void Timeline::retire_finished() noexcept {

@@ -50,7 +50,12 @@ Result dispatch_slowly(const Kernel<Result(Parameters...)>& kernel, const Passed
   if (device.is_cuda()) return kernel.cuda(arguments...);
   if constexpr (std::is_void_v<Result>) {
     bool updates = false;
-    for_each_operand([&](const View& view, Role role) { updates |= view && role == Role::Both; });
+    const View* out = nullptr;
+    for_each_operand([&](const View& view, Role role) {
+      if (!view) return;
+      if (role == Role::Written) out = &view;
+      updates |= role == Role::Both || (role == Role::Read && out && overwrites_numbers(*out, view));
+    });
     const auto make_work = [&]() -> std::function<void()> {
       using Copies = std::tuple<typename Kept<std::decay_t<Passed<Parameters>>>::Type...>;
       return [function = kernel.cpu, copies = Copies(arguments...)] { std::apply(function, copies); };

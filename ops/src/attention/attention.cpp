@@ -7,11 +7,12 @@
 #include "autocast.h"
 #include "dtypes.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/generator.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/attention.h"
 #include "pullback/kernels/internal/non_finite.h"
-#include "pullback/ops/random.h"
+#include "pullback/kernels/internal/random.h"
 #include "remedies.h"
 
 namespace pullback {
@@ -23,11 +24,19 @@ enum Input : size_t { kQuery, kKey, kValue };
 
 /// The operands in the kernel's four dimensions, where several heads of queries may share one of keys and values.
 struct Heads {
-  kernels::Attention views() const { return {raw(query), raw(key), raw(value), raw(mask), scale, causal}; }
+  kernels::Attention views() const { return {raw(query), raw(key), raw(value), raw(mask), scale, causal, dropout}; }
+  /// In the dtype in which the kernels compute.
+  Heads widened() const {
+    Heads wide = *this;
+    for (Tensor* tensor : {&wide.query, &wide.key, &wide.value})
+      *tensor = in_dtype(*tensor, compute_dtype(tensor->scalar_type()));
+    return wide;
+  }
 
   Tensor query, key, value, mask;
   double scale;
   bool causal;
+  kernels::AttentionDropout dropout;
 };
 
 /// Keys or values with each head repeated until there are `heads`.
@@ -48,17 +57,28 @@ Tensor weights_of(const Heads& heads) {
   return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0);
 }
 
+/// Applies the kernels' dropout to a whole matrix of weights, or to its gradient.
+Tensor dropped(const Tensor& weights, const kernels::AttentionDropout& dropout) {
+  if (dropout.p == 0) return weights;
+  const Tensor factors = allocate(weights.sizes(), weights.scalar_type(), weights.device());
+  kernels::draw_bernoulli(raw(factors), dropout.philox_state, 1 - dropout.p, dropout.boost());
+  return weights.mul(factors);
+}
+
 /// The differentiable twin of the backward kernel.
 void composite_backward(const JointBackward& backward, const Heads& heads) {
   const autocast::Off full_precision;
   const int64_t count = heads.query.size(1);
   const auto summed = [&](const Tensor& t) { return t.unflatten(1, {heads.key.size(1), -1}).sum(2); };
-  const Tensor grad = backward.grad_or_zeros(), weights = weights_of(heads);
-  if (backward.wants(kValue)) backward.set(kValue, summed(weights.mT().matmul(grad)));
-  const Tensor weight_grads = grad.matmul(repeated(heads.value, count).mT());
+  const auto set = [&](Input input, const Tensor& t) {
+    backward.set(input, in_dtype(t, backward.saved(input).scalar_type()));
+  };
+  const Tensor grad = in_dtype(backward.grad_or_zeros(), heads.query.scalar_type()), weights = weights_of(heads);
+  if (backward.wants(kValue)) set(kValue, summed(dropped(weights, heads.dropout).mT().matmul(grad)));
+  const Tensor weight_grads = dropped(grad.matmul(repeated(heads.value, count).mT()), heads.dropout);
   const Tensor score_grads = weight_grads.sub(weight_grads.mul(weights).sum(-1, true)).mul(weights);
-  if (backward.wants(kQuery)) backward.set(kQuery, score_grads.matmul(repeated(heads.key, count)).mul(heads.scale));
-  if (backward.wants(kKey)) backward.set(kKey, summed(score_grads.mT().matmul(heads.query)).mul(heads.scale));
+  if (backward.wants(kQuery)) set(kQuery, score_grads.matmul(repeated(heads.key, count)).mul(heads.scale));
+  if (backward.wants(kKey)) set(kKey, summed(score_grads.mT().matmul(heads.query)).mul(heads.scale));
 }
 
 /// Dense, with rows of `depth` elements, and with heads inside positions if they are so in `like`. Joining the heads is
@@ -76,14 +96,20 @@ Tensor fused_attention(const Heads& heads) {
   const Tensor& query = heads.query;
   Tensor out = allocate_heads(query, heads.value.size(3));
   const Tensor statistics =
-      allocate({query.size(0), query.size(1), 2, query.size(2)}, query.scalar_type(), query.device());
+      allocate({query.size(0), query.size(1), 2, query.size(2)}, compute_dtype(query.scalar_type()), query.device());
   kernels::attend(raw(out), raw(statistics), heads.views());
   if (!records(query, heads.key, heads.value)) return out;
 
-  const auto formula = [scale = heads.scale, causal = heads.causal](const JointBackward& backward) {
-    const Heads saved{
-        backward.saved(kQuery), backward.saved(kKey), backward.saved(kValue), backward.saved(3), scale, causal};
-    if (GradMode::is_enabled()) return composite_backward(backward, saved);
+  const auto formula = [scale = heads.scale, causal = heads.causal,
+                        dropout = heads.dropout](const JointBackward& backward) {
+    const Heads saved{backward.saved(kQuery),
+                      backward.saved(kKey),
+                      backward.saved(kValue),
+                      backward.saved(3),
+                      scale,
+                      causal,
+                      dropout};
+    if (GradMode::is_enabled()) return composite_backward(backward, saved.widened());
     Tensor results[3];
     for (const Input input : {kQuery, kKey, kValue}) {
       if (!backward.wants(input)) continue;
@@ -100,15 +126,17 @@ Tensor fused_attention(const Heads& heads) {
   return out;
 }
 
-Tensor attention_of(const Heads& heads, double dropout_p) {
-  if (dropout_p == 0 && !records(heads.mask) && heads.query.numel() > 0 && heads.value.numel() > 0)
-    return fused_attention(heads);
-  return dropout(weights_of(heads), dropout_p, true).matmul(repeated(heads.value, heads.query.size(1)));
+bool fuses(const Heads& heads) { return !records(heads.mask) && heads.query.numel() > 0 && heads.value.numel() > 0; }
+
+Tensor attention_of(const Heads& heads) {
+  if (fuses(heads)) return fused_attention(heads);
+  const Heads wide = heads.widened();
+  return dropped(weights_of(wide), wide.dropout).matmul(repeated(wide.value, wide.query.size(1)));
 }
 
 /// A hidden key has the weight zero, but zero times NaN is NaN. So whatever is not finite is left out, and then spoils
 /// the results of the queries that see it.
-Tensor attention_past_non_finite(Heads heads, double dropout_p) {
+Tensor attention_past_non_finite(Heads heads) {
   const Tensor bad_keys = heads.key.isfinite().all(-1, true).logical_not_();
   const Tensor bad_values = heads.value.isfinite().logical_not_();
   const Tensor bad = repeated(bad_values.logical_or(bad_keys), heads.query.size(1)).to(kFloat);
@@ -117,7 +145,7 @@ Tensor attention_past_non_finite(Heads heads, double dropout_p) {
                                                              : heads.mask.ne(kMasked);
   const Tensor spoiled = visible.to(kFloat).matmul(bad).gt(0);
   heads.key = heads.key.masked_fill(bad_keys, 0), heads.value = heads.value.masked_fill(bad_values, 0);
-  const Tensor out = attention_of(heads, dropout_p);
+  const Tensor out = attention_of(heads);
   return out.mul(out.new_ones(out.sizes()).masked_fill_(spoiled, NAN));
 }
 
@@ -191,7 +219,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   Dims key_batch = batch;
   if (shared) key_batch.back() = heads_of(k);
   const auto prepared = [&](const Tensor& t, IntArrayRef own_batch) {
-    const Tensor wide = in_dtype(t, compute_dtype(t.scalar_type()));
+    const Tensor wide = in_dtype(t, kernels::stored_dtype(t.scalar_type(), t.device()));
     return as_heads(enable_gqa ? repeated(wide, own_batch.back()) : wide, own_batch, t.size(-2), t.size(-1));
   };
   const Heads heads{prepared(q, batch),
@@ -199,14 +227,15 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                     prepared(v, key_batch),
                     mask.defined() ? checked_mask(mask, q, batch, k.size(-2)) : mask,
                     scale.value_or(1 / std::sqrt(static_cast<double>(std::max<int64_t>(q.size(-1), 1)))),
-                    is_causal};
+                    is_causal,
+                    {dropout_p, dropout_p > 0 ? take_philox_state() : kernels::PhiloxState{}}};
 
-  Tensor out = attention_of(heads, dropout_p);
-  // The result is searched first, since a cache of keys is far larger. Searching on a device would wait for it.
+  Tensor out = attention_of(heads);
+  // The result is searched first, since a cache of keys is far larger.
   const auto is_finite = [](const Tensor& t) { return kernels::all_finite(raw(t)); };
-  if ((is_causal || mask.defined()) && out.is_cpu() && (records(out) || !is_finite(out)) &&
-      !(is_finite(heads.key) && is_finite(heads.value)))
-    out = attention_past_non_finite(heads, dropout_p);
+  if ((is_causal || mask.defined()) && !(fuses(heads) && kernels::attends_past_non_finite(out.device())) &&
+      (records(out) || !is_finite(out)) && !(is_finite(heads.key) && is_finite(heads.value)))
+    out = attention_past_non_finite(heads);
   batch.append({q.size(-2), v.size(-1)});
   return in_dtype(batch == out.sizes() ? out : out.reshape(batch), q.scalar_type());
 }

@@ -1,7 +1,9 @@
 // Negative log-likelihood and cross-entropy.
 #include <optional>
 
+#include "autocast.h"
 #include "losses/common.h"
+#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/check_indices.h"
 #include "pullback/kernels/internal/losses.h"
@@ -39,6 +41,41 @@ Tensor negated_picks(const Tensor& scores, const Tensor& labels, Picking picking
       wrt(scores, saving(labels), [picking, input = raw(scores).geometry](const Tensor& grad, const Tensor& labels) {
         return placed(grad, labels, input->sizes(), picking);
       }));
+}
+
+/// The differentiable twin of the backward kernel.
+Tensor composite_gradient(const Tensor& grad, const Tensor& logits, const Tensor& labels, int64_t ignored) {
+  const Tensor scales = grad.masked_fill(labels.eq(ignored), 0).unsqueeze(1);
+  const Tensor wide = in_dtype(logits, grad.scalar_type());
+  const Tensor unused = scales.eq(0).logical_and(wide.amax(1, true).isfinite().logical_not_());
+  const Tensor expected = wide.masked_fill(unused, 0).softmax(1).mul(scales);
+  return in_dtype(expected.add(placed(grad, labels, logits.sizes(), {ignored, std::nullopt})), logits.scalar_type());
+}
+
+/// Each row's cross-entropy, in float32 or float64, with no tensor of the logits' size but their gradient.
+Tensor fused_cross_entropy(const Tensor& given, const Tensor& labels, int64_t ignored) {
+  const Tensor logits = in_dtype(given, kernels::stored_dtype(given.scalar_type(), given.device())).contiguous();
+  const ScalarType dtype = compute_dtype(logits.scalar_type());
+  Tensor out = allocate(labels.sizes(), dtype, logits.device());
+  const Tensor statistics = allocate({2, labels.numel()}, dtype, logits.device());
+  kernels::cross_entropy(raw(out), raw(statistics), raw(logits), raw(labels), ignored);
+  const auto formula = [ignored](const Tensor& grad, const Tensor& logits, const Tensor& labels,
+                                 const Tensor& statistics) {
+    if (GradMode::is_enabled()) return composite_gradient(grad, logits, labels, ignored);
+    const Tensor dense = logits.contiguous();
+    Tensor result = allocate_like(dense);
+    kernels::cross_entropy_backward(raw(result), raw(grad.contiguous()), raw(statistics), raw(dense), raw(labels),
+                                    ignored);
+    return result;
+  };
+  return record("NllLossBackward0", std::move(out), wrt(logits, saving(logits, labels, statistics), formula));
+}
+
+bool fuses(const Tensor& logits, double smoothing) {
+  // On the CPU short rows are quicker side by side, as softmax takes them.
+  constexpr int64_t kMinHostClasses = 128;
+  return logits.dim() == 2 && smoothing == 0 && logits.numel() > 0 &&
+         (!logits.is_cpu() || logits.size(1) >= kMinHostClasses);
 }
 
 int64_t class_dim(const Tensor& scores) {
@@ -88,36 +125,53 @@ struct CheckedLabels {
   Tensor divisor_on_device;  ///< If defined, it stands for `divisor`.
 };
 
+/// Reduces one term for each label, which has been multiplied by its class's weight in `shares` if there are those.
+Tensor reduce_label_terms(const Tensor& terms, const Tensor& shares, const CheckedLabels& checked, int64_t reduction) {
+  if (reduction == Reduction::None) return terms;
+  // The sum of 16-bit terms may overflow where their mean does not.
+  const ScalarType wide = compute_dtype(terms.scalar_type());
+  const Tensor total = terms.sum(wide);
+  const Tensor share = shares.defined() && reduction == Reduction::Mean ? shares.sum(wide) : checked.divisor_on_device;
+  return in_dtype(share.defined() ? total.div(share) : total.div(checked.divisor), terms.scalar_type());
+}
+
+/// The weight of each label's class, and zero for an ignored one.
+Tensor shares_of(const Tensor& weight, const Tensor& scores, const Tensor& labels, int64_t ignored) {
+  if (!weight.defined()) return weight;
+  return negated_picks(along_classes(weight, scores).expand(scores.sizes()), labels, {ignored, std::nullopt}).neg();
+}
+
+Tensor logit_loss(const Tensor& logits, const Tensor& labels, const Tensor& weight, int64_t reduction,
+                  int64_t ignored) {
+  const ScalarType dtype = autocast::or_float32(std::nullopt, logits).value_or(logits.scalar_type());
+  check_class_weights(weight, logits, logits.size(1), dtype);
+  const CheckedLabels checked(labels, logits.size(1), ignored, reduction);
+  const Tensor terms = fused_cross_entropy(logits, checked.labels, ignored);
+  const Tensor shares = shares_of(weight, logits, checked.labels, ignored);
+  return in_dtype(reduce_label_terms(shares.defined() ? terms.mul(shares) : terms, shares, checked, reduction), dtype);
+}
+
 Tensor label_loss(const Tensor& log_probs, const Tensor& given_labels, const Tensor& weight, int64_t reduction,
                   int64_t ignored, double smoothing) {
   const Tensor scores = as_batch(log_probs);
   const int64_t classes = scores.size(1);
   check_class_weights(weight, log_probs, classes);
-  const auto [labels, divisor, divisor_on_device] = CheckedLabels(given_labels, classes, ignored, reduction);
-  if (!weight.defined() && smoothing == 0 && !divisor_on_device.defined())
+  const CheckedLabels checked(given_labels, classes, ignored, reduction);
+  const Tensor& labels = checked.labels;
+  if (!weight.defined() && smoothing == 0 && !checked.divisor_on_device.defined())
     return negated_picks(scores, labels,
-                         {ignored, reduction == Reduction::None ? std::nullopt : std::optional(divisor)});
+                         {ignored, reduction == Reduction::None ? std::nullopt : std::optional(checked.divisor)});
 
-  const Picking each{ignored, std::nullopt};
-  Tensor terms = negated_picks(scores, labels, each), shares;
-  if (weight.defined()) {
-    shares = negated_picks(along_classes(weight, scores).expand(scores.sizes()), labels, each).neg();
-    terms = terms.mul(shares);
-  }
+  const Tensor shares = shares_of(weight, scores, labels, ignored);
+  Tensor terms = negated_picks(scores, labels, {ignored, std::nullopt});
+  if (shares.defined()) terms = terms.mul(shares);
   if (smoothing > 0) {
     const Tensor totals = (weight.defined() ? scores.mul(along_classes(weight, scores)) : scores).sum(1);
     terms = terms.mul(1 - smoothing)
                 .sub(totals.reshape(labels.sizes()).masked_fill(labels.eq(ignored), 0),
                      smoothing / static_cast<double>(classes));
   }
-  if (reduction == Reduction::None) return terms;
-  // The sum of 16-bit terms may overflow where their mean does not.
-  const std::optional<ScalarType> wide =
-      isReducedFloatingType(terms.scalar_type()) ? std::optional(kFloat) : std::nullopt;
-  const Tensor total = terms.sum(wide);
-  const bool by_weight = weight.defined() && reduction == Reduction::Mean;
-  const Tensor share = by_weight ? shares.sum(wide) : divisor_on_device;
-  return in_dtype(share.defined() ? total.div(share) : total.div(divisor), terms.scalar_type());
+  return reduce_label_terms(terms, shares, checked, reduction);
 }
 
 Tensor probability_loss(const Tensor& log_probs, const Tensor& target, const Tensor& weight, int64_t reduction,
@@ -130,7 +184,7 @@ Tensor probability_loss(const Tensor& log_probs, const Tensor& target, const Ten
     sizes[0] = classes;
     shares = shares.mul(weight.view(sizes));
   }
-  return reduce_terms(log_probs.mul(shares).sum(dim).neg(), reduction);
+  return reduce_terms(where_weighted(log_probs, shares).mul(shares).sum(dim).neg(), reduction);
 }
 
 }  // namespace
@@ -165,6 +219,7 @@ Tensor cross_entropy_loss(const Tensor& self, const Tensor& target, const Option
   const int64_t dim = class_dim(self);
   if (!target.is_floating_point() || !target.is_same_size(self)) {
     const Tensor labels = labels_for(self, target);
+    if (fuses(self, label_smoothing)) return logit_loss(self, labels, widened(weight), reduction, ignore_index);
     return label_loss(self.log_softmax(dim), labels, widened(weight), reduction, ignore_index, label_smoothing);
   }
   PULLBACK_CHECK(

@@ -31,6 +31,12 @@ inline Tensor widened(const std::optional<Tensor>& operand) {
   return or_undefined(operand).defined() ? autocast_up(*operand) : Tensor();
 }
 
+/// `logarithms` with zero for minus infinity wherever `weights` is zero: what never happens costs nothing, however
+/// impossible it is.
+inline Tensor where_weighted(const Tensor& logarithms, const Tensor& weights) {
+  return logarithms.masked_fill(logarithms.isneginf().logical_and(weights.eq(0)), 0);
+}
+
 /// Class numbers as contiguous int64.
 inline Tensor as_labels(const Tensor& target) {
   PULLBACK_CHECK(isIntegralType(target.scalar_type(), false), TypeError,
@@ -38,12 +44,13 @@ inline Tensor as_labels(const Tensor& target) {
   return lookup::safe_to_save(in_dtype(target, kLong).contiguous());
 }
 
-inline void check_class_weights(const Tensor& weight, const Tensor& scores, int64_t classes) {
+inline void check_class_weights(const Tensor& weight, const Tensor& scores, int64_t classes,
+                                std::optional<ScalarType> dtype = std::nullopt) {
   if (!weight.defined()) return;
   PULLBACK_CHECK(weight.dim() == 1 && weight.numel() == classes, ShapeError,
                  "the weight {} does not fit the {} classes of the input {}. Give one weight for each class.", weight,
                  classes, scores);
-  PULLBACK_CHECK(weight.scalar_type() == scores.scalar_type(), TypeError,
+  PULLBACK_CHECK(weight.scalar_type() == dtype.value_or(scores.scalar_type()), TypeError,
                  "the weight is {} and the input is {}. Convert the weight with .type_as(input).", weight, scores);
 }
 

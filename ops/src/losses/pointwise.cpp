@@ -197,7 +197,9 @@ Tensor kl_div(const Tensor& self, const Tensor& target, int64_t reduction, bool 
   PULLBACK_OP("kl_div", self, target);
   const Compared pair(self, target);
   const Tensor &x = pair.x, &t = pair.t;
-  return pair.finish(log_target ? t.exp().mul(t.sub(x)) : t.xlogy(t).sub(t.mul(x)), reduction);
+  if (!log_target) return pair.finish(t.xlogy(t).sub(t.mul(where_weighted(x, t))), reduction);
+  const Tensor weights = t.exp();
+  return pair.finish(weights.mul(where_weighted(t, weights).sub(where_weighted(x, weights))), reduction);
 }
 
 Tensor poisson_nll_loss(const Tensor& input, const Tensor& target, bool log_input, bool full, double eps,

@@ -43,7 +43,8 @@ void composite_backward(const JointBackward& backward, Normalization how, IntArr
     return t.sum_to_size(sizes).reshape(parameter_sizes);
   };
   const bool is_centred = how.kind != Normalization::Rms;
-  const Tensor x = input.reshape(grouping.sizes), grad = backward.grad_or_zeros().reshape(grouping.sizes);
+  const auto grouped = [&](const Tensor& t) { return in_dtype(t, statistics.scalar_type()).reshape(grouping.sizes); };
+  const Tensor x = grouped(input), grad = grouped(backward.grad_or_zeros());
   const Tensor deviation = !is_centred ? x : how.frozen ? x.sub(statistics[0].unsqueeze(1)) : centred(x, grouping.dims);
   const Tensor scale = (how.frozen ? statistics[1].unsqueeze(1) : mean(deviation.square())).add(how.eps).rsqrt();
   const Tensor normal = deviation.mul(scale);
@@ -53,7 +54,7 @@ void composite_backward(const JointBackward& backward, Normalization how, IntArr
   const Tensor weighted = weight.defined() ? grad.mul(weight.view(grouping.parameter_sizes)) : grad;
   Tensor slope = how.frozen ? weighted : weighted.sub(normal.mul(mean(weighted.mul(normal))));
   if (is_centred && !how.frozen) slope = slope.sub(mean(weighted));
-  backward.set(kInput, slope.mul(scale).reshape(input.sizes()));
+  backward.set(kInput, in_dtype(slope.mul(scale), input.scalar_type()).reshape(input.sizes()));
 }
 
 void normalization_backward(const JointBackward& backward, Normalization how, IntArrayRef parameter_sizes) {
@@ -63,7 +64,8 @@ void normalization_backward(const JointBackward& backward, Normalization how, In
   Tensor results[3];
   for (const Input input : {kInput, kWeight, kBias}) {
     if (!backward.wants(input)) continue;
-    results[input] = input == kInput ? allocate_like(x) : allocate(parameter_sizes, x.scalar_type(), x.device());
+    results[input] =
+        input == kInput ? allocate_like(x) : allocate(parameter_sizes, statistics.scalar_type(), x.device());
     backward.set(input, empty ? results[input].zero_() : results[input]);
   }
   if (empty) return;
@@ -86,7 +88,7 @@ class Normalizer {
       return parameter.defined() ? in_dtype(parameter, dtype).contiguous() : parameter;
     };
     weight_ = prepared(or_undefined(weight), "weight"), bias_ = prepared(or_undefined(bias), "bias");
-    x_ = in_dtype(input_, dtype).contiguous(format);
+    x_ = in_dtype(input_, kernels::stored_dtype(input_.scalar_type(), input_.device())).contiguous(format);
   }
 
   void check_parameter(const Tensor& parameter, const char* role) const {
@@ -100,7 +102,7 @@ class Normalizer {
   }
 
   Tensor new_statistics(int64_t count, int64_t rows = 3) const {
-    return allocate({rows, count}, x_.scalar_type(), x_.device());
+    return allocate({rows, count}, compute_dtype(x_.scalar_type()), x_.device());
   }
 
   Tensor run(const char* name, Normalization how, const Tensor& statistics) const {

@@ -67,7 +67,7 @@ bool fuses(Kind kind, const Weights& weights, const Tensor& rows, IntArrayRef ba
   constexpr size_t kMinSteps = 4;
   const ScalarType dtype = rows.scalar_type();
   if (batch_sizes.size() < kMinSteps || batch_sizes.back() == 0 || weights.projection.defined() ||
-      !kernels::recur.runs_on(rows.device()) || (dtype != kFloat && dtype != kDouble) || AutocastGuard::is_enabled())
+      (dtype != kFloat && dtype != kDouble) || AutocastGuard::is_enabled())
     return false;
   // The separate ops say what is wrong with a parameter that was given another shape, dtype or device.
   const int64_t units = initial.output.size(1), gate_units = gate_count(kind) * units;

@@ -56,7 +56,7 @@ kernels::AxisMaps transposed(const kernels::AxisMaps& maps) {
 Tensor apply_maps(const char* node, const Tensor& self, const kernels::AxisMaps& maps, MemoryFormat format) {
   Dims sizes;
   for (const AxisMap& map : *maps) sizes.push_back(map.outputs());
-  const Tensor in = dense(self, compute_dtype(self.scalar_type()), format);
+  const Tensor in = dense(self, kernels::stored_dtype(self.scalar_type(), self.device()), format);
   const Tensor out = allocate(with_spatial_sizes(self, sizes), in.scalar_type(), self.device(), format);
   kernels::resample(raw(out), raw(in), maps, format != MemoryFormat::Contiguous);
   return record(node, out.to(self.scalar_type()), wrt(self, [maps, format](const Tensor& grad) {

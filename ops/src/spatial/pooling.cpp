@@ -5,7 +5,6 @@
 
 #include "autocast.h"
 #include "dtypes.h"
-#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/max_pool.h"
 #include "spatial/images.h"
 
@@ -92,7 +91,7 @@ Pool adaptive_pool(const Tensor& self, int rank, IntArrayRef output_size) {
 
 // Sending gradients to the winners and collecting from them are each other's derivatives.
 Tensor through_winners(const Tensor& values, const Tensor& winners, const Pool& pool, bool scatter) {
-  const Tensor in = dense(values, compute_dtype(values.scalar_type()), pool.format);
+  const Tensor in = dense(values, kernels::stored_dtype(values.scalar_type(), values.device()), pool.format);
   const Tensor out = pool.allocate_for(in, scatter ? &WindowAxis::input : &WindowAxis::output, in.scalar_type());
   (scatter ? kernels::scatter_to_winners : kernels::gather_winners)(raw(out), raw(in), raw(winners), pool.windows);
   return record("MaxPoolBackwardBackward0", out.to(values.scalar_type()),
@@ -103,7 +102,8 @@ Tensor through_winners(const Tensor& values, const Tensor& winners, const Pool& 
 
 Pair max_pool(const char* node, const Tensor& self, const Pool& pool, bool with_indices) {
   if (pool.rank == 3) PULLBACK_AUTOCAST(Float32, max_pool, node, self, pool, with_indices);
-  const Tensor in = dense(self, self.is_floating_point() ? compute_dtype(self.scalar_type()) : kLong, pool.format);
+  const ScalarType dtype = self.is_floating_point() ? kernels::stored_dtype(self.scalar_type(), self.device()) : kLong;
+  const Tensor in = dense(self, dtype, pool.format);
   const Tensor out = pool.allocate_for(in, &WindowAxis::output, in.scalar_type());
   Tensor winners;
   if (with_indices || records(self))

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "gradient_lists.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/shapes.h"
 
@@ -29,15 +30,6 @@ std::vector<Tensor> without_repeats(TensorList parameters) {
   return kept;
 }
 
-/// The norm in the tensor's own precision where that holds it, which is nearly always, and otherwise scaled.
-double wide_norm(const Tensor& tensor, double p) {
-  const Tensor values = tensor.element_size() < 4 ? tensor.to(kFloat) : tensor;
-  const double norm = values.norm(p).item<double>();
-  if (!std::isinf(norm)) return norm;
-  const double largest = values.abs().max().item<double>();
-  return std::isinf(largest) ? largest : largest * values.to(kDouble).div(largest).norm(p).item<double>();
-}
-
 double joint_norm(const std::vector<double>& norms, double p) {
   if (norms.empty()) return 0;
   for (const double norm : norms)
@@ -59,15 +51,12 @@ double clip_grad_norm_(TensorList parameters, double max_norm, double norm_type,
   PULLBACK_CHECK(max_norm >= 0, ValueError, "max_norm must not be negative, but is {}.", max_norm);
   const NoGradGuard no_grad;
   const std::vector<Tensor> gradients = gradients_of(parameters);
-  std::vector<double> norms;
-  for (const Tensor& gradient : gradients) norms.push_back(wide_norm(gradient, norm_type));
-  const double total = joint_norm(norms, norm_type);
+  const double total = joint_norm(norm_of_each(gradients, norm_type), norm_type);
   PULLBACK_CHECK(!error_if_nonfinite || std::isfinite(total), AutogradError,
                  "the gradients' norm is {}, so they cannot be clipped. gradient_report shows which are at fault.",
                  total);
   const double factor = max_norm / (total + 1e-6);
-  if (factor < 1 || std::isnan(total))
-    for (const Tensor& gradient : gradients) gradient.mul_(factor);
+  if (factor < 1 || std::isnan(total)) scale_each(gradients, factor);
   return total;
 }
 

@@ -3,12 +3,20 @@
 #include <algorithm>
 #include <atomic>
 #include <cfloat>
+#include <cmath>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "gradient_lists.h"
 #include "optim/checks.h"
 #include "pullback/engine/internal/op.h"
 
 namespace pullback::optim {
+namespace {
+
+double largest_of(ScalarType dtype) { return dtype == kDouble ? DBL_MAX : dtype == kFloat ? FLT_MAX : 0x1.fep127; }
+
+}  // namespace
 
 // The gradients that have been unscaled since the last update. One is scaled again only if a scaled loss has since gone
 // backward and the gradient has been written.
@@ -60,32 +68,33 @@ std::vector<Tensor> GradScaler::unscale(Optimizer& optimizer) {
         "the gradient of {} would vanish once unscaled. Keep the parameters in float32, and compute under an "
         "AutocastGuard.",
         each.parameter);
-  const NoGradGuard no_grad;
   const int64_t backwards = gradients_->backwards;
-  std::vector<Tensor> changed, verdicts;
-  changed.reserve(trained.size());
-  try {
-    // All the work is queued before the host waits for any of it.
-    for (const Trained& each : trained) {
-      Gradients::Record& record = gradients_->unscaled[each.gradient.unsafeGetTensorImpl()];
-      if (record.version != each.gradient._version() && record.backwards != backwards) {
-        changed.push_back(each.gradient.mul_(1 / scale_));
-        record = {each.gradient, each.gradient._version(), backwards};
-      }
-      verdicts.push_back(each.gradient.isfinite().all());
-    }
-    const bool finite = std::all_of(verdicts.begin(), verdicts.end(), [](const Tensor& is) { return is.item<bool>(); });
-    unscaled_.push_back({&optimizer, finite, false});
-  } catch (...) {
-    scale_back(changed);
-    throw;
+  std::vector<Tensor> all, changed;
+  std::vector<Gradients::Record*> records;
+  std::unordered_set<const void*> seen;
+  for (const Trained& each : trained) {
+    if (each.gradient.numel() == 0 || !seen.insert(each.gradient.unsafeGetTensorImpl()).second) continue;
+    all.push_back(each.gradient);
+    Gradients::Record& record = gradients_->unscaled[each.gradient.unsafeGetTensorImpl()];
+    if (record.version == each.gradient._version() || record.backwards == backwards) continue;
+    changed.push_back(each.gradient), records.push_back(&record);
   }
+  // Measured first, so that a fault which the wait throws leaves them as they were. A scale below one makes them
+  // larger.
+  const std::vector<double> largest = norm_of_each(all, INFINITY);
+  bool finite = true;
+  for (size_t i = 0; i < all.size(); ++i)
+    finite = finite && largest[i] / std::min(scale_, 1.0) <= largest_of(all[i].scalar_type());
+  unscaled_.reserve(unscaled_.size() + 1);
+  scale_each(changed, 1 / scale_);
+  for (size_t i = 0; i < changed.size(); ++i) *records[i] = {changed[i], changed[i]._version(), backwards};
+  unscaled_.push_back({&optimizer, finite, false});
   return changed;
 }
 
 void GradScaler::scale_back(const std::vector<Tensor>& gradients) {
-  const NoGradGuard no_grad;
-  for (const Tensor& gradient : gradients) gradients_->unscaled.erase(gradient.mul_(scale_).unsafeGetTensorImpl());
+  scale_each(gradients, scale_);
+  for (const Tensor& gradient : gradients) gradients_->unscaled.erase(gradient.unsafeGetTensorImpl());
 }
 
 void GradScaler::unscale_(Optimizer& optimizer) {

@@ -16,17 +16,9 @@
 #include "cpu/elementwise/tile.h"
 #include "cpu/simd/simd_choice.h"
 #include "cpu/simd/special_math.h"
+#include "functors/define_functor.h"
 #include "functors/single.h"
 #include "pullback/kernels/internal/functors.h"
-
-/// Starts the definition of a functor, whose parameters and result are all of the value type `V`.
-#define PULLBACK_FUNCTOR(Name, ...)         \
-  struct Name {                             \
-    template <class V>                      \
-    static PULLBACK_SIMD V of(__VA_ARGS__); \
-  };                                        \
-  template <class V>                        \
-  PULLBACK_SIMD V Name::of(__VA_ARGS__)
 
 /// In the target's namespace, after the functors.
 #define PULLBACK_COMPILE_FUNCTOR(Name, traits) \

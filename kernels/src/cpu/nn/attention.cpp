@@ -11,6 +11,7 @@
 #include "cpu/reduce/lines.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/kernels/internal/random.h"
 #include "pullback/kernels/internal/scratch.h"
 
 namespace pullback::kernels {
@@ -50,7 +51,7 @@ class Worker {
       : attention_(attention),
         shape_(shape),
         loops_(attention_loops(T())),
-        memory_(kMaxQueries * (shape.depth + 2 * shape.value_depth + 2 * kMaxKeys + 3)) {}
+        memory_(kMaxQueries * (shape.depth + 2 * shape.value_depth + 3 * kMaxKeys + 3)) {}
 
   void forward(int64_t sample, int64_t head, int64_t block, const View& out, const View& statistics) {
     begin(sample, head, block, statistics);
@@ -60,6 +61,7 @@ class Worker {
     for (int64_t first = 0; first < visible_keys_; first += kMaxKeys) {
       const int64_t keys = score(first);
       loops_.absorb(scores_, keys, width_, peaks_, scales_, mixed, first > 0 ? shape_.value_depth : 0);
+      if (draw_dropout(first, keys)) drop(scores_, keys);
       serial_gemm<T>(shape_.value_depth, is_lone() ? 1 : width_, keys, 1, value_.from(first, 0).transposed(),
                      tile(scores_), first > 0, mixed, width_);
     }
@@ -88,7 +90,10 @@ class Worker {
     for (int64_t first = 0; first < visible_keys_; first += kMaxKeys) {
       const int64_t keys = score(first);
       serial_gemm<T>(keys, width_, value_depth, 1, value_.from(first, 0), tile(by_value_), 0, score_grads_, width_);
+      const bool drops = draw_dropout(first, keys);
+      if (drops) drop(score_grads_, keys);
       loops_.weigh(scores_, score_grads_, keys, width_, peaks_, scales_, mean_grads_);
+      if (drops) drop(scores_, keys);
       if (value_grad.data)
         serial_gemm<T>(keys, value_depth, queries_, 1, tile(scores_), grads, 1, &value_grad(first, 0),
                        value_grad.row_stride);
@@ -148,6 +153,26 @@ class Worker {
     return keys;
   }
 
+  /// Fills the tile of dropout's factors that starts at key `first`, if there is any dropout.
+  bool draw_dropout(int64_t first, int64_t keys) const {
+    const AttentionDropout& dropout = attention_.dropout;
+    if (dropout.p == 0) return false;
+    const int32_t last_hit = last_hit_for(1 - dropout.p);
+    const T factors[] = {0, static_cast<T>(dropout.boost())};
+    if (width_ > queries_) std::fill_n(factors_, keys * width_, 0);
+    for (int64_t i = 0; i < queries_; ++i) {
+      const int64_t start =
+          ((sample_ * shape_.heads + head_) * shape_.queries + first_query_ + i) * shape_.keys + first;
+      uint32_t words[kMaxKeys + 32];
+      philox_blocks(dropout.philox_state, start / 4, round_up(start % 4 + keys, 32) / 4, words);
+      for (int64_t j = 0; j < keys; ++j)
+        factors_[j * width_ + i] = factors[static_cast<int32_t>(words[start % 4 + j] >> 1) <= last_hit];
+    }
+    return true;
+  }
+
+  void drop(T* tile, int64_t keys) const { loops_.multiply(tile, factors_, keys * width_); }
+
   template <class Element, class Offset>
   void add_mask(int64_t first, int64_t keys, Offset offset_of) const {
     const auto mask = matrix_of<const Element>(attention_.mask, sample_, head_).from(first_query_, first);
@@ -165,7 +190,8 @@ class Worker {
   T* const mean_grads_ = scales_ + kMaxQueries;
   T* const scores_ = mean_grads_ + kMaxQueries;
   T* const score_grads_ = scores_ + kMaxQueries * kMaxKeys;
-  T* const by_depth_ = score_grads_ + kMaxQueries * kMaxKeys;        // The queries.
+  T* const factors_ = score_grads_ + kMaxQueries * kMaxKeys;
+  T* const by_depth_ = factors_ + kMaxQueries * kMaxKeys;            // The queries.
   T* const by_value_ = by_depth_ + kMaxQueries * shape_.depth;       // The results, or their gradients.
   T* const results_ = by_value_ + kMaxQueries * shape_.value_depth;  // Beside their gradients.
 

@@ -71,7 +71,13 @@ void direct(T* sums, const T* a, const T* b, int64_t rows, int64_t width) {
 }
 
 template <class T>
-constexpr AttentionLoops<T> kLoops{kPackLanes<T>, absorb<T>, weigh<T>, normalize<T>, direct<T>};
+void multiply(T* tile, const T* factors, int64_t count) {
+  for (int64_t at = 0; at < count; at += kPackLanes<T>)
+    (Pack<T>::load(tile + at) * Pack<T>::load(factors + at)).store(tile + at);
+}
+
+template <class T>
+constexpr AttentionLoops<T> kLoops{kPackLanes<T>, absorb<T>, weigh<T>, normalize<T>, direct<T>, multiply<T>};
 
 AttentionLoops<float> float_loops() { return kLoops<float>; }
 AttentionLoops<double> double_loops() { return kLoops<double>; }

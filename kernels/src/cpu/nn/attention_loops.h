@@ -18,6 +18,7 @@ struct AttentionLoops {
   void (*normalize)(T* mixed, int64_t rows, int64_t width, T* totals);
   /// Each column's sum of `a * b`.
   void (*direct)(T* sums, const T* a, const T* b, int64_t rows, int64_t width);
+  void (*multiply)(T* tile, const T* factors, int64_t count);
 };
 
 AttentionLoops<float> attention_loops(float);

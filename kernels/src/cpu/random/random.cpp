@@ -117,7 +117,7 @@ void cpu_exponential(const View& out, PhiloxState philox_state, double rate) {
 
 // Both dtypes hit at the same places, so a network drops the same elements in either.
 void cpu_bernoulli(const View& out, PhiloxState philox_state, double p, double value) {
-  const auto last_hit = static_cast<int32_t>(std::llround(p * 0x1p31) - 1);
+  const auto last_hit = last_hit_for(p);
   if (out.dtype() == kDouble)
     return fill_each<double, 1>(out, philox_state, [=](const uint32_t* word) {
       return value * (static_cast<int32_t>(*word >> 1) <= last_hit);

@@ -23,7 +23,14 @@ __host__ __device__ inline float widened(uint16_t bits, ScalarType dtype) {
 }
 
 __host__ __device__ inline uint16_t narrowed(float value, ScalarType dtype) {
-  return dtype == kHalf ? __half_raw(__float2half_rn(value)).x : BFloat16(value).x;
+  if (dtype == kHalf) return __half_raw(__float2half_rn(value)).x;
+#if __CUDA_ARCH__ >= 800
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
+  return BFloat16(value).x;
+#endif
 }
 
 /// As on the CPU, a real number that int64 cannot hold becomes its lowest value.

@@ -58,26 +58,44 @@ __device__ T* dynamic_shared() {
 #endif
 }
 
-/// A kernel's way to refuse an index: the stream's next synchronisation throws IndexError, with the op and the user's
+/// Whether a bad index is still to be thrown. Until it is, a kernel that changes a tensor in place must not write.
+class PendingFault {
+ public:
+  /// One that is never pending.
+  PendingFault() = default;
+  explicit PendingFault(Device device) : flag_(cuda::fault_of(current_stream(device))->pending) {}
+
+  __device__ explicit operator bool() const { return flag_ && *flag_; }
+
+ private:
+  const int* flag_ = nullptr;
+};
+
+/// A kernel's way to refuse an index: the device's next synchronisation throws IndexError, with the op and the user's
 /// line. The kernel goes on, and must leave the memory at that index alone.
 class IndexAlarm {
  public:
   /// `pattern` is a literal, with one `{}` for the index and another for `bound`.
   IndexAlarm(Device device, const char* pattern, int64_t bound)
-      : fault_(cuda::fault_of(current_stream(device))), site_(launch_site()), pattern_(pattern), bound_(bound) {}
+      : fault_(cuda::fault_of(current_stream(device))),
+        pending_(fault_->pending),
+        site_(launch_site()),
+        pattern_(pattern),
+        bound_(bound) {}
 
   __device__ void raise(int64_t index) const {
-    if (atomicCAS(&fault_->state, cuda::Fault::kClear, cuda::Fault::kClaimed) != cuda::Fault::kClear) return;
+    if (atomicExch(pending_, 1) != 0) return;
     fault_->site = site_;
     fault_->pattern = pattern_;
     fault_->value = index;
     fault_->bound = bound_;
     __threadfence_system();
-    atomicExch(&fault_->state, cuda::Fault::kWritten);
+    *static_cast<volatile int*>(&fault_->is_written) = 1;
   }
 
  private:
   cuda::Fault* fault_;
+  int* pending_;
   CallSite site_;
   const char* pattern_;
   int64_t bound_;

@@ -47,6 +47,22 @@ class Temporary : public View {
 /// Queues a copy of the host's bytes, which may change at once. The host does not wait.
 DeviceMemory upload(Device device, const void* data, size_t bytes);
 
+/// The host's bytes on the device, for work on the current stream. A training loop asks for the same small tables in
+/// every step, so the first few megabytes of those are kept for good, outside the allocator.
+class ConstantTable {
+ public:
+  ConstantTable(Device device, const void* data, size_t bytes);
+
+  template <class T>
+  const T* as() const {
+    return static_cast<const T*>(data_);
+  }
+
+ private:
+  DeviceMemory passing_;
+  const void* data_;
+};
+
 /// Waits for the current stream, and throws its failure.
 void download(Device device, void* to, const void* from, size_t bytes);
 template <class T>

@@ -1,22 +1,12 @@
-// Compiles the functors that the CPU uses too, and chooses a kernel for each call.
+// Compiles the functors into kernels, and chooses one for each call.
 
-#include <numbers>
 #include <unordered_map>
 
 #include "cuda/elementwise/copy.h"
+#include "cuda/elementwise/device_functors.h"
 #include "cuda/elementwise/map_kernels.h"
-#include "pullback/kernels/internal/functors.h"
 
-#define PULLBACK_SIMD __host__ __device__ __forceinline__
-#define PULLBACK_FUNCTOR(Name, ...)         \
-  struct Name {                             \
-    template <class V>                      \
-    static PULLBACK_SIMD V of(__VA_ARGS__); \
-  };                                        \
-  template <class V>                        \
-  PULLBACK_SIMD V Name::of(__VA_ARGS__)
-
-#define PULLBACK_MEMBER(Name, traits) , Member<Name, traits, &functors::k##Name>
+#define PULLBACK_MEMBER(Name, traits) , Member<functor::Name, traits, &functors::k##Name>
 #define PULLBACK_FAMILY(Name, list)                  \
   struct Name {                                      \
     using All = Members<void list(PULLBACK_MEMBER)>; \
@@ -28,23 +18,13 @@ namespace {
 constexpr unsigned kReals = Functor::kReals, kIntegers = Functor::kIntegers, kNumbers = Functor::kNumbers,
                    kPredicate = Functor::kPredicate, kCostly = Functor::kCostly;
 
-template <class V>
-constexpr bool kIsInteger = V::kIsInteger;
-
-#include "pullback/kernels/internal/functors/activation.inc"
-#include "pullback/kernels/internal/functors/arithmetic.inc"
-#include "pullback/kernels/internal/functors/comparison.inc"
-#include "pullback/kernels/internal/functors/elementary.inc"
-#include "pullback/kernels/internal/functors/special.inc"
-PULLBACK_FUNCTOR(Unchanged, V x) { return x; }
-
 PULLBACK_FAMILY(Activations, PULLBACK_ACTIVATION_FUNCTORS);
 PULLBACK_FAMILY(Arithmetic, PULLBACK_ARITHMETIC_FUNCTORS);
 PULLBACK_FAMILY(Comparisons, PULLBACK_COMPARISON_FUNCTORS);
 PULLBACK_FAMILY(Elementary, PULLBACK_ELEMENTARY_FUNCTORS);
 PULLBACK_FAMILY(Special, PULLBACK_SPECIAL_FUNCTORS);
 struct Casts {
-  using All = Members<void, Member<Unchanged, kNumbers, nullptr>>;
+  using All = Members<void, Member<functor::Unchanged, kNumbers, nullptr>>;
 };
 
 /// A functor's kernels, and its number in those that serve its whole family.
@@ -54,7 +34,8 @@ struct Kernels {
   void (*doubles)(Mapping<double>);
   void (*integers)(Mapping<int64_t>) = nullptr;
   void (*quads)(Mapping<float>) = nullptr;
-  void (*dense)(DenseMapping) = nullptr;
+  void (*dense_floats)(DenseMapping) = nullptr;
+  void (*dense_halves)(DenseMapping) = nullptr;
 };
 using Catalogue = std::unordered_map<const Functor*, Kernels>;
 
@@ -65,8 +46,11 @@ Kernels kernels_of(int number) {
   // The special functions are long and bound by arithmetic, so wider loads would gain them nothing.
   if constexpr (!std::is_same_v<Family, Special>) {
     kernels.quads = map_quads<Family>;
-    if constexpr (M::template kTakes<float> && !(M::kTraits & kPredicate) && !std::is_same_v<Family, Casts>)
-      kernels.dense = map_dense_floats<typename M::Type>;
+    if constexpr (M::template kTakes<float> && !(M::kTraits & kPredicate) && !std::is_same_v<Family, Casts>) {
+      kernels.dense_floats = map_densely<typename M::Type, float, float>;
+      if constexpr (std::is_same_v<Family, Activations> || std::is_same_v<Family, Arithmetic>)
+        kernels.dense_halves = map_densely<typename M::Type, uint16_t, uint16_t>;
+    }
   }
   return kernels;
 }
@@ -94,7 +78,7 @@ const Kernels& kernels_for(const Functor* functor) {
 template <class T>
 Mapping<T> mapping_of(const Kernels& kernels, const View& out, ArrayRef<Input> inputs) {
   static const View& number = *new View{nullptr, Geometry::packed({}, kFloat, kCPU)};
-  Mapping<T> mapping{kernels.number, out, {}, {}, {}};
+  Mapping<T> mapping{kernels.number, {}, out, {}, {}, {}};
   std::array<const View*, 1 + kMaxInputs> views;
   views.fill(&number);
   views[0] = &out;
@@ -104,6 +88,8 @@ Mapping<T> mapping_of(const Kernels& kernels, const View& out, ArrayRef<Input> i
     else
       mapping.numbers[i] = inputs[i].number.unchecked<T>();
   }
+  if (std::ranges::any_of(inputs, [&](const Input& in) { return in.view && overwrites_numbers(out, *in.view); }))
+    mapping.halted = PendingFault(out.device());
   mapping.layout = layout_of<1 + kMaxInputs>(views);
   return mapping;
 }
@@ -113,42 +99,63 @@ void run(Device device, void (*kernel)(Mapping<T>), const Mapping<T>& mapping) {
   launch_grid(device, kernel, grid_for(device, mapping.layout.count), mapping);
 }
 
-bool fits_quads(const Mapping<float>& mapping) {
+/// Runs the elements that fill no vector of `lanes` one by one.
+void run_tail(Device device, const Kernels& kernels, Mapping<float> tail, int lanes) {
+  const int64_t left_over = tail.layout.count % lanes;
+  if (left_over == 0) return;
+  const auto offsets = tail.layout.offsets(tail.layout.count - left_over);
+  tail.layout.count = left_over, tail.out.data += offsets[0];
+  for (int k = 0; k < kMaxInputs; ++k) tail.in[k].data += offsets[1 + k];
+  run(device, kernels.floats, tail);
+}
+
+/// Whether each input either repeats one element along a row, or like the output has aligned vectors of `lanes`.
+bool fits_vectors(const Mapping<float>& mapping, int lanes) {
   const auto& layout = mapping.layout;
   constexpr int64_t kWorthTwoLaunches = 1 << 16;
-  if (layout.inner_size() % 4 != 0 && (layout.rank > 1 || layout.count < kWorthTwoLaunches)) return false;
+  if (layout.inner_size() % lanes != 0 && (layout.rank > 1 || layout.count < kWorthTwoLaunches)) return false;
   const auto is_packed = [&](int operand, const Elements& elements) {
     return layout.strides[0][operand] == elements.width && moves_in_quads(elements.dtype) &&
-           layout.aligns_rows(operand, elements.data, 4 * elements.width);
+           layout.aligns_rows(operand, elements.data, std::min(lanes * elements.width, kVectorBytes));
   };
   for (int k = 0; k < kMaxInputs; ++k)
     if (layout.strides[0][1 + k] != 0 && !is_packed(1 + k, mapping.in[k])) return false;
   return is_packed(0, mapping.out);
 }
 
-void run_quads(Device device, const Kernels& kernels, const Mapping<float>& quads) {
-  bool is_dense = kernels.dense && quads.layout.rank == 1 && quads.out.dtype == kFloat;
-  DenseMapping dense{quads.layout.count, reinterpret_cast<Quad*>(quads.out.data), {}, {}};
+/// Runs a kernel of the functor's own, if it has one and the operands have no gaps and the inputs one dtype.
+bool run_densely(Device device, const Kernels& kernels, const Mapping<float>& mapping) {
+  DenseMapping dense{0, mapping.halted, mapping.out.data, mapping.out.dtype, ScalarType::Undefined, {}, {}};
   for (int k = 0; k < kMaxInputs; ++k) {
-    const Elements& in = quads.in[k];
-    is_dense = is_dense && (!in.data || (in.dtype == kFloat && quads.layout.strides[0][1 + k] != 0));
-    dense.in[k] = reinterpret_cast<const Quad*>(in.data), dense.numbers[k] = quads.numbers[k];
+    const Elements& in = mapping.in[k];
+    dense.in[k] = in.data, dense.numbers[k] = mapping.numbers[k];
+    if (!in.data) continue;
+    if (dense.in_dtype == ScalarType::Undefined) dense.in_dtype = in.dtype;
+    if (in.dtype != dense.in_dtype || mapping.layout.strides[0][1 + k] == 0) return false;
   }
-  if (is_dense) return launch_grid(device, kernels.dense, grid_for(device, dense.quads), dense);
-  run(device, kernels.quads, quads);
+  const bool from_halves = isReducedFloatingType(dense.in_dtype), to_halves = isReducedFloatingType(dense.out_dtype);
+  if (mapping.layout.rank > 1 || !(from_halves || dense.in_dtype == kFloat) ||
+      !(to_halves || dense.out_dtype == kFloat))
+    return false;
+  auto* kernel = to_halves ? kernels.dense_halves : kernels.dense_floats;
+  if (from_halves != to_halves)
+    kernel = &kernels != &kernels_for(nullptr) ? nullptr
+             : to_halves                       ? map_densely<functor::Unchanged, uint16_t, float>
+                                               : map_densely<functor::Unchanged, float, uint16_t>;
+  const int lanes = from_halves || to_halves ? kDenseLanes<uint16_t, float> : kDenseLanes<float, float>;
+  if (!kernel || !fits_vectors(mapping, lanes)) return false;
+  run_tail(device, kernels, mapping, lanes);
+  dense.vectors = mapping.layout.count / lanes;
+  launch_grid(device, kernel, grid_for(device, dense.vectors), dense);
+  return true;
 }
 
 void run_floats(Device device, const Kernels& kernels, Mapping<float> mapping) {
-  if (!kernels.quads || !fits_quads(mapping)) return run(device, kernels.floats, mapping);
-  if (const int64_t left_over = mapping.layout.count % 4) {
-    Mapping<float> tail = mapping;
-    const auto offsets = mapping.layout.offsets(mapping.layout.count - left_over);
-    tail.layout.count = left_over, tail.out.data += offsets[0];
-    for (int k = 0; k < kMaxInputs; ++k) tail.in[k].data += offsets[1 + k];
-    run(device, kernels.floats, tail);
-  }
-  mapping.layout.coarsen(4);
-  run_quads(device, kernels, mapping);
+  if (run_densely(device, kernels, mapping)) return;
+  if (!kernels.quads || !fits_vectors(mapping, Quad::kLanes)) return run(device, kernels.floats, mapping);
+  run_tail(device, kernels, mapping, Quad::kLanes);
+  mapping.layout.coarsen(Quad::kLanes);
+  run(device, kernels.quads, mapping);
 }
 
 void run_in(ScalarType dtype, const Kernels& kernels, const View& out, ArrayRef<Input> inputs) {

@@ -1,8 +1,8 @@
 #pragma once
 
-// The three kernels that run functors. The first is compiled for each functor. The others are compiled once for a whole
-// family, and all threads take the same branch to the functor: that costs little beside the memory traffic, and it
-// keeps the build short and the library small.
+// The three kernels that run functors. The first is compiled for each functor, and is bound by memory even in 16 bits.
+// The others are compiled once for a whole family, and all threads take the same branch to the functor. That takes more
+// instructions, but keeps the build short and the library small.
 
 #include <cstdint>
 #include <utility>
@@ -56,26 +56,59 @@ __device__ __forceinline__ Vector<T, N> compute_chosen(Members<void, Each...>, i
   return out;
 }
 
-/// Aligned float32 operands with one layout and no gaps. An input without an address is its number.
+/// Aligned operands with one layout and no gaps. An input without an address is its number.
 struct DenseMapping {
-  int64_t quads;
-  Quad* out;
-  const Quad* in[kMaxInputs];
+  int64_t vectors;
+  PendingFault halted;
+  void* out;
+  ScalarType out_dtype, in_dtype;
+  const void* in[kMaxInputs];
   float numbers[kMaxInputs];
 };
 
-template <class F>
-__global__ void __launch_bounds__(kBlock) map_dense_floats(const __grid_constant__ DenseMapping mapping) {
+template <class Out, class In>
+inline constexpr int kDenseLanes = kVectorBytes / static_cast<int>(std::min(sizeof(Out), sizeof(In)));
+
+/// One branch on the dtype serves a whole vector.
+template <class To, class From, int N>
+__device__ __forceinline__ Vector<To, N> convert_lanes(const Vector<From, N>& from, ScalarType dtype) {
+  if constexpr (std::is_same_v<To, From>) {
+    return from;
+  } else {
+    Vector<To, N> to;
+    const auto convert_as = [&](ScalarType known) {
+#pragma unroll
+      for (int lane = 0; lane < N; ++lane) {
+        if constexpr (std::is_same_v<To, float>)
+          to[lane] = widened(from[lane], known);
+        else
+          to[lane] = narrowed(from[lane], known);
+      }
+    };
+    dtype == kHalf ? convert_as(kHalf) : convert_as(kBFloat16);
+    return to;
+  }
+}
+
+/// `Out` and `In` are float, or uint16_t for either 16-bit dtype.
+template <class F, class Out, class In>
+__global__ void __launch_bounds__(kBlock) map_densely(const __grid_constant__ DenseMapping mapping) {
   using Inputs = InputsOf<F, float>;
-  for_each_index(mapping.quads, [&](int64_t i) {
-    Quad in[Inputs::size()], out;
+  constexpr int kLanes = kDenseLanes<Out, In>;
+  for_each_index(mapping.vectors, [&](int64_t i) {
+    Vector<In, kLanes> stored[Inputs::size()] = {};
+#pragma unroll
+    for (size_t k = 0; k < Inputs::size(); ++k)
+      if (mapping.in[k]) stored[k] = static_cast<const Vector<In, kLanes>*>(mapping.in[k])[i];
+    if (mapping.halted) return;
+    Vector<float, kLanes> in[Inputs::size()], out;
 #pragma unroll
     for (size_t k = 0; k < Inputs::size(); ++k) {
       for (float& lane : in[k].lanes) lane = mapping.numbers[k];
-      if (mapping.in[k]) in[k] = mapping.in[k][i];
+      if (mapping.in[k]) in[k] = convert_lanes<float>(stored[k], mapping.in_dtype);
     }
     compute<F>(out, in, Inputs());
-    mapping.out[i] = out;
+    static_cast<Vector<Out, kLanes>*>(mapping.out)[i] = convert_lanes<Out>(out, mapping.out_dtype);
   });
 }
 
@@ -83,6 +116,7 @@ __global__ void __launch_bounds__(kBlock) map_dense_floats(const __grid_constant
 template <class T>
 struct Mapping {
   int functor;
+  PendingFault halted;
   Elements out, in[kMaxInputs];
   T numbers[kMaxInputs];
   Layout<1 + kMaxInputs> layout;
@@ -90,6 +124,7 @@ struct Mapping {
 
 template <class Family, class T>
 __global__ void __launch_bounds__(kBlock) map_elements(const __grid_constant__ Mapping<T> mapping) {
+  if (mapping.halted) return;
   for_each_index(mapping.layout.count, [&](int64_t i) {
     const auto offsets = mapping.layout.offsets(i);
     Vector<T, 1> in[kMaxInputs];
@@ -142,6 +177,7 @@ __device__ __forceinline__ void store_quad(Quad quad, const Elements& to, int64_
 /// A position is four neighbours in a row. An input either has them packed, or repeats one element along the row.
 template <class Family>
 __global__ void __launch_bounds__(kBlock) map_quads(const __grid_constant__ Mapping<float> mapping) {
+  if (mapping.halted) return;
   for_each_index(mapping.layout.count, [&](int64_t i) {
     const auto offsets = mapping.layout.offsets(i);
     const auto is_packed = [&](int k) { return mapping.layout.strides[0][1 + k] != 0; };

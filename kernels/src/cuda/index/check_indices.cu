@@ -38,7 +38,7 @@ __global__ void check_labels_kernel(int64_t* out, unsigned long long* counted, c
 
 void check_positions(const View& out, const View& index, int64_t size, bool wraps) {
   const Device device = out.device();
-  const IndexAlarm alarm(device, "index {} is out of range for a size of {}. The op took 0 in its place.", size);
+  const IndexAlarm alarm(device, "index {} is out of range for a size of {}.", size);
   launch_grid(device, check_positions_kernel, grid_for(device, out.numel()), out.as<int64_t>(), index.as<int64_t>(),
               out.numel(), size, wraps, alarm);
 }
@@ -48,7 +48,7 @@ void check_labels(const View& out, const View& count, const View& labels, int64_
   const Device device = out.device();
   const bool few = out.numel() <= kFewLabels;
   if (!few) set_bytes(device, count.data, 0, sizeof(int64_t));
-  const IndexAlarm alarm(device, "the target {} is out of range for {} classes. The op took 0 in its place.", classes);
+  const IndexAlarm alarm(device, "the target {} is out of range for {} classes.", classes);
   launch_grid(device, check_labels_kernel, few ? Grid{1} : grid_for(device, out.numel()), out.as<int64_t>(),
               count.as<unsigned long long>(), labels.as<int64_t>(), out.numel(), classes, ignored, alarm);
 }

@@ -13,16 +13,15 @@
 namespace pullback::kernels::gpu {
 namespace {
 
-/// A key is an element's offset in `to`, and no device holds more elements than this.
-constexpr int kKeyBits = 40;
-constexpr uint64_t kDropped = (uint64_t{1} << kKeyBits) - 1;
+/// A key is an element's offset in `to`, or this, which is last in however few bits are sorted.
+constexpr uint64_t kDropped = ~uint64_t{0};
 /// A long run of one key is first combined in pieces of this many entries, so that no thread walks all of it.
 constexpr int64_t kPiece = 64;
 
 __device__ uint64_t key_of(const Scattering& job, int64_t entry, int width_bits) {
   const auto offsets = job.entries.offsets(entry);
   const int64_t index = job.index ? at<int64_t>(job.index, offsets[2]) : 0;
-  return index < 0 ? kDropped : (offsets[0] >> width_bits) + index * job.step;
+  return index < 0 || job.halted ? kDropped : (offsets[0] >> width_bits) + index * job.step;
 }
 
 template <class T>
@@ -149,7 +148,7 @@ void run(Device device, const Scattering& job, bool ordered) {
 
   KeySorter sorter(device, entries);
   launch_grid(device, key_entries, grid_for(device, entries), sorter.items(), job, kWidthBits<T>);
-  sorter.sort(kKeyBits);
+  sorter.sort(static_cast<int>(std::bit_width(static_cast<uint64_t>(job.reach))));
   DeviceMemory pieces;
   if (job.rivals >= 4 * kPiece) {
     const Crossing each_piece(job, entries / kPiece, sizeof(T));
@@ -174,6 +173,8 @@ void scatter_entries(Device device, ScalarType dtype, const Scattering& job) {
 void scatter(const View& to, const View& index, int64_t step, const View& values, Combine combine) {
   Scattering job;
   job.to = to.data, job.values = values.data, job.index = index.as<int64_t>(), job.step = step, job.combine = combine;
+  job.halted = PendingFault(to.device());
+  if (to.storage) job.reach = static_cast<int64_t>(to.storage->nbytes()) / width_of(to);
   for (int64_t back = 1; back <= to.dim(); ++back) {
     const int64_t size = to.size(to.dim() - back), in_to = stride_from_end(to, back);
     const int64_t in_values = stride_from_end(values, back), in_index = stride_from_end(index, back);
@@ -193,7 +194,7 @@ void sum_rows(const View& out, const View& to, const View& table, const View& fr
   Scattering job;
   job.to = out.data, job.index = to.as<int64_t>(), job.step = out.size(1), job.rivals = to.numel();
   job.values = table.data, job.sources = from.as<int64_t>(), job.source_bytes = job.step * width;
-  job.scales = scales.data;
+  job.scales = scales.data, job.reach = out.numel();
   job.entries.add(to.numel(), {0, 0, sizeof(int64_t)});
   job.columns.add(out.size(1), {width, width});
   scatter_entries(out.device(), out.dtype(), job);
@@ -202,7 +203,7 @@ PULLBACK_CUDA_KERNEL(sum_rows);
 
 void add_serially(const View& to, const View& from) {
   Scattering job;
-  job.to = to.data, job.values = from.data, job.rivals = to.numel();
+  job.to = to.data, job.values = from.data, job.rivals = to.numel(), job.reach = to.geometry->span();
   for (int64_t back = 1; back <= to.dim(); ++back)
     job.entries.add(to.size(to.dim() - back), {stride_from_end(to, back), stride_from_end(from, back), 0});
   scatter_entries(to.device(), to.dtype(), job);

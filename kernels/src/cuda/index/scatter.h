@@ -7,6 +7,9 @@
 
 namespace pullback::kernels::gpu {
 
+/// No device holds more elements.
+inline constexpr int64_t kMaxReach = (int64_t{1} << 40) - 1;
+
 /// Rows of values, the entries, each of which is combined into the row of `to` that its index chooses.
 struct Scattering {
   void* to = nullptr;
@@ -21,6 +24,9 @@ struct Scattering {
   /// May be null. Entry `i` is multiplied by `scales[i]`.
   const void* scales = nullptr;
   Combine combine = Combine::Add;
+  /// No entry reaches as many elements into `to` as this.
+  int64_t reach = kMaxReach;
+  PendingFault halted;
   /// How many entries could reach one element.
   int64_t rivals = 1;
   /// Over `to`, `values` and `index`, in the order in which the entries arrive.

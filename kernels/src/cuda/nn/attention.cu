@@ -2,11 +2,16 @@
 // A block writes one tile of one result, so no two blocks add to the same element and nothing needs atomics.
 
 #include <cmath>
+#include <utility>
+#include <vector>
 
 #include "cuda/common/teams.h"
 #include "cuda/nn/tiles.h"
+#include "cuda/random/philox.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/attention.h"
+#include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/random.h"
 
 namespace pullback::kernels::gpu {
 namespace {
@@ -67,7 +72,11 @@ struct Problem {
         heads(given.query.size(1)),
         group(heads / given.key.size(1)),
         scale(static_cast<T>(given.scale)),
-        causal(given.causal) {}
+        causal(given.causal),
+        drops(given.dropout.p > 0),
+        last_hit(last_hit_for(1 - given.dropout.p)),
+        boost(static_cast<T>(given.dropout.boost())),
+        philox_state(given.dropout.philox_state) {}
 
   __device__ int64_t queries() const { return query.first.rows; }
   __device__ int64_t keys() const { return key.first.rows; }
@@ -94,10 +103,37 @@ struct Problem {
       if (q >= queries() || k >= keys() || (causal && k > q))
         scores[i][j] = kLowest<T>;
       else if (allows.data)
-        scores[i][j] += allows(q, k) ? 0 : kLowest<T>;
+        scores[i][j] = allows(q, k) ? scores[i][j] : kLowest<T>;
       else if (adds.data)
-        scores[i][j] += adds(q, k);
+        scores[i][j] = adds(q, k) == kLowest<T> ? kLowest<T> : scores[i][j] + adds(q, k);
     });
+  }
+
+  /// Which of this thread's weights dropout keeps: a bit for each key, in a run for each query.
+  template <bool kByKey>
+  __device__ unsigned kept(int64_t sample, int64_t head, int64_t first_query, int64_t first_key) const {
+    constexpr int kSide = kPatchSide<T>;
+    const int64_t row =
+        (sample * heads + head) * queries() + first_query + (kByKey ? Patch<T>::left() : Patch<T>::top());
+    const int64_t column = first_key + (kByKey ? Patch<T>::top() : Patch<T>::left());
+    unsigned bits = 0;
+#pragma unroll 1
+    for (int q = 0; drops && q < kSide; ++q) {
+      const int64_t start = (row + q) * keys() + column;
+      const int lead = static_cast<int>(start % 4);
+      unsigned hits = 0;
+#pragma unroll 1
+      for (int block = 0; 4 * block < lead + kSide; ++block) {
+        const PhiloxBlock words = philox(philox_state, start / 4 + block);
+#pragma unroll
+        for (int k = 0; k < 4; ++k) hits |= (static_cast<int32_t>(words[k] >> 1) <= last_hit) << (4 * block + k);
+      }
+      bits |= (hits >> lead & ((1u << kSide) - 1)) << q * kSide;
+    }
+    return bits;
+  }
+  __device__ T after_dropout(T value, unsigned kept, int q, int k) const {
+    return !drops ? value : kept >> (q * kPatchSide<T> + k) & 1 ? value * boost : 0;
   }
 
   Heads<T> query, key, value;
@@ -107,7 +143,10 @@ struct Problem {
   int64_t heads;
   Divisor group;  ///< The heads of queries that share a head of keys.
   T scale;
-  bool causal;
+  bool causal, drops;
+  int32_t last_hit;
+  T boost;
+  PhiloxState philox_state;
 };
 
 template <class T>
@@ -128,9 +167,14 @@ __device__ __forceinline__ void mix(Patch<T>& sums, Workspace<T>& shared, const 
 #pragma unroll 1
   for (int first = 0; first < kTileSide<T> && first < values.rows; first += kStageDepth) {
     if (first > 0) __syncthreads();
+    const bool finite = stager.is_finite();
     stager.stage(shared.stage.right);
-    __syncthreads();
-    accumulate(sums, shared.weights + first, shared.stage.right);
+    // A hidden key has the weight zero, but zero times NaN is NaN.
+    if (__syncthreads_and(finite))
+      accumulate(sums, shared.weights + first, shared.stage.right);
+    else
+      accumulate(sums, shared.weights + first, shared.stage.right,
+                 [](T weight, T value, T sum) { return weight == 0 ? sum : std::fma(weight, value, sum); });
   }
 }
 
@@ -176,6 +220,8 @@ __global__ void __launch_bounds__(kBlock, 1)
       for (T& score : scores.values[i]) totals[i] += score = std::exp(score - shift);
       for (T& sum : mixed.values[i]) sum *= decay;
     }
+    const unsigned kept = problem.template kept<false>(task.sample, task.head, task.top, first);
+    Patch<T>::for_each([&](int i, int j) { scores[i][j] = problem.after_dropout(scores[i][j], kept, i, j); });
     mix(mixed, shared, scores, values.from(first, task.left));
   }
 
@@ -195,11 +241,12 @@ __global__ void __launch_bounds__(kBlock, 1)
 
 template <class T>
 struct Backward : Problem<T> {
-  /// Turns a tile of scores into its weights, and the weights' gradients into the scores'.
+  /// Turns a tile of scores into its weights after dropout, and the weights' gradients into the scores'.
   template <bool kByKey>
   __device__ __forceinline__ void weigh(Patch<T>& scores, Patch<T>& grads, int64_t sample, int64_t head,
                                         int64_t first_query, int64_t first_key) const {
     this->template mask<kByKey>(scores, sample, head, first_query, first_key);
+    const unsigned kept = this->template kept<kByKey>(sample, head, first_query, first_key);
     const int64_t count = this->queries();
     const T *const peaks = this->peaks(sample, head), *const means = mean_grads + (sample * this->heads + head) * count;
 #pragma unroll
@@ -209,8 +256,9 @@ struct Backward : Problem<T> {
 #pragma unroll
       for (int k = 0; k < kPatchSide<T>; ++k) {
         const int i = kByKey ? k : q, j = kByKey ? q : k;
-        scores[i][j] = std::exp(scores[i][j] - shift) * scale;
-        grads[i][j] = (grads[i][j] - mean) * scores[i][j];
+        const T weight = std::exp(scores[i][j] - shift) * scale;
+        scores[i][j] = this->after_dropout(weight, kept, q, k);
+        grads[i][j] = weight == 0 ? 0 : (this->after_dropout(grads[i][j], kept, q, k) - mean) * weight;
       }
     }
   }
@@ -290,18 +338,15 @@ Tasks<T> tiles_of(const View& result) {
   return {result.size(0), result.size(1), result.size(2), result.size(3)};
 }
 
-}  // namespace
-
-void attend(const View& out, const View& statistics, const Attention& attention) {
+void attend_in_tiles(const View& out, const View& statistics, const Attention& attention) {
   visit_real(out.dtype(), [&]<class T> {
     const Tasks<T> tasks = tiles_of<T>(out);
     launch_grid(out.device(), attend_tiles<T>, tasks.grid(), Heads<T>(out), Problem<T>(attention, statistics), tasks);
   });
 }
-PULLBACK_CUDA_KERNEL(attend);
 
-void attend_backward(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
-                     const View& out, const View& statistics, const Attention& attention) {
+void differentiate_in_tiles(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
+                            const View& out, const View& statistics, const Attention& attention) {
   const Device device = out.device();
   const Teams teams(out.numel() / out.size(3), out.size(3), 1);
   const DeviceMemory mean_grads(device, teams.lines() * width_of(out));
@@ -319,6 +364,52 @@ void attend_backward(const View& query_grad, const View& key_grad, const View& v
     launch_grid(device, key_and_value_gradients<T>, tasks.grid(), Heads<T>(key_grad), Heads<T>(value_grad), problem,
                 tasks);
   });
+}
+
+/// Float32 stand-ins for 16-bit operands, since the tiles are bound by arithmetic and would gain nothing from those.
+class Widening {
+ public:
+  View of_input(const View& view) {
+    const View wide = room_for(view);
+    if (wide.data != view.data) kernels::copy(wide, view);
+    return wide;
+  }
+  Attention of_inputs(Attention attention) {
+    for (View* view : {&attention.query, &attention.key, &attention.value}) *view = of_input(*view);
+    return attention;
+  }
+  /// `finish` then fills `view`.
+  View of_result(const View& view) { return results_.emplace_back(view, room_for(view)).second; }
+  void finish() const {
+    for (const auto& [view, wide] : results_)
+      if (wide.data != view.data) kernels::copy(view, wide);
+  }
+
+ private:
+  View room_for(const View& view) {
+    if (!view || !isReducedFloatingType(view.dtype())) return view;
+    return memory_.emplace_back(view.sizes(), kFloat, view.device());
+  }
+
+  std::vector<Temporary> memory_;
+  std::vector<std::pair<View, View>> results_;
+};
+
+}  // namespace
+
+void attend(const View& out, const View& statistics, const Attention& attention) {
+  Widening wide;
+  attend_in_tiles(wide.of_result(out), statistics, wide.of_inputs(attention));
+  wide.finish();
+}
+PULLBACK_CUDA_KERNEL(attend);
+
+void attend_backward(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
+                     const View& out, const View& statistics, const Attention& attention) {
+  Widening wide;
+  differentiate_in_tiles(wide.of_result(query_grad), wide.of_result(key_grad), wide.of_result(value_grad),
+                         wide.of_input(grad), wide.of_input(out), statistics, wide.of_inputs(attention));
+  wide.finish();
 }
 PULLBACK_CUDA_KERNEL(attend_backward);
 

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
+#include "cuda/common/floats.h"
 #include "cuda/reduce/fold_lines.h"
 #include "cuda/reduce/moments.h"
-#include "pullback/core/internal/visit_dtype.h"
 
 namespace pullback::kernels::gpu {
 namespace {
@@ -41,11 +41,13 @@ struct Cells {
   LineSet lines{1, 1, 1};
 };
 
-template <class T>
+template <class S>
 struct Normalizer {
+  using T = Real<S>;
+
   Normalizer(Normalization how, const View& statistics, const View& in, const View& weights)
       : cells(how, in),
-        x(in.as<T>()),
+        x(in),
         weight(weights.as<T>()),
         means(statistics.as<T>()),
         variances(means + statistics.size(1)),
@@ -62,17 +64,29 @@ struct Normalizer {
   }
 
   Cells cells;
-  const T *x, *weight, *means, *variances, *remainders;
+  Floats<S> x;
+  const T *weight, *means, *variances, *remainders;
   T eps;
 };
 
-/// Calls `body(offset)` for this thread's elements of a cell, which `chunks` teams share.
-template <class Body>
-__device__ __forceinline__ void sweep(const LineSet& lines, int64_t cell, const Teams& teams, int chunks, Body body) {
+/// Writes `value(fetch(offset))` to this thread's elements of a cell, which `chunks` teams share. Several are fetched
+/// before any is written, so that their loads overlap.
+template <class S, class Fetch, class Value>
+__device__ __forceinline__ void sweep(Floats<S> out, const LineSet& lines, int64_t cell, const Teams& teams, int chunks,
+                                      Fetch fetch, Value value) {
+  constexpr int kAtOnce = sizeof(S) == 2 ? 8 : 4;
   const int64_t start = lines.start(cell), step = int64_t{chunks} * teams.size();
-#pragma unroll 4
-  for (int64_t i = int64_t{blockIdx.x % chunks} * teams.size() + teams.member(); i < lines.length; i += step)
-    body(start + i * lines.stride());
+#pragma unroll 1
+  for (int64_t i = int64_t{blockIdx.x % chunks} * teams.size() + teams.member(); i < lines.length;
+       i += kAtOnce * step) {
+    decltype(fetch(start)) fetched[kAtOnce] = {};
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k)
+      if (i + k * step < lines.length) fetched[k] = fetch(start + (i + k * step) * lines.stride());
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k)
+      if (i + k * step < lines.length) out.set(start + (i + k * step) * lines.stride(), value(fetched[k]));
+  }
 }
 
 int chunks_for(const LineSet& lines, const Teams& teams) {
@@ -80,39 +94,52 @@ int chunks_for(const LineSet& lines, const Teams& teams) {
                                    divide_up(4 * kEnoughThreads, lines.count * teams.size())));
 }
 
-template <class T>
-__global__ void __launch_bounds__(kBlock) normalize_cells(T* __restrict__ out, const T* __restrict__ x,
-                                                          Normalizer<T> norm, const T* bias, Teams teams, int chunks) {
+template <class S>
+__global__ void __launch_bounds__(kBlock, kRoomyBlocks)
+    normalize_cells(Floats<S> out, Normalizer<S> norm, const Real<S>* bias, Teams teams, int chunks) {
+  using T = Real<S>;
   const int64_t cell = teams.line(blockIdx.x / chunks);
   if (cell >= teams.lines()) return;
   const T mean = norm.mean(cell), gain = norm.gain(cell);
   const T shift = (bias ? bias[norm.cells.channel_of(cell)] : 0) - norm.remainder(cell) * gain;
-  sweep(norm.cells.lines, cell, teams, chunks, [=](int64_t at) { out[at] = std::fma(x[at] - mean, gain, shift); });
+  sweep(
+      out, norm.cells.lines, cell, teams, chunks, [&](int64_t at) { return norm.x.data[at]; },
+      [&](S x) { return std::fma(norm.x.widen(x) - mean, gain, shift); });
 }
 
 /// The sums of the gradient, and of its products with the centred input.
 using GradientSums = Two<double>;
 
 /// `of_statistic` is null if the statistics are constant. `portion` is one over their population.
-template <class T>
-__global__ void __launch_bounds__(kBlock)
-    cell_gradients(T* __restrict__ out, const T* __restrict__ grad, const T* __restrict__ x, Normalizer<T> norm,
-                   const GradientSums* of_statistic, double portion, Teams teams, int chunks) {
+template <class S>
+__global__ void __launch_bounds__(kBlock, kRoomyBlocks)
+    cell_gradients(Floats<S> out, Floats<S> grad, Normalizer<S> norm, const GradientSums* of_statistic, double portion,
+                   Teams teams, int chunks) {
+  using T = Real<S>;
   const int64_t cell = teams.line(blockIdx.x / chunks);
   if (cell >= teams.lines()) return;
   const T gain = norm.gain(cell);
   if (!of_statistic)
-    return sweep(norm.cells.lines, cell, teams, chunks, [=](int64_t at) { out[at] = grad[at] * gain; });
+    return sweep(
+        out, norm.cells.lines, cell, teams, chunks, [&](int64_t at) { return grad.data[at]; },
+        [&](S g) { return grad.widen(g) * gain; });
   const GradientSums sums = of_statistic[norm.cells.statistic_of(cell)];
   const T mean = norm.mean(cell), inverse = norm.inverse_deviation(cell);
   const auto scale = static_cast<T>(-sums.second * inverse * inverse * portion);
   const auto shift = static_cast<T>(-sums.first * portion) - norm.remainder(cell) * scale;
-  sweep(norm.cells.lines, cell, teams, chunks,
-        [=](int64_t at) { out[at] = std::fma(grad[at], gain, std::fma(x[at] - mean, scale, shift)); });
+  sweep(
+      out, norm.cells.lines, cell, teams, chunks,
+      [&](int64_t at) {
+        return Two<S>{grad.data[at], norm.x.data[at]};
+      },
+      [&](Two<S> both) {
+        return std::fma(grad.widen(both.first), gain, std::fma(norm.x.widen(both.second) - mean, scale, shift));
+      });
 }
 
-template <class T>
+template <class S>
 struct CellGradientSums : Summing<GradientSums> {
+  using T = Real<S>;
   struct Line {
     int64_t start;
     T mean;
@@ -131,13 +158,15 @@ struct CellGradientSums : Summing<GradientSums> {
   }
 
   GradientSums* of_cell;
-  const T* grad;
-  Normalizer<T> norm;
+  Floats<S> grad;
+  Normalizer<S> norm;
 };
 
 /// Adds up the cells `number * line_step + i * step`, for the parameters, for the statistics, or for both.
-template <class T>
+template <class S>
 struct CellTotals : Summing<Two<GradientSums>> {
+  using T = Real<S>;
+
   __device__ int64_t line(int64_t number) const { return number * line_step; }
   __device__ GradientSums fetch(int64_t first, int64_t i) const { return of_cell[first + i * step]; }
   __device__ Total absorb(Total total, int64_t first, GradientSums sums, int64_t i) const {
@@ -154,7 +183,7 @@ struct CellTotals : Summing<Two<GradientSums>> {
   GradientSums* of_statistic;
   const GradientSums* of_cell;
   int64_t line_step, step;
-  Normalizer<T> norm;
+  Normalizer<S> norm;
 };
 
 void measure(const Cells& cells, const View& statistics, const View& in) {
@@ -174,22 +203,21 @@ void measure(const Cells& cells, const View& statistics, const View& in) {
 
 void normalize_channels(Normalization how, const View& out, const View& statistics, const View& in, const View& weight,
                         const View& bias) {
-  visit_real(in.dtype(), [&]<class T> {
-    const Normalizer<T> norm(how, statistics, in, weight);
+  visit_stored(in.dtype(), [&]<class S> {
+    const Normalizer<S> norm(how, statistics, in, weight);
     if (!how.frozen) measure(norm.cells, statistics, in);
     const LineSet& lines = norm.cells.lines;
     const Teams teams(lines.count, lines.length, lines.stride());
     const int chunks = chunks_for(lines, teams);
-    launch_grid(in.device(), normalize_cells<T>, teams.grid(chunks), out.as<T>(), norm.x, norm, bias.as<T>(), teams,
-                chunks);
+    launch_grid(in.device(), normalize_cells<S>, teams.grid(chunks), out, norm, bias.as<Real<S>>(), teams, chunks);
   });
 }
 
 void normalize_channels_backward(Normalization how, const View& in_grad, const View& weight_grad, const View& bias_grad,
                                  const View& grad, const View& statistics, const View& in, const View& weight) {
   const Device device = in.device();
-  visit_real(in.dtype(), [&]<class T> {
-    const Normalizer<T> norm(how, statistics, in, weight);
+  visit_stored(in.dtype(), [&]<class S> {
+    const Normalizer<S> norm(how, statistics, in, weight);
     const Cells& cells = norm.cells;
     const LineSet& lines = cells.lines;
     const int64_t channels = cells.channels.value(), width = cells.group_size.value();
@@ -198,21 +226,21 @@ void normalize_channels_backward(Normalization how, const View& in_grad, const V
     GradientSums* const of_statistic = in_grad && !how.frozen ? of_cell + lines.count : nullptr;
 
     if (of_statistic || weight_grad || bias_grad)
-      fold_lines(device, CellGradientSums<T>{{}, of_cell, grad.as<T>(), norm}, lines.count, lines.length,
-                 lines.stride());
+      fold_lines(device, CellGradientSums<S>{{}, of_cell, grad, norm}, lines.count, lines.length, lines.stride());
     GradientSums* const of_channel = cells.by_group ? nullptr : of_statistic;
     if (of_channel || weight_grad || bias_grad)
-      fold_lines(device,
-                 CellTotals<T>{{}, weight_grad.as<T>(), bias_grad.as<T>(), of_channel, of_cell, 1, channels, norm},
-                 channels, cells.samples, channels);
+      fold_lines(
+          device,
+          CellTotals<S>{{}, weight_grad.as<Real<S>>(), bias_grad.as<Real<S>>(), of_channel, of_cell, 1, channels, norm},
+          channels, cells.samples, channels);
     if (of_statistic && cells.by_group)
-      fold_lines(device, CellTotals<T>{{}, nullptr, nullptr, of_statistic, of_cell, width, 1, norm}, cells.statistics(),
+      fold_lines(device, CellTotals<S>{{}, nullptr, nullptr, of_statistic, of_cell, width, 1, norm}, cells.statistics(),
                  width);
     if (!in_grad) return;
     const Teams teams(lines.count, lines.length, lines.stride());
     const int chunks = chunks_for(lines, teams);
-    launch_grid(device, cell_gradients<T>, teams.grid(chunks), in_grad.as<T>(), grad.as<T>(), norm.x, norm,
-                of_statistic, 1 / static_cast<double>(cells.population()), teams, chunks);
+    launch_grid(device, cell_gradients<S>, teams.grid(chunks), in_grad, grad, norm, of_statistic,
+                1 / static_cast<double>(cells.population()), teams, chunks);
   });
 }
 

@@ -1,9 +1,8 @@
 // A thread takes each window. Where windows overlap, the gradient has one for each input element instead, which asks
 // the windows that cover it, so it needs no atomics.
 
+#include "cuda/common/floats.h"
 #include "cuda/common/teams.h"
-#include "cuda/nn/cudnn_layers.h"
-#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/max_pool.h"
 
 namespace pullback::kernels::gpu {
@@ -110,13 +109,13 @@ struct Pool {
 
 template <class T>
 __global__ void __launch_bounds__(kBlock)
-    find_maxima(T* pooled, const T* in, int64_t count, const __grid_constant__ Pool pool) {
+    find_maxima(Floats<T> pooled, Floats<T> in, int64_t count, const __grid_constant__ Pool pool) {
   for_each_index(count, [&](int64_t i) {
     const Place place = pool.place_of<&PoolAxis::output>(i);
     const PoolAxis::Taps deep = pool.depth.taps(place.z), high = pool.height.taps(place.y),
                          wide = pool.width.taps(place.x);
-    const T* const source = in + pool.start<&PoolAxis::input>(place);
-    T best = 0;
+    const int64_t start = pool.start<&PoolAxis::input>(place);
+    Real<T> best = 0;
     int64_t winner = -1;
     unsigned winning_number = 0;
 #pragma unroll 1
@@ -129,11 +128,11 @@ __global__ void __launch_bounds__(kBlock)
             ((deep.skipped + z) * pool.height.kernel + high.skipped + y) * pool.width.kernel + wide.skipped);
 #pragma unroll 2
         for (int64_t x = 0; x < wide.count; ++x, ++number, position += pool.width.dilation.value()) {
-          const T value = source[position * pool.channels.value()];
+          const Real<T> value = in[start + position * pool.channels.value()];
           if (winner < 0 || value > best || is_nan(value)) best = value, winner = position, winning_number = number;
         }
       }
-    pooled[i] = best;
+    pooled.set(i, best);
     if (pool.positions) pool.positions[i] = winner;
     if (pool.numbers) pool.numbers[i] = static_cast<uint8_t>(winning_number);
   });
@@ -141,14 +140,14 @@ __global__ void __launch_bounds__(kBlock)
 
 template <class T>
 __global__ void __launch_bounds__(kBlock)
-    sum_wins(T* whole, const T* pooled, int64_t count, const __grid_constant__ Pool pool) {
+    sum_wins(Floats<T> whole, Floats<T> pooled, int64_t count, const __grid_constant__ Pool pool) {
   for_each_index(count, [&](int64_t i) {
     const Place place = pool.place_of<&PoolAxis::input>(i);
     const PoolAxis::Span deep = pool.depth.windows_over(place.z), high = pool.height.windows_over(place.y),
                          wide = pool.width.windows_over(place.x);
     const int64_t own = pool.position<&PoolAxis::input>(place.z, place.y, place.x),
                   start = pool.start<&PoolAxis::output>(place);
-    T total = 0;
+    Real<T> total = 0;
 #pragma unroll 1
     for (int64_t z = deep.first; z <= deep.last; ++z)
 #pragma unroll 1
@@ -158,19 +157,19 @@ __global__ void __launch_bounds__(kBlock)
           const int64_t window = start + pool.position<&PoolAxis::output>(z, y, x) * pool.channels.value();
           if (pool.winner(window, z, y, x) == own) total += pooled[window];
         }
-    whole[i] = total;
+    whole.set(i, total);
   });
 }
 
 /// Copies from each window's winner, or to it if `kToWinners`.
 template <class T, bool kToWinners>
 __global__ void __launch_bounds__(kBlock)
-    follow_winners(T* out, const T* in, int64_t count, const __grid_constant__ Pool pool) {
+    follow_winners(Floats<T> out, Floats<T> in, int64_t count, const __grid_constant__ Pool pool) {
   for_each_index(count, [&](int64_t i) {
     const Place place = pool.place_of<&PoolAxis::output>(i);
     const int64_t winner =
         pool.start<&PoolAxis::input>(place) + pool.winner(i, place.z, place.y, place.x) * pool.channels.value();
-    out[kToWinners ? winner : i] = in[kToWinners ? i : winner];
+    out.data[kToWinners ? winner : i] = in.data[kToWinners ? i : winner];
   });
 }
 
@@ -181,25 +180,25 @@ bool windows_overlap(const Windows& windows) {
 }
 
 template <class T>
-void run(void (*kernel)(T*, const T*, int64_t, Pool), int64_t count, const View& out, const View& in,
+void run(void (*kernel)(Floats<T>, Floats<T>, int64_t, Pool), int64_t count, const View& out, const View& in,
          const Pool& pool) {
-  launch_grid(out.device(), kernel, grid_for(out.device(), count), out.as<T>(), in.as<T>(), count, pool);
+  launch_grid(out.device(), kernel, grid_for(out.device(), count), out, in, count, pool);
 }
 
 }  // namespace
 
 void max_pool(const View& pooled, const View& winners, const View& in, const Windows& windows) {
-  if (pooled.numel() == 0 || cudnn_max_pool(pooled, winners, in, windows)) return;
+  if (pooled.numel() == 0) return;
   const Pool pool(windows, winners);
-  visit_among<float, double, int64_t>(in.dtype(),
-                                      [&]<class T> { run(find_maxima<T>, pooled.numel(), pooled, in, pool); });
+  if (in.dtype() == kLong) return run(find_maxima<int64_t>, pooled.numel(), pooled, in, pool);
+  visit_stored(in.dtype(), [&]<class T> { run(find_maxima<T>, pooled.numel(), pooled, in, pool); });
 }
 PULLBACK_CUDA_KERNEL(max_pool);
 
 void scatter_to_winners(const View& whole, const View& pooled, const View& winners, const Windows& windows) {
   if (whole.numel() == 0) return;
   const Pool pool(windows, winners);
-  visit_real(whole.dtype(), [&]<class T> {
+  visit_stored(whole.dtype(), [&]<class T> {
     if (pooled.numel() > 0 && windows_overlap(windows)) return run(sum_wins<T>, whole.numel(), whole, pooled, pool);
     set_bytes(whole.device(), whole.data, 0, whole.numel() * sizeof(T));
     run(follow_winners<T, true>, pooled.numel(), whole, pooled, pool);
@@ -210,7 +209,7 @@ PULLBACK_CUDA_KERNEL(scatter_to_winners);
 void gather_winners(const View& pooled, const View& whole, const View& winners, const Windows& windows) {
   if (pooled.numel() == 0) return;
   const Pool pool(windows, winners);
-  visit_real(whole.dtype(), [&]<class T> { run(follow_winners<T, false>, pooled.numel(), pooled, whole, pool); });
+  visit_stored(whole.dtype(), [&]<class T> { run(follow_winners<T, false>, pooled.numel(), pooled, whole, pool); });
 }
 PULLBACK_CUDA_KERNEL(gather_winners);
 

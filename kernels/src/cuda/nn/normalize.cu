@@ -2,18 +2,19 @@
 
 #include <cmath>
 
+#include "cuda/common/floats.h"
 #include "cuda/nn/channel_norm.h"
-#include "cuda/nn/cudnn_layers.h"
 #include "cuda/reduce/fold_lines.h"
-#include "pullback/core/internal/visit_dtype.h"
 
 namespace pullback::kernels::gpu {
 namespace {
 
-template <class T>
+template <class S>
 struct Rows {
+  using T = Real<S>;
+
   Rows(Normalization how, const View& statistics, const View& in, const View& weights)
-      : x(in.as<T>()),
+      : x(in),
         weight(weights.as<T>()),
         means(statistics.as<T>()),
         variances(means + statistics.size(1)),
@@ -25,7 +26,8 @@ struct Rows {
   __device__ T inverse_deviation(T variance) const { return 1 / std::sqrt(variance + eps); }
   __device__ T weighted(T value, int64_t column) const { return weight ? value * weight[column] : value; }
 
-  const T *x, *weight;
+  Floats<S> x;
+  const T* weight;
   T *means, *variances, *remainders;
   int64_t length;
   T eps;
@@ -35,8 +37,10 @@ struct Rows {
 /// A team beyond the last row touches no element, but may read that row's numbers.
 __device__ inline int64_t row_of(const Teams& teams) { return std::min(teams.line(), teams.lines() - 1); }
 
-template <class T>
-__global__ void __launch_bounds__(kBlock) normalize_rows(T* out, Rows<T> rows, const T* bias, Teams teams) {
+template <class S>
+__global__ void __launch_bounds__(kBlock)
+    normalize_rows(Floats<S> out, Rows<S> rows, const Real<S>* bias, Teams teams) {
+  using T = Real<S>;
   const int64_t row = row_of(teams), start = row * rows.length;
   const HeldShare share(teams, rows.length, [=](int64_t i) { return rows.x[start + i]; });
   const auto length = static_cast<T>(rows.length);
@@ -54,12 +58,13 @@ __global__ void __launch_bounds__(kBlock) normalize_rows(T* out, Rows<T> rows, c
     rows.means[row] = mean, rows.variances[row] = variance, rows.remainders[row] = remainder;
   share.for_each([&](T x, int64_t i) {
     const T y = rows.weighted((x - mean - remainder) * scale, i);
-    out[start + i] = bias ? y + bias[i] : y;
+    out.set(start + i, bias ? y + bias[i] : y);
   });
 }
 
-template <class T>
-__global__ void __launch_bounds__(kBlock) row_gradients(T* out, const T* grad, Rows<T> rows, Teams teams) {
+template <class S>
+__global__ void __launch_bounds__(kBlock) row_gradients(Floats<S> out, Floats<S> grad, Rows<S> rows, Teams teams) {
+  using T = Real<S>;
   struct Pair {
     T grad, normal;
   };
@@ -73,12 +78,13 @@ __global__ void __launch_bounds__(kBlock) row_gradients(T* out, const T* grad, R
   sums = teams.sum(sums);
   const T portion = 1 / static_cast<T>(rows.length);
   const T level = rows.centred ? sums.first * portion : 0, tilt = sums.second * portion;
-  share.for_each([&](Pair x, int64_t i) { out[start + i] = (x.grad - std::fma(x.normal, tilt, level)) * scale; });
+  share.for_each([&](Pair x, int64_t i) { out.set(start + i, (x.grad - std::fma(x.normal, tilt, level)) * scale); });
 }
 
 /// Sums each column over the rows.
-template <class T>
+template <class S>
 struct ParameterGradients : Summing<Two<double>> {
+  using T = Real<S>;
   struct Raw {
     T grad, deviation, variance;
   };
@@ -97,8 +103,8 @@ struct ParameterGradients : Summing<Two<double>> {
   }
 
   T *weight_grad, *bias_grad;
-  const T* grad;
-  Rows<T> rows;
+  Floats<S> grad;
+  Rows<S> rows;
 };
 
 bool by_channel(Normalization how) { return how.kind == Normalization::Batch || how.kind == Normalization::Group; }
@@ -107,12 +113,11 @@ bool by_channel(Normalization how) { return how.kind == Normalization::Batch || 
 
 void normalize(Normalization how, const View& out, const View& statistics, const View& in, const View& weight,
                const View& bias) {
-  if (cudnn_normalize(how, out, statistics, in, weight, bias)) return;
   if (by_channel(how)) return normalize_channels(how, out, statistics, in, weight, bias);
   const Teams teams(statistics.size(1), how.count, 1);
-  visit_real(in.dtype(), [&]<class T> {
-    launch_grid(in.device(), normalize_rows<T>, teams.grid(), out.as<T>(), Rows<T>(how, statistics, in, weight),
-                bias.as<T>(), teams);
+  visit_stored(in.dtype(), [&]<class S> {
+    launch_grid(in.device(), normalize_rows<S>, teams.grid(), out, Rows<S>(how, statistics, in, weight),
+                bias.as<Real<S>>(), teams);
   });
 }
 PULLBACK_CUDA_KERNEL(normalize);
@@ -121,16 +126,15 @@ PULLBACK_CUDA_KERNEL(normalize_frozen);
 
 void normalize_backward(Normalization how, const View& in_grad, const View& weight_grad, const View& bias_grad,
                         const View& grad, const View& statistics, const View& in, const View& weight) {
-  if (cudnn_normalize_backward(how, in_grad, weight_grad, bias_grad, grad, statistics, in, weight)) return;
   if (by_channel(how))
     return normalize_channels_backward(how, in_grad, weight_grad, bias_grad, grad, statistics, in, weight);
   const Teams teams(statistics.size(1), how.count, 1);
-  visit_real(in.dtype(), [&]<class T> {
-    const Rows<T> rows(how, statistics, in, weight);
+  visit_stored(in.dtype(), [&]<class S> {
+    const Rows<S> rows(how, statistics, in, weight);
     if (weight_grad || bias_grad)
-      fold_lines(in.device(), ParameterGradients<T>{{}, weight_grad.as<T>(), bias_grad.as<T>(), grad.as<T>(), rows},
+      fold_lines(in.device(), ParameterGradients<S>{{}, weight_grad.as<Real<S>>(), bias_grad.as<Real<S>>(), grad, rows},
                  how.count, teams.lines(), how.count);
-    if (in_grad) launch_grid(in.device(), row_gradients<T>, teams.grid(), in_grad.as<T>(), grad.as<T>(), rows, teams);
+    if (in_grad) launch_grid(in.device(), row_gradients<S>, teams.grid(), in_grad, grad, rows, teams);
   });
 }
 PULLBACK_CUDA_KERNEL(normalize_backward);

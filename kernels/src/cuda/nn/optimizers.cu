@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cuda/common/batch.h"
 #include "cuda/common/elements.h"
 #include "cuda/common/vectors.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -57,23 +58,6 @@ Update<T> update_of(const ParameterUpdate& given) {
           c.nesterov};
 }
 
-template <class T>
-struct Batch {
-  static constexpr int kMaxUpdates = 4000 / (sizeof(Update<T>) + sizeof(unsigned));
-  static constexpr int64_t kBlockElements = kBlock * Vector<T>::kLanes;
-
-  /// Whether `update` must wait for one that is already here.
-  bool overlaps(const Update<T>& update) const {
-    return std::any_of(updates, updates + count, [&](const Update<T>& other) {
-      return update.begin() < other.end() && other.begin() < update.end();
-    });
-  }
-
-  int count = 0;
-  unsigned first_blocks[kMaxUpdates + 1] = {};
-  Update<T> updates[kMaxUpdates];
-};
-
 /// The CPU's arithmetic, operation for operation.
 template <class T>
 __device__ __forceinline__ void step(const Update<T>& c, T& p, T g, T& velocity, T& squares, T& extra) {
@@ -109,15 +93,13 @@ __device__ __forceinline__ void step(const Update<T>& c, T& p, T g, T& velocity,
 }
 
 template <class T>
-__global__ void __launch_bounds__(kBlock) update_batch(const __grid_constant__ Batch<T> batch) {
-  int own = 0;
-  for (int gap = 32; gap > 0; gap /= 2)
-    if (own + gap < batch.count && batch.first_blocks[own + gap] <= blockIdx.x) own += gap;
-  static_assert(Batch<T>::kMaxUpdates <= 64, "the search above reaches no further");
-  const Update<T>& update = batch.updates[own];
-  const int64_t first = (int64_t{blockIdx.x - batch.first_blocks[own]} * kBlock + threadIdx.x) * Vector<T>::kLanes;
+__global__ void __launch_bounds__(kBlock)
+    update_batch(const __grid_constant__ Batch<Update<T>> batch, PendingFault halted) {
+  const auto place = batch.place();
+  const Update<T>& update = batch.items[place.item];
+  const int64_t first = (place.block * kBlock + threadIdx.x) * Vector<T>::kLanes;
   const int64_t room = update.count - first;
-  if (room <= 0) return;
+  if (room <= 0 || halted) return;
 
   const auto load = [&](const T* from) { return from ? load_within(from + first, room) : Vector<T>{}; };
   Vector<T> parameter = load(update.values), gradient{};
@@ -150,19 +132,18 @@ __global__ void __launch_bounds__(kBlock) update_batch(const __grid_constant__ B
 
 template <class T>
 void update_all_of_dtype(const std::vector<ParameterUpdate>& updates) {
-  Batch<T> batch;
+  Batch<Update<T>> batch;
   const auto flush = [&] {
-    launch_grid(updates[0].parameter.device(), update_batch<T>, exact_grid(batch.first_blocks[batch.count]), batch);
+    const Device device = updates[0].parameter.device();
+    launch_grid(device, update_batch<T>, batch.grid(), batch, PendingFault(device));
     batch.count = 0;
   };
   for (const ParameterUpdate& given : updates) {
     if (compute_dtype(given.parameter.dtype()) != kDtypeOf<T> || given.parameter.numel() == 0) continue;
     const Update<T> update = update_of<T>(given);
-    if (batch.count == Batch<T>::kMaxUpdates || batch.overlaps(update) || (given.strided && batch.count > 0)) flush();
+    if (batch.is_full() || batch.overlaps(update) || (given.strided && batch.count > 0)) flush();
     if (given.strided) gpu::copy(given.parameter, given.strided);
-    batch.first_blocks[batch.count + 1] =
-        batch.first_blocks[batch.count] + divide_up(update.count, Batch<T>::kBlockElements);
-    batch.updates[batch.count++] = update;
+    batch.add(update, divide_up(update.count, kBlock * Vector<T>::kLanes));
     if (given.strided) flush(), gpu::copy(given.strided, given.parameter);
   }
   if (batch.count > 0) flush();

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <vector>
 
+#include "cuda/common/floats.h"
 #include "cuda/common/teams.h"
-#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/resample.h"
 
 namespace pullback::kernels::gpu {
@@ -51,9 +51,10 @@ __device__ __forceinline__ T weighted_sum(const Run* table, const Run& entry, in
   return total;
 }
 
-template <class T>
+template <class S>
 __global__ void __launch_bounds__(kBlock, kRoomyBlocks)
-    resample_outputs(T* out, const T* in, const __grid_constant__ Resampling maps, Teams teams) {
+    resample_outputs(Floats<S> out, Floats<S> in, const __grid_constant__ Resampling maps, Teams teams) {
+  using T = Real<S>;
   const bool has_output = teams.line() < teams.lines();
   T total = 0;
   if (has_output) {
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(kBlock, kRoomyBlocks)
     });
   }
   total = teams.sum(total);
-  if (has_output && teams.member() == 0) out[teams.line()] = total;
+  if (has_output && teams.member() == 0) out.set(teams.line(), total);
 }
 
 }  // namespace
@@ -90,15 +91,14 @@ void resample(const View& out, const View& in, const AxisMaps& maps, bool channe
   std::vector<Run> table;
   Resampling resampling{nullptr, append(table, map_of(0)), append(table, map_of(1)), append(table, map_of(2)),
                         channels_last ? in.size(1) : 1};
-  const DeviceMemory memory = upload(device, table.data(), table.size() * sizeof(Run));
+  const ConstantTable memory(device, table.data(), table.size() * sizeof(Run));
   resampling.table = memory.as<Run>();
 
   constexpr int64_t kWideWindow = 16;
   const int64_t window = map_of(2).taps() / map_of(2).outputs();
   const Teams teams(out.numel(), window >= kWideWindow ? window : 1, resampling.channels.value());
-  visit_real(out.dtype(), [&]<class T> {
-    launch_grid(device, resample_outputs<T>, teams.grid(), out.as<T>(), in.as<T>(), resampling, teams);
-  });
+  visit_stored(out.dtype(),
+               [&]<class S> { launch_grid(device, resample_outputs<S>, teams.grid(), out, in, resampling, teams); });
 }
 PULLBACK_CUDA_KERNEL(resample);
 

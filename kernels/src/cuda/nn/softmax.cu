@@ -2,16 +2,17 @@
 
 #include <cmath>
 
+#include "cuda/common/floats.h"
 #include "cuda/common/teams.h"
-#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/softmax.h"
 
 namespace pullback::kernels::gpu {
 namespace {
 
-template <class T>
-__global__ void __launch_bounds__(kBlock, sizeof(T) == 4 ? 4 : kRoomyBlocks)
-    softmax_lines(SoftmaxForm form, T* out, const T* in, LineSet lines, Teams teams) {
+template <class X, class Y>
+__global__ void __launch_bounds__(kBlock, sizeof(X) <= 4 ? 4 : kRoomyBlocks)
+    softmax_lines(SoftmaxForm form, Floats<Y> out, Floats<X> in, LineSet lines, Teams teams) {
+  using T = Real<X>;
   const int64_t start = lines.start(teams.line()), stride = lines.stride();
   const HeldShare share(teams, lines.length, [=](int64_t i) { return in[start + i * stride]; });
   // A NaN is never the peak, but it spoils the total.
@@ -23,17 +24,18 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 4 ? 4 : kRoomyBlocks)
   total = teams.sum(total);
   if (form == SoftmaxForm::Plain) {
     const T scale = 1 / total;
-    share.for_each([&](T x, int64_t i) { out[start + i * stride] = std::exp(x - peak) * scale; });
+    share.for_each([&](T x, int64_t i) { out.set(start + i * stride, std::exp(x - peak) * scale); });
   } else {
     // Subtracted one after the other: a large peak would round the logarithm away.
     const T shift = std::log(total);
-    share.for_each([&](T x, int64_t i) { out[start + i * stride] = x - peak - shift; });
+    share.for_each([&](T x, int64_t i) { out.set(start + i * stride, x - peak - shift); });
   }
 }
 
-template <class T>
+template <class X, class Y>
 __global__ void __launch_bounds__(kBlock)
-    softmax_gradients(SoftmaxForm form, T* out, const T* grad, const T* result, LineSet lines, Teams teams) {
+    softmax_gradients(SoftmaxForm form, Floats<X> out, Floats<Y> grad, Floats<Y> result, LineSet lines, Teams teams) {
+  using T = Real<X>;
   struct Pair {
     T grad, y;
   };
@@ -46,8 +48,15 @@ __global__ void __launch_bounds__(kBlock)
   share.for_each([&](Pair x, int64_t) { total += plain ? x.grad * x.y : x.grad; });
   total = teams.sum(total);
   share.for_each([&](Pair x, int64_t i) {
-    out[start + i * stride] = plain ? (x.grad - total) * x.y : total == 0 ? x.grad : x.grad - std::exp(x.y) * total;
+    out.set(start + i * stride, plain ? (x.grad - total) * x.y : total == 0 ? x.grad : x.grad - std::exp(x.y) * total);
   });
+}
+
+/// Calls `visit.template operator()<X, Y>()` with the types in which an input and its result are stored.
+template <class Visitor>
+void visit_input_and_result(const View& x, const View& y, Visitor visit) {
+  if (x.dtype() != y.dtype()) return visit.template operator()<uint16_t, float>();
+  visit_stored(x.dtype(), [&]<class S> { visit.template operator()<S, S>(); });
 }
 
 }  // namespace
@@ -56,8 +65,8 @@ void softmax(SoftmaxForm form, const View& out, const View& in, int64_t dim) {
   if (in.numel() == 0) return;
   const LineSet lines(in, dim);
   const Teams teams(lines.count, lines.length, lines.stride());
-  visit_real(in.dtype(), [&]<class T> {
-    launch_grid(out.device(), softmax_lines<T>, teams.grid(), form, out.as<T>(), in.as<T>(), lines, teams);
+  visit_input_and_result(in, out, [&]<class X, class Y> {
+    launch_grid(out.device(), softmax_lines<X, Y>, teams.grid(), form, out, in, lines, teams);
   });
 }
 PULLBACK_CUDA_KERNEL(softmax);
@@ -66,9 +75,8 @@ void softmax_backward(SoftmaxForm form, const View& out, const View& grad, const
   if (grad.numel() == 0) return;
   const LineSet lines(grad, dim);
   const Teams teams(lines.count, lines.length, lines.stride());
-  visit_real(grad.dtype(), [&]<class T> {
-    launch_grid(out.device(), softmax_gradients<T>, teams.grid(), form, out.as<T>(), grad.as<T>(), result.as<T>(),
-                lines, teams);
+  visit_input_and_result(out, result, [&]<class X, class Y> {
+    launch_grid(out.device(), softmax_gradients<X, Y>, teams.grid(), form, out, grad, result, lines, teams);
   });
 }
 PULLBACK_CUDA_KERNEL(softmax_backward);

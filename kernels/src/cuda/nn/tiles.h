@@ -92,6 +92,13 @@ class Stager {
     fetch();
   }
 
+  /// Whether this thread's next elements are all finite.
+  __device__ __forceinline__ bool is_finite() const {
+    bool finite = true;
+    for (const T value : waiting_) finite = finite && std::isfinite(value);
+    return finite;
+  }
+
   __device__ __forceinline__ void stage(StagedRow<T>* to, T factor = 1) {
 #pragma unroll
     for (int k = 0; k < kPatchSide<T>; ++k) to[row(k)].values[column(k)] = waiting_[k] * factor;

@@ -8,6 +8,7 @@
 #include "cuda/common/cub_calls.h"
 #include "cuda/common/elements.h"
 #include "cuda/common/vectors.h"
+#include "cuda/random/philox.h"
 #include "functors/poisson.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/random.h"
@@ -15,21 +16,6 @@
 
 namespace pullback::kernels::gpu {
 namespace {
-
-using PhiloxBlock = Vector<uint32_t>;
-
-__device__ PhiloxBlock philox(PhiloxState philox_state, uint64_t counter) {
-  const auto low = [](uint64_t bits) { return static_cast<uint32_t>(bits); };
-  const auto high = [](uint64_t bits) { return static_cast<uint32_t>(bits >> 32); };
-  PhiloxBlock x{low(counter), high(counter), low(philox_state.number), high(philox_state.number)};
-#pragma unroll
-  for (uint32_t round = 0; round < 10; ++round) {
-    const uint64_t first = uint64_t{x[0]} * 0xD2511F53u, second = uint64_t{x[2]} * 0xCD9E8D57u;
-    x = {high(second) ^ x[1] ^ (low(philox_state.seed) + round * 0x9E3779B9u), low(second),
-         high(first) ^ x[3] ^ (high(philox_state.seed) + round * 0xBB67AE85u), low(first)};
-  }
-  return x;
-}
 
 // Each of these takes two words.
 __device__ uint64_t bits_of(const uint32_t* words) { return uint64_t{words[1]} << 32 | words[0]; }
@@ -268,7 +254,7 @@ void draw_exponential(const View& out, PhiloxState philox_state, double rate) {
 PULLBACK_CUDA_KERNEL(draw_exponential);
 
 void draw_bernoulli(const View& out, PhiloxState philox_state, double p, double value) {
-  const auto last_hit = static_cast<int32_t>(std::llround(p * 0x1p31) - 1);
+  const auto last_hit = last_hit_for(p);
   if (out.dtype() == kDouble) return draw(out, philox_state, Bernoulli<double>{{}, last_hit, value});
   draw(out, philox_state, Bernoulli<float>{{}, last_hit, static_cast<float>(value)});
 }

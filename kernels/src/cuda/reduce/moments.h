@@ -4,7 +4,8 @@
 
 namespace pullback::kernels::gpu {
 
-/// `moments`, and in `remainder` what rounding left of each mean. That may be absent, and is not for 16-bit inputs.
+/// `moments`, and in `remainder` what rounding left of each mean. That may be absent, and takes the means of 16-bit
+/// inputs to be float32.
 void split_moments(const View& spread, const View& mean, const View& remainder, const View& in, DimMask dims,
                    Finish finish);
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <type_traits>
 
-#include "cuda/common/elements.h"
+#include "cuda/common/floats.h"
 #include "cuda/common/vectors.h"
 #include "cuda/reduce/fold_lines.h"
 #include "cuda/reduce/moments.h"
@@ -181,9 +181,8 @@ struct Deviating : Terms<Stored, kLanes>, Summing<Two<double>> {
     const int64_t index = this->kept.offsets(number)[1];
     this->out.set(index, this->finished(squares < 0 ? 0 : squares));
     if (centring.mean.data) centring.mean.set(index, mean);
-    if constexpr (std::is_floating_point_v<Stored>)
-      if (centring.remainder.data)
-        centring.remainder.set(index, line(number).centre - static_cast<Stored>(mean) + shift);
+    if (centring.remainder.data)
+      centring.remainder.set(index, line(number).centre - static_cast<Real<Stored>>(mean) + shift);
   }
 
   Centring centring;
@@ -220,7 +219,7 @@ void split_moments(const View& spread, const View& mean, const View& remainder, 
   const Reduction reduction(spread, in, dims, finish);
   const Centring once{mean, remainder, nullptr, nullptr};
   if (in.dtype() == kFloat) return run_in_quads_if_possible<Deviating, float>(device, reduction, once);
-  if (in.dtype() != kDouble) return run(device, Deviating<uint16_t, 1>(reduction, once));
+  if (in.dtype() != kDouble) return run_in_quads_if_possible<Deviating, uint16_t>(device, reduction, once);
   // Float64 has no wider type to sum in, so a first pass finds a centre that loses no digits.
   const DeviceMemory centres(device, spread.numel() * sizeof(double));
   run(device, Deviating<double, 1>(reduction, {{}, {}, nullptr, centres.as<double>()}));

@@ -132,7 +132,7 @@ __device__ __forceinline__ void scan_in_rounds(const Rule& rule, int size, int64
 
 /// Either writes each chunk's total, or writes the results, given the running totals if there are several chunks.
 template <class Rule>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kRoomyBlocks)
     scan_chunks(Rule rule, LineSet lines, Walk walk, bool reverse, typename Rule::State* totals, bool totals_only) {
   int64_t chunk = grid_index() >> (__ffs(walk.size) - 1);
   const int64_t line = walk.lines.take(chunk), first = chunk * walk.chunk_length, start = lines.start(line);

@@ -25,11 +25,12 @@ struct DeviceLimits {
 };
 const DeviceLimits& limits_of(Device device);
 
-/// A stream's first bad index, in host memory that the device can write. It is thrown at the next synchronisation.
+/// A device's first bad index, in host memory that the device can write. It is thrown at the next synchronisation of
+/// any of the device's streams.
 struct Fault {
-  enum State : int { kClear, kClaimed, kWritten };
-
-  int state;
+  /// In the device's memory, and not zero from the fault until it is thrown. Kernels race for it, and updates read it.
+  int* pending;
+  int is_written;
   CallSite site;
   const char* pattern;  ///< The message, with a `{}` for each of the two numbers.
   int64_t value;

@@ -1,10 +1,21 @@
 #pragma once
 
 #include "pullback/kernels/internal/dispatch.h"
+#include "pullback/kernels/philox_state.h"
 
 #pragma GCC visibility push(default)
-/// Attention, a tile at a time, in float32 or float64.
+/// Attention, a tile at a time, with operands of a `stored_dtype`. The statistics and a floating mask have the dtype in
+/// which that computes.
 namespace pullback::kernels {
+
+/// Drops the weights that `dropout` would drop of a contiguous `[B, H, L, S]`, given the same Philox state.
+struct AttentionDropout {
+  /// What multiplies the weights that stay.
+  double boost() const { return p == 1 ? 0 : 1 / (1 - p); }
+
+  double p = 0;
+  PhiloxState philox_state{};
+};
 
 /// `query` is `[B, H, L, E]`, `key` `[B, G, S, E]` and `value` `[B, G, S, V]`, where G divides H. None is empty. `mask`
 /// is absent or `[B, H, L, S]`: bools that allow, or numbers to add. All may have any strides.
@@ -12,6 +23,7 @@ struct Attention {
   View query, key, value, mask;
   double scale;
   bool causal;
+  AttentionDropout dropout;
 };
 
 template <>
@@ -22,6 +34,9 @@ struct Parameter<const Attention&> {
       visit(*view, Role::Read);
   }
 };
+
+/// Whether the kernels leave out a hidden key and its value even if those are not finite.
+inline bool attends_past_non_finite(Device device) { return device.is_cuda(); }
 
 /// `statistics`, a contiguous `[B, H, 2, L]`, receives each query's highest score and its softmax's scale.
 extern Kernel<void(Out out, Out statistics, const Attention& attention)> attend;

@@ -6,8 +6,9 @@
 
 #pragma GCC visibility push(default)
 /// Checks of indices for an accelerator, whose host must not wait for the verdict. Each copies its indices with zero in
-/// place of any that is out of range, so that later kernels can trust them, and the stream's next synchronisation
-/// throws for the first of those. The views are int64 and dense with the same strides, and the limit is positive.
+/// place of any that is out of range, so that later kernels can trust them, and the device's next synchronisation
+/// throws for the first of those. Until then no kernel changes a tensor in place. The views are int64 and dense with
+/// the same strides, and the limit is positive.
 namespace pullback::kernels {
 
 /// If it `wraps`, a negative index counts back from `size`.

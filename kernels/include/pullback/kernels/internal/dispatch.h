@@ -67,6 +67,18 @@ class KernelObserver {
   KernelObserver* outer_;
 };
 
+/// Whether writing `out` is an update in place, which a device leaves out while a bad index is still to be thrown.
+/// Integers are left out: they may be positions that a later kernel trusts.
+inline bool overwrites_numbers(const View& out, const View& in) {
+  return out.data == in.data && isFloatingType(out.dtype());
+}
+
+/// The dtype in which normalisations, softmax, pools and attention take floating tensors. A GPU's kernels load and
+/// store 16 bits, and compute in float32.
+inline ScalarType stored_dtype(ScalarType dtype, Device device) {
+  return isReducedFloatingType(dtype) && !device.is_cuda() ? kFloat : dtype;
+}
+
 template <class Signature>
 struct Kernel;
 

@@ -38,6 +38,16 @@ extern Kernel<void(Out out, In scores, In labels, int64_t ignored)> pick_labels;
 /// have a single element.
 extern Kernel<void(Out scores, In grad, In labels, int64_t ignored, double divisor)> place_at_labels;
 
+// Cross-entropy without a tensor of log-probabilities. `logits` is `[N, C]`, not empty, and has a `stored_dtype`, as
+// has its gradient. The rest have the dtype in which that computes, and all are contiguous.
+
+/// Each row's loss, which is zero for an ignored label. `statistics`, `[2, N]`, receives each row's highest logit, and
+/// the logarithm of the sum of its exponentials below that.
+extern Kernel<void(Out losses, Out statistics, In logits, In labels, int64_t ignored)> cross_entropy;
+
+/// A row whose label is ignored, or whose `grad` is zero, gets zeros even if it holds NaN.
+extern Kernel<void(Out out, In grad, In statistics, In logits, In labels, int64_t ignored)> cross_entropy_backward;
+
 /// The negated log-likelihood `[N]` of the `labels` `[N, S]` given `log_probs` `[T, N, C]`, and, if `slopes` is
 /// present, its derivative. `lengths` is `[2, N]`: the inputs', then the labels'. All are contiguous.
 extern Kernel<void(Out losses, Out slopes, In log_probs, In labels, In lengths, int64_t blank)> ctc;

@@ -61,7 +61,7 @@ struct Windows {
 // All the views of a call have the layout that `interleaved` says. `winners` has the pooled shape, and holds either
 // int64 positions within a channel or, for floats where `fits_byte`, uint8 positions within a window.
 
-/// For float32, float64 and int64. `winners` may be absent.
+/// For a `stored_dtype`, and for int64. `winners` may be absent.
 extern Kernel<void(Out pooled, Out winners, In in, const Windows& windows)> max_pool;
 /// Writes all of `whole`: each winner gets the sum of its windows' elements of `pooled`, and the rest zero.
 extern Kernel<void(Out whole, In pooled, In winners, const Windows& windows)> scatter_to_winners;

@@ -5,8 +5,9 @@
 #include "pullback/kernels/internal/dispatch.h"
 
 #pragma GCC visibility push(default)
-/// Normalisations. All operands share one dtype, float32 or float64, and the input is not empty. Results and gradients
-/// have the input's strides, and the rest is contiguous.
+/// Normalisations. The input, which is not empty, the result and their gradients share one `stored_dtype`. The
+/// statistics and the parameters have the dtype in which that computes. Results and gradients have the input's strides,
+/// and the rest is contiguous.
 namespace pullback::kernels {
 
 /// Which elements share a mean and a variance.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -13,6 +14,9 @@ namespace pullback::kernels {
 
 /// Blocks `first` to `first + count` of the Philox state's stream, as four words each. `count` is a multiple of 8.
 void philox_blocks(PhiloxState philox_state, uint64_t first, int64_t count, uint32_t* words);
+
+/// An event of probability `p` happens where the upper 31 bits of a word are at most this.
+inline int32_t last_hit_for(double p) { return static_cast<int32_t>(std::llround(p * 0x1p31) - 1); }
 
 /// From `low` up to `high`, but never above `highest`, which rounding might otherwise pass.
 extern Kernel<void(Out out, PhiloxState philox_state, double low, double high, double highest)> draw_uniform;

@@ -5,7 +5,8 @@
 
 #include "pullback/kernels/internal/dispatch.h"
 
-/// A recurrent layer's walk along its sequences, in float32 or float64. There is no form for a GPU.
+#pragma GCC visibility push(default)
+/// A recurrent layer's walk along its sequences, in float32 or float64.
 namespace pullback::kernels {
 
 enum class Cell { Tanh, Relu, Gru, Lstm };
@@ -44,3 +45,4 @@ extern Kernel<void(Out projected_grad, Out hidden_grad, InOut output_grad, InOut
     recur_backward;
 
 }  // namespace pullback::kernels
+#pragma GCC visibility pop

@@ -46,7 +46,7 @@ class AxisMap {
 /// One map for each of a tensor's last dimensions.
 using AxisMaps = std::shared_ptr<const std::vector<AxisMap>>;
 
-/// Both views are float32 or float64, and both are contiguous or both channels-last.
+/// Both views have one `stored_dtype`, and both are contiguous or both channels-last.
 extern Kernel<void(Out out, In in, const AxisMaps& maps, bool channels_last)> resample;
 
 }  // namespace pullback::kernels

@@ -5,7 +5,8 @@
 #include "pullback/kernels/internal/dispatch.h"
 
 #pragma GCC visibility push(default)
-/// Softmax along one dimension of contiguous float32 or float64 tensors.
+/// Softmax along one dimension of contiguous tensors. The input and its gradient have a `stored_dtype`, and the result
+/// and its gradient have that, or the dtype in which it computes.
 namespace pullback::kernels {
 
 enum class SoftmaxForm { Plain, Log };

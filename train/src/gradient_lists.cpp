@@ -1,0 +1,82 @@
+#include "gradient_lists.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "pullback/engine/internal/writes.h"
+#include "pullback/kernels/internal/tensor_lists.h"
+#include "pullback/ops/shapes.h"
+
+namespace pullback {
+namespace {
+
+/// Calls `body(places)` with where in the list each device's tensors are.
+template <class Body>
+void for_each_device(TensorList tensors, Body body) {
+  std::vector<Device> seen;
+  for (const Tensor& tensor : tensors) {
+    if (std::ranges::find(seen, tensor.device()) != seen.end()) continue;
+    seen.push_back(tensor.device());
+    std::vector<size_t> places;
+    for (size_t i = 0; i < tensors.size(); ++i)
+      if (tensors[i].device() == tensor.device()) places.push_back(i);
+    body(places);
+  }
+}
+
+/// In float64, on the tensors' one device.
+Tensor queue_norms(std::vector<Tensor> tensors, double p) {
+  if (p != 1 && p != 2 && p != INFINITY) {
+    for (Tensor& tensor : tensors) tensor = tensor.to(kDouble).norm(p);
+    return stack(tensors);
+  }
+  std::vector<StridedView> views;
+  for (Tensor& tensor : tensors) {
+    if (!tensor.is_non_overlapping_and_dense()) tensor = tensor.contiguous();
+    views.push_back(raw(tensor));
+  }
+  using kernels::ReduceOp;
+  const Tensor totals = allocate({std::ssize(tensors)}, kDouble, tensors[0].device());
+  kernels::reduce_each(p == 1 ? ReduceOp::AbsSum : p == 2 ? ReduceOp::SquareSum : ReduceOp::AbsMax, raw(totals), views);
+  return p == 2 ? totals.sqrt() : totals;
+}
+
+/// For a norm whose powers overflow even float64.
+double scaled_norm(const Tensor& tensor, double p) {
+  const double largest = tensor.abs().max().item<double>();
+  return std::isinf(largest) ? largest : largest * tensor.to(kDouble).div(largest).norm(p).item<double>();
+}
+
+}  // namespace
+
+std::vector<double> norm_of_each(TensorList gradients, double p) {
+  const NoGradGuard no_grad;
+  std::vector<double> norms(gradients.size());
+  for_each_device(gradients, [&](const std::vector<size_t>& places) {
+    std::vector<Tensor> own;
+    for (const size_t place : places) own.push_back(gradients[place]);
+    const Tensor found = queue_norms(own, p).cpu();
+    const double* next = found.const_data_ptr<double>();
+    for (const size_t place : places) {
+      const double norm = *next++;
+      const bool may_fit = std::isinf(norm) && p != INFINITY && (p > 2 || gradients[place].scalar_type() == kDouble);
+      norms[place] = may_fit ? scaled_norm(gradients[place], p) : norm;
+    }
+  });
+  return norms;
+}
+
+void scale_each(TensorList gradients, double factor) {
+  const NoGradGuard no_grad;
+  for (const Tensor& gradient : gradients) begin_write(gradient);
+  for_each_device(gradients, [&](const std::vector<size_t>& places) {
+    std::vector<StridedView> views;
+    for (const size_t place : places) {
+      const Tensor& gradient = gradients[place];
+      gradient.is_non_overlapping_and_dense() ? views.push_back(raw(gradient)) : void(gradient.mul_(factor));
+    }
+    if (!views.empty()) kernels::scale_each(views, factor);
+  });
+}
+
+}  // namespace pullback

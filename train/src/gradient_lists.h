@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "pullback/engine/tensor.h"
+
+/// Work on all of a model's gradients at once, with one kernel for each device. They are floating and not empty, and no
+/// history is recorded.
+namespace pullback {
+
+/// The `p`-norm of each, for which the host waits once on each device.
+std::vector<double> norm_of_each(TensorList gradients, double p);
+
+/// Throws before it changes any that may not be written.
+void scale_each(TensorList gradients, double factor);
+
+}  // namespace pullback
