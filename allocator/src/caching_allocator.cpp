@@ -143,9 +143,10 @@ MemoryBlock* CachingAllocator::grow(size_t size, size_t segment_size, uint8_t st
   const size_t bound = reserve_bound(size);
   release_idle(bound - std::min(bound, segment_size));
   ensure_spare_blocks();
-  const auto entry = segments_.insert(spare_).first;
+  auto entry = segments_.extract(segments_.insert(spare_).first);  // Made while failing is still harmless.
   void* memory = source_.reserve(segment_size);
-  if (!memory) return segments_.erase(entry), nullptr;
+  if (!memory) return nullptr;
+  segments_.insert(std::move(entry));
   ++system_allocations_;
   reserved_ += segment_size;
 

@@ -13,9 +13,11 @@ class CudaBackend {
   /// At least one.
   virtual int device_count() noexcept = 0;
   virtual Runtime& runtime(DeviceIndex index) noexcept = 0;
-  /// Locks host pages, so that every device can copy them asynchronously. False if the driver refuses.
-  virtual bool pin(void* memory, size_t bytes) noexcept = 0;
+  /// Locks host pages, so that every device can copy them asynchronously. False if no more can be locked.
+  virtual bool pin(void* memory, size_t bytes) = 0;
   virtual void unpin(void* memory) noexcept = 0;
+  /// Waits for every stream of the device, the user's own among them.
+  virtual void synchronize(DeviceIndex index) = 0;
   virtual void* native_stream(Stream stream) = 0;
 
  protected:

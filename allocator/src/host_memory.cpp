@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 
 #include "cuda_backend.h"
 #include "pullback/core/internal/container.h"
@@ -100,11 +101,10 @@ constinit HostMemory the_host_memory;
 
 class PinnedMemory final : public MemorySource {
  public:
-  void* reserve(size_t bytes) noexcept override {
-    void* memory = the_host_memory.reserve(bytes);
-    if (!memory || !cuda_backend() || cuda_backend()->pin(memory, bytes)) return memory;
-    the_host_memory.release(memory, bytes);
-    return nullptr;
+  void* reserve(size_t bytes) override {
+    const auto give_back = [bytes](void* memory) { the_host_memory.release(memory, bytes); };
+    std::unique_ptr<void, decltype(give_back)> memory(the_host_memory.reserve(bytes), give_back);
+    return memory && (!cuda_backend() || cuda_backend()->pin(memory.get(), bytes)) ? memory.release() : nullptr;
   }
 
   void release(void* memory, size_t bytes) noexcept override {

@@ -17,8 +17,8 @@ struct Mark {
 /// Where an allocator's segments come from.
 class MemorySource {
  public:
-  /// Aligned to 64 bytes or more. Null if there is not enough.
-  virtual void* reserve(size_t bytes) noexcept = 0;
+  /// Aligned to 64 bytes or more. Null if there is not enough; any other failure is thrown.
+  virtual void* reserve(size_t bytes) = 0;
   virtual void release(void* memory, size_t bytes) noexcept = 0;
 
   /// How much an allocator may hold before it crowds out the rest of the program.

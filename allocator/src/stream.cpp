@@ -83,6 +83,7 @@ void synchronize(Device device) {
   Runtime& runtime = runtime_of(device);
   for (int id = 0; id < kStreamsPerDevice; ++id) runtime.await(runtime.mark(Stream(device, id)));
   for (int id = 0; id < kStreamsPerDevice; ++id) runtime.check(Stream(device, id));
+  if (device.is_cuda()) cuda_backend()->synchronize(device.index());
 }
 
 bool Stream::query() const { return end_of(*this).query(); }

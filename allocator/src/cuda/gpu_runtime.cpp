@@ -24,6 +24,50 @@ bool tolerate(cudaError_t status, const char* call) noexcept {
   return false;
 }
 
+const char* advice_for(cudaError_t status) {
+  switch (status) {
+    case cudaErrorCudartUnloading:
+      return " CUDA shuts down before most static objects are destroyed. Finish with the GPU before main returns.";
+    case cudaErrorInitializationError:
+      return " A forked child cannot use a GPU that its parent has used.";
+    case cudaErrorIllegalAddress:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorIllegalInstruction:
+    case cudaErrorLaunchFailure:
+      return " An earlier kernel has faulted, and this process has lost the GPU. PULLBACK_SYNC=1 finds which.";
+    default:
+      return "";
+  }
+}
+
+// Only one status means that memory is short. After a kernel's fault, for one, every allocation fails with the fault.
+bool got_memory(cudaError_t status, const char* call) {
+  if (status != cudaErrorMemoryAllocation) check(status, call);
+  return tolerate(status, call);
+}
+
+// Note [Contexts]
+// The runtime makes a context on the thread's current device at almost any call, and that takes hundreds of megabytes.
+// A thread starts on device 0, which in a job of several ranks is another rank's. So a call that any device can serve
+// goes to one that this process already uses.
+constinit std::atomic<bool> is_in_use[kMaxDevices] = {};
+
+cudaError_t select_device(int index) noexcept {
+  const cudaError_t status = cudaSetDevice(index);
+  if (status == cudaSuccess && !is_in_use[index].load(std::memory_order_relaxed)) is_in_use[index] = true;
+  return status;
+}
+
+// The current device stays if it will do, since a buffer may be freed in the middle of a launch.
+cudaError_t select_any_device() noexcept {
+  int current = 0;
+  if (cudaGetDevice(&current) == cudaSuccess && current < kMaxDevices && is_in_use[current]) return cudaSuccess;
+  const auto used = std::ranges::find(is_in_use, true, [](const std::atomic<bool>& flag) { return flag.load(); });
+  return select_device(used == std::end(is_in_use) ? StreamState::current().devices[0] : used - is_in_use);
+}
+
+bool try_any_device() noexcept { return tolerate(select_any_device(), "cudaSetDevice"); }
+
 int attribute_of(int index, cudaDeviceAttr attribute) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, attribute, index), "cudaDeviceGetAttribute");
@@ -45,23 +89,28 @@ class Gpu final : public Runtime {
   Timeline& timeline(Stream stream) {
     if (Timeline* made = existing(stream)) return *made;
     const std::lock_guard lock(mutex_);
+    cuda::check(select_device(index_), "cudaSetDevice");
     if (!existing(stream)) timelines_[stream.id()] = new Timeline(stream);
     return *existing(stream);
   }
 
-  void* reserve(size_t bytes) noexcept override {
+  // Making the context takes memory too.
+  void* reserve(size_t bytes) override {
     void* memory = nullptr;
-    const bool reserved = select() && tolerate(cudaMalloc(&memory, bytes), "cudaMalloc");
+    const bool reserved =
+        got_memory(select_device(index_), "cudaSetDevice") && got_memory(cudaMalloc(&memory, bytes), "cudaMalloc");
     return reserved ? memory : nullptr;
   }
-  void release(void* memory, size_t /*bytes*/) noexcept override { tolerate(cudaFree(memory), "cudaFree"); }
+  void release(void* memory, size_t /*bytes*/) noexcept override {
+    if (try_any_device()) tolerate(cudaFree(memory), "cudaFree");
+  }
 
   Mark mark(Stream stream) noexcept override { return {stream, existing(stream) ? existing(stream)->mark() : 0}; }
   bool has_passed(Mark mark) noexcept override {
-    return mark.position == 0 || existing(mark.stream)->has_passed(mark.position);
+    return mark.position == 0 || timeline_to_ask(mark).has_passed(mark.position);
   }
   void await(Mark mark) noexcept override {
-    if (mark.position != 0) existing(mark.stream)->await(mark.position);
+    if (mark.position != 0) timeline_to_ask(mark).await(mark.position);
   }
   void check(Stream stream) override {
     if (Timeline* made = existing(stream)) made->check();
@@ -77,7 +126,12 @@ class Gpu final : public Runtime {
 
  private:
   Timeline* existing(Stream stream) const { return timelines_[stream.id()].load(std::memory_order_acquire); }
-  bool select() const noexcept { return tolerate(cudaSetDevice(index_), "cudaSetDevice"); }
+
+  // The thread may be new to CUDA, as the one that drives collectives is. See Note [Contexts].
+  Timeline& timeline_to_ask(Mark mark) const noexcept {
+    try_any_device();
+    return *existing(mark.stream);
+  }
 
   // Without peer access, a copy to another GPU still works, but passes through the host.
   void open_path_to(const void* destination) {
@@ -115,12 +169,18 @@ class Gpus final : public CudaBackend {
   int device_count() noexcept override { return static_cast<int>(gpus_.size()); }
   Gpu& runtime(DeviceIndex index) noexcept override { return gpus_[index]; }
 
-  // Pinning needs a context, and the thread's own device is the one that is likely to have one anyway.
-  bool pin(void* memory, size_t bytes) noexcept override {
-    return tolerate(cudaSetDevice(StreamState::current().devices[0]), "cudaSetDevice") &&
-           tolerate(cudaHostRegister(memory, bytes, cudaHostRegisterPortable), "cudaHostRegister");
+  bool pin(void* memory, size_t bytes) override {
+    return got_memory(select_any_device(), "cudaSetDevice") &&
+           got_memory(cudaHostRegister(memory, bytes, cudaHostRegisterPortable), "cudaHostRegister");
   }
-  void unpin(void* memory) noexcept override { tolerate(cudaHostUnregister(memory), "cudaHostUnregister"); }
+  void unpin(void* memory) noexcept override {
+    if (try_any_device()) tolerate(cudaHostUnregister(memory), "cudaHostUnregister");
+  }
+
+  void synchronize(DeviceIndex index) override {
+    check(select_device(index), "cudaSetDevice");
+    check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+  }
   void* native_stream(Stream stream) override { return activate(stream); }
 
  private:
@@ -147,7 +207,8 @@ const bool always_waits = is_switched_on("PULLBACK_SYNC");
 void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
-  fail<DeviceError>("{} failed with {}: {}.", call, cudaGetErrorName(status), cudaGetErrorString(status));
+  fail<DeviceError>("{} failed with {}: {}.{}", call, cudaGetErrorName(status), cudaGetErrorString(status),
+                    advice_for(status));
 }
 
 cudaStream_t activate(Stream stream) {

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -28,6 +29,8 @@ std::mutex& mutex = *new std::mutex;
 auto& allocations = *new std::map<const char*, Allocation>;
 size_t used[kDevices];
 thread_local int current = 0;
+std::atomic<bool> contexts[kDevices];
+std::atomic<cudaError_t> loss{cudaSuccess};
 
 // Negative where there are no protection keys.
 const int key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
@@ -80,6 +83,10 @@ int place_of(const void* data, size_t bytes) {
 
 int current_device() { return current; }
 
+bool has_context(int device) { return contexts[device]; }
+void lose_devices(cudaError_t status) { loss = status; }
+cudaError_t enter_context() { return contexts[current] = true, loss; }
+
 bool on_device(const void* data, size_t bytes) { return place_of(data, bytes) == current; }
 
 }  // namespace harness
@@ -91,7 +98,7 @@ cudaError_t cudaGetDevice(int* device) { return *device = current, cudaSuccess; 
 
 cudaError_t cudaSetDevice(int device) {
   HARNESS_REQUIRE(exists(device), cudaErrorInvalidDevice);
-  return current = device, cudaSuccess;
+  return current = device, enter_context();
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
@@ -126,6 +133,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  HARNESS_ENTER_CONTEXT();
   count_call(__func__);
   const std::lock_guard lock(mutex);
   char* buffer = bytes <= kCapacity - used[current] ? map_buffer(bytes) : nullptr;
@@ -136,6 +144,7 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 }
 
 cudaError_t cudaFree(void* memory) {
+  HARNESS_ENTER_CONTEXT();
   drain_all();
   const std::lock_guard lock(mutex);
   const auto found = allocations.find(static_cast<char*>(memory));
@@ -147,6 +156,7 @@ cudaError_t cudaFree(void* memory) {
 }
 
 cudaError_t cudaHostRegister(void* memory, size_t bytes, unsigned /*flags*/) {
+  HARNESS_ENTER_CONTEXT();
   HARNESS_REQUIRE(place_of(memory, 1) == kPageable, cudaErrorHostMemoryAlreadyRegistered);
   const std::lock_guard lock(mutex);
   allocations[static_cast<char*>(memory)] = {bytes, kPinned};
@@ -154,6 +164,7 @@ cudaError_t cudaHostRegister(void* memory, size_t bytes, unsigned /*flags*/) {
 }
 
 cudaError_t cudaHostUnregister(void* memory) {
+  HARNESS_ENTER_CONTEXT();
   const std::lock_guard lock(mutex);
   HARNESS_REQUIRE(allocations.erase(static_cast<char*>(memory)) == 1, cudaErrorHostMemoryNotRegistered);
   return cudaSuccess;

@@ -1,5 +1,7 @@
 // Stand-ins for the CUDA runtime's streams, events, copies and launches.
 
+#include "streams.h"
+
 #include <cuda_runtime.h>
 
 #include <cstdio>
@@ -38,7 +40,7 @@ struct State {
   std::deque<CUevent_st> events;
   std::map<std::string, int64_t> calls;
   cudaError_t launch_failure = cudaSuccess, work_failure = cudaSuccess;
-  bool fails_at_once = false;
+  bool fails_at_once = false, moves_when_polled = true;
 
   State() {
     for (int device = 0; device < kDevices; ++device) streams.push_back({device, {}});
@@ -81,6 +83,11 @@ void fail_next_launch(cudaError_t status, bool at_once) {
   state.launch_failure = status, state.fails_at_once = at_once;
 }
 
+void stall_until_awaited() {
+  const std::lock_guard lock(state.mutex);
+  state.moves_when_polled = false;
+}
+
 bool require(bool condition, const char* call, const char* rule) {
   if (!condition) std::fprintf(stderr, "CUDA harness: %s requires %s\n", call, rule);
   return condition;
@@ -102,6 +109,7 @@ void drain_all() {
 }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, void (*run)(const void*), const void* closure, size_t size) {
+  HARNESS_ENTER_CONTEXT();
   const dim3 blocks = config.gridDim, threads = config.blockDim;
   const uint64_t block_size = uint64_t{threads.x} * threads.y * threads.z;
   HARNESS_REQUIRE(block_size >= 1 && block_size <= 1024 && threads.z <= 64, cudaErrorInvalidConfiguration);
@@ -130,6 +138,7 @@ using namespace harness;
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  HARNESS_ENTER_CONTEXT();
   HARNESS_REQUIRE(flags == cudaStreamNonBlocking, cudaErrorNotSupported);
   const std::lock_guard lock(state.mutex);
   state.streams.push_back({current_device(), {}});
@@ -137,12 +146,22 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  HARNESS_ENTER_CONTEXT();
   const std::lock_guard lock(state.mutex);
   return wait_for(queue_of(stream), queue_of(stream).issued());
 }
 
+cudaError_t cudaDeviceSynchronize() {
+  HARNESS_ENTER_CONTEXT();
+  const std::lock_guard lock(state.mutex);
+  for (CUstream_st& stream : state.streams)
+    if (stream.device == current_device()) advance(stream, stream.issued());
+  return wait_for(queue_of(nullptr), 0);
+}
+
 // It waits for the event as it is now, whatever is recorded in it later.
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  HARNESS_ENTER_CONTEXT();
   HARNESS_REQUIRE(event && flags == 0, cudaErrorInvalidValue);
   const std::lock_guard lock(state.mutex);
   if (event->stream) enqueue(stream, [now = *event] { advance(*now.stream, now.position); });
@@ -150,6 +169,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  HARNESS_ENTER_CONTEXT();
   const std::lock_guard lock(state.mutex);
   count_call(__func__);
   state.events.push_back({current_device()});
@@ -157,6 +177,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  HARNESS_ENTER_CONTEXT();
   const std::lock_guard lock(state.mutex);
   HARNESS_REQUIRE(event && event->device == queue_of(stream).device, cudaErrorInvalidResourceHandle);
   event->stream = &queue_of(stream);
@@ -166,19 +187,22 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 // Each question moves the stream on a little, so that a host that polls gets its answer in the end.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
+  HARNESS_ENTER_CONTEXT();
   const std::lock_guard lock(state.mutex);
   if (!event->stream || event->stream->done >= event->position) return cudaSuccess;
-  advance(*event->stream, event->stream->done + 1);
+  if (state.moves_when_polled) advance(*event->stream, event->stream->done + 1);
   return cudaErrorNotReady;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  HARNESS_ENTER_CONTEXT();
   const std::lock_guard lock(state.mutex);
   return event->stream ? wait_for(*event->stream, event->position) : cudaSuccess;
 }
 
 // With pageable memory at either end, the host waits.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  HARNESS_ENTER_CONTEXT();
   const int target = place_of(to, bytes), source = place_of(from, bytes);
   HARNESS_REQUIRE(kind == cudaMemcpyDefault || (target >= 0) == (kind % 2 == 1), cudaErrorInvalidValue);
   HARNESS_REQUIRE(target == place_of(to, 1) && source == place_of(from, 1), cudaErrorInvalidValue);
@@ -188,6 +212,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 }
 
 cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStream_t stream) {
+  HARNESS_ENTER_CONTEXT();
   HARNESS_REQUIRE(on_device(data, bytes) && is_current(stream), cudaErrorInvalidValue);
   return enqueue(stream, [=] { std::memset(data, byte, bytes); }), cudaSuccess;
 }
