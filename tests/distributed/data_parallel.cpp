@@ -338,3 +338,27 @@ TEST_CASE("sync_batch_norm has two derivatives, with batches of any sizes and a 
   CHECK_REFUSED(distributed::sync_batch_norm(ones({rank == 0, 3}, kDouble), {}, {}, world(), options), ShapeError,
                 "single value");
 }
+
+TEST_CASE("in float32, sync_batch_norm loses nothing to a mean that dwarfs the deviations", "[devices]") {
+  // The floats near 10^6 are 1/16 apart, so a mean that is rounded to one is off by some hundredths of a deviation.
+  const int64_t rank = world().rank(), total = 5 * world().size();
+  const Tensor all = (sample({total, 3, 7}) + 1e6).to(kFloat), mix = sample({total, 3, 7}, 2);
+  const auto results = [&](const Tensor& input, const Tensor& factors, const auto& normalize) {
+    const Tensor x = input.detach().requires_grad_(), weight = sample({3}, 3).to(x).requires_grad_();
+    const Tensor y = normalize(x, nn::functional::BatchNormFuncOptions().weight(weight).training(true));
+    const auto fused = autograd::grad({y}, {x, weight}, {factors.to(x)}, true);
+    const auto composite = autograd::grad({y}, {x, weight}, {factors.to(x)}, true, true);
+    return std::pair(stack({y, fused[0], composite[0]}, 1).detach(), stack({fused[1], composite[1]}).detach());
+  };
+  const auto expected = results(all.to(kDouble), mix, [](const Tensor& x, const auto& options) {
+    return nn::functional::batch_norm(x, {}, {}, options);
+  });
+  for (const Device device : devices()) {
+    const auto own_part = [&](const Tensor& whole) { return whole.narrow(0, 5 * rank, 5); };
+    const auto actual = results(own_part(all).to(device), own_part(mix), [](const Tensor& x, const auto& options) {
+      return distributed::sync_batch_norm(x, {}, {}, world(), options);
+    });
+    CHECK(close(actual.first, own_part(expected.first), 1e-5));
+    CHECK(close(world().all_reduce(actual.second), expected.second, 1e-5));
+  }
+}

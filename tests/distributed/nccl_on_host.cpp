@@ -11,6 +11,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "pullback/core/half.h"
+
 namespace {
 
 constexpr size_t kMaxRanks = 4, kMaxBytes = 1 << 16;
@@ -20,12 +22,15 @@ struct Meeting {
   alignas(double) char sent[kMaxRanks][kMaxBytes];
 };
 
-size_t size_of(ncclDataType_t type) { return type == ncclUint8 ? 1 : type == ncclFloat32 || type == ncclInt32 ? 4 : 8; }
+size_t size_of(ncclDataType_t type) {
+  if (type == ncclFloat16 || type == ncclBfloat16) return 2;
+  return type == ncclUint8 ? 1 : type == ncclFloat32 || type == ncclInt32 ? 4 : 8;
+}
 
-template <class T>
+template <class T, class Wide = T>
 void combine(void* results, const void* terms, size_t count, ncclRedOp_t op) {
   auto* result = static_cast<T*>(results);
-  std::transform(result, result + count, static_cast<const T*>(terms), result, [op](T a, T b) {
+  std::transform(result, result + count, static_cast<const T*>(terms), result, [op](Wide a, Wide b) -> T {
     return op == ncclSum ? a + b : op == ncclProd ? a * b : op == ncclMin ? std::min(a, b) : std::max(a, b);
   });
 }
@@ -57,10 +62,13 @@ struct ncclComm {
                       ncclRedOp_t op, cudaStream_t stream) {
     const size_t width = size_of(type);
     HARNESS_REQUIRE(width > 1, ncclInvalidArgument);
-    const auto add = type == ncclFloat32   ? combine<float>
-                     : type == ncclFloat64 ? combine<double>
-                     : type == ncclInt32   ? combine<int32_t>
-                                           : combine<int64_t>;
+    if (width == 2) harness::count_call("16-bit reduction");
+    const auto add = type == ncclFloat32    ? combine<float>
+                     : type == ncclFloat64  ? combine<double>
+                     : type == ncclFloat16  ? combine<pullback::Half, float>
+                     : type == ncclBfloat16 ? combine<pullback::BFloat16, float>
+                     : type == ncclInt32    ? combine<int32_t>
+                                            : combine<int64_t>;
     return exchange(from, total * width, to, count * width, stream, [=, this] {
       std::memcpy(to, meeting->sent[0] + first * width, count * width);
       for (int other = 1; other < size; ++other) add(to, meeting->sent[other] + first * width, count, op);

@@ -13,6 +13,18 @@ endfunction()
 
 add_distributed_test(alone $<TARGET_FILE:distributed_ranks>)
 
+# NCCL's link with itself, which needs no MPI. Here NCCL is a stand-in; tools/gpu_check runs it on the real one.
+if(TARGET pullback_nccl AND NOT PULLBACK_SANITIZE)
+  add_library(nccl_on_host MODULE ${here}/nccl_on_host.cpp)
+  target_include_directories(nccl_on_host SYSTEM PRIVATE ${PULLBACK_NCCL_INCLUDE_DIR})
+  target_link_libraries(nccl_on_host PRIVATE pullback_cuda_on_host)
+  add_test_program(distributed_gpu_link ${here}/gpu_link.cpp)
+  target_link_libraries(distributed_gpu_link PRIVATE pullback_nccl)
+  add_dependencies(distributed_tests nccl_on_host distributed_gpu_link)
+  add_distributed_test(gpu_link env LD_PRELOAD=$<TARGET_FILE:nccl_on_host>
+                       PULLBACK_CUDA_LIBRARY=$<TARGET_FILE:pullback_cuda_on_host> $<TARGET_FILE:distributed_gpu_link>)
+endif()
+
 # ThreadSanitizer cannot see how Open MPI synchronises.
 find_package(MPI QUIET COMPONENTS CXX)
 if(NOT MPI_FOUND OR PULLBACK_SANITIZE MATCHES thread)
@@ -40,12 +52,12 @@ add_distributed_test(installed ${here}/installed.sh ${PROJECT_BINARY_DIR} ${CMAK
 
 # The cases that take a device again, on the CUDA harness: by a stand-in for NCCL, and through the host.
 if(TARGET pullback_nccl)
-  add_library(nccl_on_host MODULE ${here}/nccl_on_host.cpp)
-  target_include_directories(nccl_on_host SYSTEM PRIVATE ${PULLBACK_NCCL_INCLUDE_DIR})
-  target_link_libraries(nccl_on_host PRIVATE pullback_cuda_on_host)
-  add_dependencies(distributed_tests nccl_on_host pullback_nccl)
+  add_executable(distributed_gpu_job ${here}/gpu_job.cpp)
+  target_include_directories(distributed_gpu_job PRIVATE .)
+  target_link_libraries(distributed_gpu_job PRIVATE pullback::distributed pullback_cuda_on_host MPI::MPI_CXX)
+  add_dependencies(distributed_tests distributed_gpu_job)
   add_distributed_test(cuda ${here}/cuda.sh $<TARGET_FILE:distributed_ranks> $<TARGET_FILE:pullback_cuda_on_host>
-                       $<TARGET_FILE:nccl_on_host>)
+                       $<TARGET_FILE:nccl_on_host> $<TARGET_FILE:distributed_gpu_job>)
 endif()
 
 if(PULLBACK_BUILD_EXAMPLES AND EXISTS /usr/share/datasets/fashion-mnist)

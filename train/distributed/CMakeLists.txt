@@ -30,15 +30,15 @@ set_target_properties(pullback_distributed PROPERTIES
 install(TARGETS pullback_distributed EXPORT pullback)
 install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
-# libpullback_nccl, which libpullback_distributed opens on first need.
-if(MPI_FOUND AND TARGET pullback_cuda)
+# libpullback_nccl, which libpullback_distributed opens on first need. It uses no MPI, so it can be checked without.
+if(TARGET pullback_cuda)
   find_path(PULLBACK_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_ROOT}/include)
   find_library(PULLBACK_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR} ${NCCL_ROOT}/lib)
   if(PULLBACK_NCCL_INCLUDE_DIR AND PULLBACK_NCCL_LIBRARY)
-    add_library(pullback_nccl MODULE src/nccl/nccl.cpp)
-    target_include_directories(pullback_nccl PRIVATE src)
+    add_library(pullback_nccl SHARED src/nccl/nccl.cpp)
+    target_include_directories(pullback_nccl PUBLIC src include)
     target_include_directories(pullback_nccl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${PULLBACK_NCCL_INCLUDE_DIR})
-    target_link_libraries(pullback_nccl PRIVATE pullback_distributed fmt::fmt ${PULLBACK_NCCL_LIBRARY})
+    target_link_libraries(pullback_nccl PRIVATE pullback fmt::fmt ${PULLBACK_NCCL_LIBRARY})
     target_link_options(pullback_nccl PRIVATE LINKER:--no-undefined)
     set_target_properties(pullback_nccl PROPERTIES VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH $ORIGIN
                                                    INSTALL_RPATH_USE_LINK_PATH ON)

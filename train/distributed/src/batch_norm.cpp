@@ -20,11 +20,29 @@ using Kind = Collective::Kind;
 
 enum Input : size_t { kInput, kWeight, kBias };
 
-/// For each channel, in the shape `[1, C, 1, ...]`.
+/// For each channel, in float64. The count stays on the device, so that the host need not wait for it.
 struct Moments {
-  Tensor mean, variance;
-  double count;
+  Tensor mean, variance, count;
 };
+
+/// The rows of the statistics: the joint moments in the input's dtype, with what rounding left of the mean, which
+/// matters where that dwarfs the deviations.
+constexpr int64_t kMean = 0, kVariance = 1, kRemainder = 2;
+
+Tensor statistics_of(const Moments& joint, ScalarType dtype) {
+  const Tensor rounded = joint.mean.detach().to(dtype).to(kDouble);
+  return stack({rounded, joint.variance, joint.mean.sub(rounded)}).to(dtype);
+}
+
+Tensor inverse_deviation(const Tensor& statistics, double eps) { return statistics[kVariance].add(eps).rsqrt(); }
+Tensor weighted(const Tensor& scale, const Tensor& weight) { return weight.defined() ? scale.mul(weight) : scale; }
+
+// A frozen batch norm knows only the rounded mean, so the remainder goes into its bias.
+Tensor normalized(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& statistics, double eps) {
+  const Tensor excess = weighted(inverse_deviation(statistics, eps), weight).mul(statistics[kRemainder]);
+  return batch_norm(x, weight, bias.defined() ? bias.sub(excess) : excess.neg(), statistics[kMean],
+                    statistics[kVariance], false, 0, eps, false);
+}
 
 Dims all_but_channels(const Tensor& x) {
   Dims dims{0};
@@ -39,22 +57,19 @@ Request request_of(Kind kind, const char* verb) {
           .purpose = path.empty() ? message("{} a batch norm", verb) : message("{} the batch norm '{}'", verb, path)};
 }
 
-Moments own_moments(const Tensor& x) {
-  const Dims others = all_but_channels(x);
-  // An empty batch needs its history too: the other ranks' backward waits for this one.
-  if (x.numel() == 0) return {x.sum(others, true), x.sum(others, true), 0};
-  const auto [variance, mean] = var_mean(x, others, /*unbiased=*/false, /*keepdim=*/true);
-  return {mean, variance, static_cast<double>(x.numel()) / static_cast<double>(x.size(1))};
-}
+int64_t population_of(const Tensor& x) { return x.numel() / std::max<int64_t>(x.size(1), 1); }
 
 // Means and variances are exchanged, since sums of squares would cancel where the mean is large.
-Moments joint_moments(const Moments& own, const ProcessGroup& group) {
-  const Tensor row = stack({own.mean, own.variance, full_like(own.mean, own.count)}, 1);
+Moments joint_moments(const Tensor& x, const ProcessGroup& group) {
+  const Dims others = all_but_channels(x);
+  // An empty batch needs its history too: the other ranks' backward waits for this one.
+  const Tensor own_mean = x.numel() == 0 ? x.sum(others, false, kDouble) : x.mean(others, false, kDouble);
+  const Tensor own_variance = x.numel() == 0 ? own_mean : x.var(others, /*unbiased=*/false).to(kDouble);
+  const Tensor row = stack({own_mean, own_variance, full_like(own_mean, population_of(x))}).unsqueeze(0);
   const Tensor rows = run_recorded(group, request_of(Kind::AllGather, "runs"), row);
   const Tensor means = rows.select(1, 0), variances = rows.select(1, 1), counts = rows.select(1, 2).detach();
-  const double count = counts.numel() == 0 ? 0 : counts.select(1, 0).sum().item<double>();
-  const Tensor shares = counts.div(std::max(count, 1.0)), mean = means.mul(shares).sum(0, true);
-  return {mean, variances.add(means.sub(mean).square()).mul(shares).sum(0, true), count};
+  const Tensor count = counts.sum(0), shares = counts.div(count.clamp_min(1)), mean = means.mul(shares).sum(0);
+  return {mean, variances.add(means.sub(mean).square()).mul(shares).sum(0), count};
 }
 
 // The input's gradient is `scale * (grad - mean(grad) - normal * mean(grad * normal))`, with means over all the ranks.
@@ -68,46 +83,48 @@ struct Backward {
     if (backward.wants(kBias)) backward.set(kBias, sums[0]);
     if (backward.wants(kWeight)) backward.set(kWeight, sums[1]);
     if (!backward.wants(kInput)) return std::nullopt;
-    return run_recorded(group, request_of(Kind::AllReduce, "goes backward through"), sums).div(count);
+    return run_recorded(group, request_of(Kind::AllReduce, "goes backward through"), sums).div(backward.saved(3));
   }
 
-  Tensor scale_of(const Tensor& variance, const Tensor& weight) const {
-    const Tensor scale = variance.add(eps).rsqrt();
-    return weight.defined() ? scale.mul(weight) : scale;
+  static Tensor along_channels(const Tensor& values, const Tensor& x) {
+    Dims sizes(x.dim(), 1);
+    sizes[1] = x.size(1);
+    return values.view(sizes);
   }
 
   void fused(const JointBackward& backward) const {
     const Tensor &x = backward.saved(0), &weight = backward.saved(1), &statistics = backward.saved(2);
     Tensor grad = backward.grad_or_zeros();
     if (!grad.geometry().same_strides(x.geometry())) grad = allocate_like(x).copy_(grad);
-    const Tensor sums = allocate_like(statistics);
+    const Tensor sums = statistics.new_empty({2, x.size(1)}), inverse = inverse_deviation(statistics, eps);
     kernels::normalize_backward({kernels::Normalization::Batch, 0, eps, true}, kAbsentView, raw(sums[1]), raw(sums[0]),
                                 raw(grad), raw(statistics), raw(x), raw(weight));
+    sums[1].addcmul_(sums[0], statistics[kRemainder].mul(inverse), -1);
     const auto means = means_of(sums, backward);
     if (!means) return;
     // The two means' terms are linear in `normal`, and so a batch norm themselves.
-    const Tensor scale = scale_of(statistics[1], weight), factors = means->mul(scale).neg();
-    const Tensor terms = batch_norm(x, factors[1], factors[0], statistics[0], statistics[1], false, 0, eps, false);
-    backward.set(kInput, terms.addcmul_(grad, scale.view(channel_sizes)));
+    const Tensor scale = weighted(inverse, weight), factors = means->mul(scale).neg();
+    const Tensor terms = normalized(x, factors[1], factors[0], statistics, eps);
+    backward.set(kInput, terms.addcmul_(grad, along_channels(scale, x)));
   }
 
   // For derivatives of higher order the statistics need their history, so they are computed again.
   void composite(const JointBackward& backward) const {
-    const Tensor &x = backward.saved(0), &weight = backward.saved(1), &statistics = backward.saved(2);
-    const Moments joint = GradMode::is_enabled()
-                              ? joint_moments(own_moments(x), group)
-                              : Moments{statistics[0].view(channel_sizes), statistics[1].view(channel_sizes), count};
-    const Tensor grad = backward.grad_or_zeros(), normal = x.sub(joint.mean).mul(scale_of(joint.variance, {}));
+    const Tensor &x = backward.saved(0), &weight = backward.saved(1);
+    const Tensor statistics =
+        GradMode::is_enabled() ? statistics_of(joint_moments(x, group), x.scalar_type()) : backward.saved(2);
+    const auto spread = [&](const Tensor& values) { return along_channels(values, x); };
+    const Tensor grad = backward.grad_or_zeros(), inverse = inverse_deviation(statistics, eps);
+    const Tensor normal = x.sub(spread(statistics[kMean])).sub(spread(statistics[kRemainder])).mul(spread(inverse));
     const Dims others = all_but_channels(x);
     const auto means = means_of(stack({grad.sum(others), grad.mul(normal).sum(others)}), backward);
     if (!means) return;
-    const Tensor slope = grad.sub((*means)[0].view(channel_sizes)).sub(normal.mul((*means)[1].view(channel_sizes)));
-    backward.set(kInput, slope.mul(scale_of(joint.variance.flatten(), weight).view(channel_sizes)));
+    const Tensor slope = grad.sub(spread((*means)[0])).sub(normal.mul(spread((*means)[1])));
+    backward.set(kInput, slope.mul(spread(weighted(inverse, weight))));
   }
 
   ProcessGroup group;
-  Dims channel_sizes;
-  double count, eps;
+  double eps;
 };
 
 void check_arguments(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
@@ -124,10 +141,17 @@ void check_arguments(const Tensor& input, const Tensor& running_mean, const Tens
 }
 
 void update_running(const Tensor& running_mean, const Tensor& running_var, const Moments& joint, double momentum) {
-  if (!running_mean.defined() || joint.count == 0) return;
-  const Tensor unbiased = joint.variance.mul(joint.count / (joint.count - 1));
-  running_mean.lerp_(joint.mean.flatten().type_as(running_mean), momentum);
-  running_var.lerp_(unbiased.flatten().type_as(running_var), momentum);
+  const Tensor unbiased = joint.variance.mul(joint.count).div(joint.count.sub(1));
+  running_mean.lerp_(joint.mean.type_as(running_mean), momentum);
+  running_var.lerp_(unbiased.type_as(running_var), momentum);
+}
+
+// Whether the ranks have any values. One that has several of its own need not wait to be told.
+bool check_population(const Tensor& x, const Moments& joint) {
+  const double at_least = population_of(x) > 1 || x.size(1) == 0 ? population_of(x) : joint.count[0].item<double>();
+  PULLBACK_CHECK(at_least != 1, ShapeError,
+                 "all the ranks together have a single value for each variance. Pass a larger batch, or call eval().");
+  return at_least > 0;
 }
 
 }  // namespace
@@ -147,21 +171,19 @@ Tensor sync_batch_norm(const Tensor& input, const Tensor& running_mean, const Te
   };
   const Tensor x = prepared(input, input.suggest_memory_format());
   const Tensor weight = prepared(options.weight()), bias = prepared(options.bias());
-  Tensor output, statistics;
-  Moments joint;
+  Tensor output, statistics, divisor;
   {
     const NoGradGuard no_grad;
-    joint = joint_moments(own_moments(x), group);
-    PULLBACK_CHECK(
-        joint.count != 1, ShapeError,
-        "all the ranks together have a single value for each variance. Pass a larger batch, or call eval().");
-    statistics = stack({joint.mean.flatten(), joint.variance.flatten()});
-    output = batch_norm(x, weight, bias, statistics[0], statistics[1], false, 0, options.eps(), false);
-    update_running(running_mean, running_var, joint, options.momentum());
+    const Moments joint = joint_moments(x, group);
+    const bool has_values = check_population(x, joint);
+    statistics = statistics_of(joint, x.scalar_type());
+    divisor = joint.count.clamp_min(1).to(x.scalar_type());
+    output = normalized(x, weight, bias, statistics, options.eps());
+    if (has_values && running_mean.defined()) update_running(running_mean, running_var, joint, options.momentum());
   }
   if (records(x, weight, bias)) {
-    record_joint("SyncBatchNormBackward", output, {x, weight, bias}, {x, weight, statistics},
-                 Backward{group, joint.mean.sizes(), std::max(joint.count, 1.0), options.eps()});
+    record_joint("SyncBatchNormBackward", output, {x, weight, bias}, {x, weight, statistics, divisor},
+                 Backward{group, options.eps()});
     keep_in_order(output);
   }
   return output.to(result_dtype);

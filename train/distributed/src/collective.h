@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -27,6 +28,10 @@ struct Collective {
   Tensor input, output;
   /// Passes once the input has been computed.
   Event ready;
+  /// On a GPU, passes once the output has been written. See Note [Collectives in flight].
+  Event end;
+  std::chrono::milliseconds timeout{};
+  bool host_waits_for_end = false;
 
   std::shared_ptr<Channel> duplicate;
   /// Who said what, if the statements differ.

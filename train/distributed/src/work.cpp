@@ -13,7 +13,7 @@ struct Work::State {
   ProcessGroup group;
   std::shared_ptr<Collective> collective;
   ScalarType dtype = ScalarType::Undefined;
-  Device device = kCPU;
+  Stream stream{kCPU};  ///< The input's, at the start.
   Tensor destination = {}, result = {};
 };
 
@@ -50,6 +50,16 @@ const char* name_of(ReduceOp op) {
   return kNames[index];
 }
 
+// NCCL adds and multiplies 16-bit floats as they are. It has no integers of that width, which extremes need.
+bool stays_narrow(const Collective& collective, ScalarType dtype, Device place) {
+  return !place.is_cpu() && isReducedFloatingType(dtype) && !takes_extreme(collective);
+}
+
+// A sum of float16 could overflow where the mean does not.
+bool divides_first(const Collective& collective, ScalarType travelling) {
+  return collective.op == ReduceOp::Mean && travelling == kHalf;
+}
+
 void check_request(const Request& request, const Tensor& input, int ranks) {
   PULLBACK_CHECK(input.numel() <= INT_MAX, ShapeError,
                  "the {} tensor has more than the {} elements that MPI can count. Send it in pieces.", input, INT_MAX);
@@ -71,6 +81,7 @@ Dims result_sizes(Kind kind, const Tensor& input, int ranks) {
 
 void submit(const ProcessGroup& group, const std::shared_ptr<Collective>& collective) {
   collective->site = caller.site;
+  collective->timeout = group.timeout();
   if (is_alone(group))
     collective->finished = true;
   else
@@ -94,7 +105,9 @@ std::shared_ptr<Collective> run_without_data(const ProcessGroup& group, Kind kin
 // Gives the collective its two buffers, where the transport can reach them.
 void stage(Collective& collective, const Tensor& input, Device place, const Membership& own) {
   Tensor values = input.detach();
-  if (reduces(collective.kind)) values = values.to(reduction_dtype(input.scalar_type()));
+  if (reduces(collective.kind) && !stays_narrow(collective, input.scalar_type(), place))
+    values = values.to(reduction_dtype(input.scalar_type()));
+  if (divides_first(collective, values.scalar_type())) values = values.div(own.size);
   if (takes_extreme(collective) && input.is_floating_point()) values = as_ordered_integers(values, collective.op);
   const ScalarType dtype = values.scalar_type();
   const bool travels = place != input.device();
@@ -141,7 +154,7 @@ Work start(const ProcessGroup& group, const Request& request, const Tensor& inpu
   }
   submit(group, collective);
   return Work(std::make_shared<Work::State>(
-      Work::State{group, std::move(collective), input.scalar_type(), input.device(), destination}));
+      Work::State{group, std::move(collective), input.scalar_type(), current_stream(input.device()), destination}));
 }
 
 void agree(const ProcessGroup& group, std::string statement) {
@@ -164,11 +177,19 @@ Tensor Work::wait() const {
   Collective& collective = *state.collective;
   complete(state.group, collective);
 
+  const Stream reader = current_stream(state.stream.device());
+  if (collective.end.was_marked_for_recording()) {
+    // The buffers go back to the stream that they came from, so that waits too.
+    collective.end.block(state.stream);
+    if (reader != state.stream) collective.end.block(reader), collective.output.record_stream(reader);
+  }
+
   const NoGradGuard no_grad;
-  Tensor result = collective.output.to(state.device, collective.output.scalar_type(), /*non_blocking=*/true);
+  Tensor result = collective.output.to(reader.device(), collective.output.scalar_type(), /*non_blocking=*/true);
   if (isFloatingType(state.dtype) && !result.is_floating_point())
     result = flip_negatives(result).view(reduction_dtype(state.dtype));
-  if (collective.op == ReduceOp::Mean) result = std::move(result).div(state.group.size());
+  if (collective.op == ReduceOp::Mean && !divides_first(collective, result.scalar_type()))
+    result = std::move(result).div(state.group.size());
   result = result.to(state.dtype);
   state.result = state.destination.defined() ? state.destination.copy_(result) : result;
   collective.input.reset(), collective.output.reset();

@@ -1,6 +1,7 @@
 #include "mpi/channel.h"
 
 #include <numeric>
+#include <utility>
 
 #include "mpi/reports.h"
 #include "pullback/engine/internal/op.h"
@@ -26,6 +27,11 @@ MPI_Op operation(ReduceOp op) {
   return op == ReduceOp::Product ? MPI_PROD : op == ReduceOp::Min ? MPI_MIN : op == ReduceOp::Max ? MPI_MAX : MPI_SUM;
 }
 
+void report(const Collective& collective, Instant start) {
+  if (const auto observer = stream_observer.load())
+    observer(Stream(kCPU), collective.site, start, Instant::clock::now());
+}
+
 }  // namespace
 
 Channel::~Channel() {
@@ -33,6 +39,7 @@ Channel::~Channel() {
 }
 
 bool Channel::advance() {
+  retire_ended();
   bool moved = false;
   for (; !queue_.empty(); moved = true) {
     int done = 1;
@@ -40,6 +47,19 @@ bool Channel::advance() {
     if (!done || !(this->*next_)(*queue_.front())) break;
   }
   return moved;
+}
+
+void Channel::retire_ended() {
+  if (!in_flight_.empty()) gpu_->check_network();
+  for (; !in_flight_.empty() && in_flight_.front()->end.query(); in_flight_.pop_front()) {
+    report(*in_flight_.front(), std::exchange(flight_start_, Instant::clock::now()));
+    time_in_flight_ = {};
+  }
+}
+
+const Collective* Channel::overdue_after(std::chrono::milliseconds more) {
+  if (in_flight_.empty()) return nullptr;
+  return (time_in_flight_ += more) > in_flight_.front()->timeout ? in_flight_.front().get() : nullptr;
 }
 
 bool Channel::compare(Collective& collective) {
@@ -109,16 +129,16 @@ bool Channel::move_on_gpu(Collective& collective) {
   if (gpu_orders_.turn != gpu_turns_taken) return false;
   ++gpu_turns_taken;
   if (!gpu_) gpu_ = gpu_library().connect(gpu_orders_.invitation, rank_, size_, collective.output.device());
-  transfer_start_ = Instant::clock::now();
-  gpu_->start(collective);
-  return then(&Channel::await_gpu);
+  if (in_flight_.empty()) flight_start_ = Instant::clock::now();
+  gpu_->launch(collective);
+  in_flight_.push_back(queue_.front());
+  return then(collective.host_waits_for_end ? &Channel::await_gpu : &Channel::finish);
 }
 
-bool Channel::await_gpu(Collective&) { return gpu_->has_finished() && then(&Channel::report_transfer); }
+bool Channel::await_gpu(Collective&) { return in_flight_.empty() && then(&Channel::finish); }
 
 bool Channel::report_transfer(Collective& collective) {
-  if (const auto observer = stream_observer.load())
-    observer(Stream(kCPU), collective.site, transfer_start_, Instant::clock::now());
+  report(collective, transfer_start_);
   return then(&Channel::finish);
 }
 

@@ -56,6 +56,8 @@ void Session::submit(std::shared_ptr<Channel> channel, std::shared_ptr<Collectiv
     const std::lock_guard lock(mutex_);
     PULLBACK_CHECK(!closed_, DistributedError, "MPI has been finalised, so the group has ended.");
     latest_call_ = collective->site;
+    // A guest has no thread of its own to watch what is in flight.
+    collective->host_waits_for_end = mode_ == Mode::Guest;
     inbox_.emplace_back(std::move(channel), std::move(collective));
   }
   drives() ? step() : driver_is_needed_.notify_one();
@@ -70,7 +72,10 @@ void Session::await(const Collective& collective, Duration timeout) {
   PULLBACK_CHECK(mode_ != Mode::Guest || drives(), DistributedError,
                  "only the thread that initialised MPI may wait for a collective, and this is another, such as a "
                  "device's worker in backward. Initialise MPI with MPI_THREAD_MULTIPLE, or leave it to init().");
-  if (wait_for(collective, timeout)) return;
+  if (!wait_for(collective, timeout)) give_up_on(collective, timeout);
+}
+
+void Session::give_up_on(const Collective& collective, Duration timeout) {
   end({message("it has waited {} s for the other ranks, where it {}.", timeout / 1.0s,
                headline_of(collective.statement, collective.site)),
        1, true});
@@ -222,6 +227,8 @@ void Session::step() noexcept try {
   if (stop - last_answer_ < kTick) return;
   last_answer_ = stop;
   roll_call_->answer([this] { return whereabouts(); });
+  for (const auto& channel : channels_)
+    if (const Collective* overdue = channel->overdue_after(kTick)) give_up_on(*overdue, overdue->timeout);
 } catch (const std::exception& error) {
   end_job(error.what());
 }

@@ -49,6 +49,7 @@ class Session final : public Transport {
   // Any thread
   bool drives() const { return std::this_thread::get_id() == driver_; }
   bool wait_for(const Collective& collective, Duration timeout);
+  [[noreturn]] void give_up_on(const Collective& collective, Duration timeout);
   [[noreturn]] void end(const Ending& ending);
   void announce(const std::string& reason);
   std::string whereabouts();

@@ -8,13 +8,14 @@
 /// NCCL is in libpullback_nccl, which is opened for the first CUDA tensor: a job on CPUs does not load it.
 namespace pullback::distributed {
 
-/// One channel's way between the ranks' GPUs. It runs one collective at a time.
+/// One channel's way between the ranks' GPUs. Its collectives run in the order of their launches.
 class GpuLink {
  public:
   virtual ~GpuLink() = default;
-  virtual void start(const Collective& collective) = 0;
+  /// Queues the collective behind its `ready`, and records its `end`. The link and the buffers must outlive that.
+  virtual void launch(Collective& collective) = 0;
   /// Throws if the network has failed.
-  virtual bool has_finished() = 0;
+  virtual void check_network() = 0;
 };
 
 struct GpuLibrary {

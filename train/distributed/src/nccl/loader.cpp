@@ -18,7 +18,7 @@ const GpuLibrary* open_library() {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (void* entry = library ? dlsym(library, "pullback_gpu_library") : nullptr)
     return reinterpret_cast<decltype(&pullback_gpu_library)>(entry)();
-  logging::warn_here(message("NCCL is not available, so CUDA tensors go through the host: {}", dlerror()));
+  logging::warn_here(message("NCCL is not available, so each collective falls back to the host: {}", dlerror()));
   return nullptr;
 }
 

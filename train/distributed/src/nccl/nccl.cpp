@@ -1,10 +1,13 @@
 // libpullback_nccl.
 #include <nccl.h>
+#include <unistd.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #include "nccl/gpu_link.h"
 #include "pullback/allocator/internal/launch.h"
+#include "pullback/core/internal/log.h"
 #include "pullback/engine/internal/op.h"
 
 namespace pullback::distributed {
@@ -20,6 +23,7 @@ void check(ncclResult_t status, const char* call) {
 }
 
 ncclDataType_t number_type(ScalarType dtype) {
+  if (isReducedFloatingType(dtype)) return dtype == kHalf ? ncclFloat16 : ncclBfloat16;
   return dtype == kFloat ? ncclFloat32 : dtype == kDouble ? ncclFloat64 : dtype == kInt ? ncclInt32 : ncclInt64;
 }
 
@@ -33,6 +37,20 @@ Stream communication_stream(Device device) {
   return stream;
 }
 
+// The other ranks need this one's kernels, which would die with its context. Handlers run in the reverse order of their
+// registration, so this one precedes those with which CUDA and NCCL shut down.
+void drain_at_exit(Stream stream) {
+  static const Stream drained = stream;
+  static const pid_t owner = getpid();
+  [[maybe_unused]] static const int registered = std::atexit([] {
+    try {
+      if (getpid() == owner) drained.synchronize();
+    } catch (const Error& error) {
+      logging::log(logging::Level::Error, "{}", error.what());
+    }
+  });
+}
+
 class NcclLink final : public GpuLink {
  public:
   NcclLink(const GpuLibrary::Invitation& invitation, int rank, int size, Device device)
@@ -41,12 +59,13 @@ class NcclLink final : public GpuLink {
     std::memcpy(&id, invitation.data(), sizeof id);
     native_stream(stream_);  // NCCL takes the thread's current device.
     check(ncclCommInitRank(&communicator_, size, id, rank), "ncclCommInitRank");
+    drain_at_exit(stream_);
   }
   NcclLink(const NcclLink&) = delete;
   // Ranks let go at different times, and this call does not wait for the others. Nothing is in flight.
   ~NcclLink() override { ncclCommAbort(communicator_); }
 
-  void start(const Collective& collective) override {
+  void launch(Collective& collective) override {
     collective.ready.block(stream_);
     const auto stream = static_cast<cudaStream_t>(native_stream(stream_));
     const Tensor &input = collective.input, &output = collective.output;
@@ -62,20 +81,18 @@ class NcclLink final : public GpuLink {
     else
       check(ncclBroadcast(from, to, input.nbytes(), ncclUint8, collective.root, communicator_, stream),
             "ncclBroadcast");
-    end_.record(stream_);
+    collective.end.record(stream_);
   }
 
-  bool has_finished() override {
+  void check_network() override {
     ncclResult_t state = ncclSuccess;
     check(ncclCommGetAsyncError(communicator_, &state), "ncclCommGetAsyncError");
     if (state != ncclInProgress) check(state, "a collective of NCCL's");
-    return end_.query();
   }
 
  private:
   const Stream stream_;
   ncclComm_t communicator_ = nullptr;
-  Event end_;
 };
 
 GpuLibrary::Invitation invite() {

@@ -31,7 +31,8 @@ class [[nodiscard]] Work {
 
   /// Whether `wait` would return, or throw, at once.
   bool is_completed() const;
-  /// Blocks until the collective has ended, and gives its result.
+  /// Blocks until the collective has ended, and gives its result. With NCCL it blocks only until the launch, and the
+  /// current stream waits for the end.
   Tensor wait() const;
 
  private:
