@@ -1,4 +1,7 @@
+#include <climits>
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <sstream>
 
 #include "pullback/allocator/accelerator.h"
@@ -56,6 +59,16 @@ Values firsts(const nn::Module& module) {
 struct Budget {
   explicit Budget(size_t bytes) { empty_cache(Device("sim:0")), sim::set_memory_budget(bytes); }
   ~Budget() { sim::set_memory_budget(size_t{4} << 30); }
+};
+
+// Sets TMPDIR while it lives.
+class TemporaryFolder {
+ public:
+  explicit TemporaryFolder(const std::string& path) { setenv("TMPDIR", path.c_str(), 1); }
+  ~TemporaryFolder() { outer_.empty() ? unsetenv("TMPDIR") : setenv("TMPDIR", outer_.c_str(), 1); }
+
+ private:
+  std::string outer_ = std::getenv("TMPDIR") ? std::getenv("TMPDIR") : "";
 };
 
 // Reads a number and tensors of its own, and changes its weight.
@@ -195,6 +208,35 @@ TEST_CASE("a source that fails at any read changes nothing") {
     REQUIRE(firsts(*net) == Values{1, 2, 3});
   }
   CHECK((allowed > 3 && firsts(*net) == Values{4, 5, 6}));
+}
+
+TEST_CASE("a source that fails at its last read leaves a large module as it was, or else says that it may not be") {
+  const std::string file = bytes_of(layers({4, 5, 6}, 2048));
+  const Device device = GENERATE(Device(kCPU), Device("sim:0"));
+  nn::Sequential net = layers({1, 2, 3}, 2048);
+  net->to(device);
+  int reads = 0, allowed = INT_MAX;
+  const auto read = [&](uint64_t position, void* to, size_t count) -> size_t {
+    return reads++ < allowed ? file.copy(static_cast<char*>(to), count, position) : 0;
+  };
+  const auto load_net = [&] { reads = 0, load(net, read, [&] { return file.size(); }); };
+  weight(net, 1).set_data(weight(net, 1).detach().t());
+  load_net();
+  allowed = reads - 1;
+
+  const Tensor earlier = rand({3, 2048, 2048});
+  for (const int index : {0, 1, 2}) weight(net, index).detach().copy_(earlier[index]);
+  {
+    const TemporaryFolder here(std::filesystem::current_path());
+    CHECK_FALSE(mentions(error_of(load_net), {"overwritten"}));
+  }
+  for (const int index : {0, 1, 2}) CHECK(weight(net, index).cpu().equal(earlier[index]));
+
+  const TemporaryFolder nowhere("/nonexistent");
+  CHECK_REFUSED(load_net(), FileError, "may have been overwritten");
+  allowed = INT_MAX;
+  load_net();
+  CHECK(firsts(*net) == Values{4, 5, 6});
 }
 
 TEST_CASE("an override finds its weights in every mode, and a failure undoes all that it did") {

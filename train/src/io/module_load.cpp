@@ -20,7 +20,7 @@ namespace serialize {
 namespace detail {
 namespace {
 
-// A load that overwrites no more than this keeps the earlier values, in case the file cannot be read a second time.
+// A load keeps the values that it overwrites, in case the file cannot be read a second time: up to this much in memory.
 constexpr size_t kMaxKeptBytes = 32 << 20;
 
 // A tensor without elements is a placeholder, which takes the entry's shape.
@@ -212,22 +212,25 @@ void ModuleLoad::write(const Target& target) {
 void ModuleLoad::write_deferred() {
   file_.source->check_unchanged();
   std::vector<const Target*> in_place;
+  std::vector<Tensor> overwritten;
   size_t bytes = 0;
   for (const Target* target : deferred_) {
     if (needs_new_memory(target->tensor)) {
       write(*target);
     } else {
       in_place.push_back(target);
+      overwritten.push_back(target->tensor);
       bytes += target->tensor.nbytes();
     }
   }
   if (bytes <= kMaxKeptBytes)
-    for (const Target* target : in_place) rollback_.keep_values(target->tensor);
+    for (const Tensor& tensor : overwritten) rollback_.keep_values(tensor);
+  const bool is_kept = bytes <= kMaxKeptBytes || (purpose_ == Purpose::File && rollback_.spill_values(overwritten));
   try {
     for (const Target* target : in_place) write(*target);
     file_.source->check_unchanged();
   } catch (const FileError& error) {
-    if (bytes <= kMaxKeptBytes) throw;
+    if (is_kept) throw;
     throw FileError(message("{} Some of the module's weights may have been overwritten: load it again.", error.msg()));
   }
 }

@@ -43,6 +43,8 @@ void Rollback::keep_values(const Tensor& tensor) {
   values_.emplace(key, Values{place, place.to(kCPU, place.scalar_type(), false, /*copy=*/true)});
 }
 
+bool Rollback::spill_values(const std::vector<Tensor>& tensors) { return (spill_ = Spill::of(tensors)) != nullptr; }
+
 void Rollback::add_action(std::function<void()> undo) { actions_.push_back(std::move(undo)); }
 
 void Rollback::restore_tensors() const {
@@ -52,6 +54,7 @@ void Rollback::restore_tensors() const {
       tensor.set_data(data);
       if (grad.defined() && !grad.is_same(tensor.grad())) tensor.mutable_grad() = grad;
     });
+  if (spill_) attempt([&] { spill_->restore(); });
   for (const auto& entry : values_) attempt([&] { entry.second.place.copy_(entry.second.copy); });
 }
 
