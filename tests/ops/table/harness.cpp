@@ -3,8 +3,12 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <set>
 #include <sstream>
 
 #include "cpu/simd/simd_choice.h"
@@ -19,7 +23,20 @@ using testing::Values;
 
 namespace {
 
+const char* const row_file = std::getenv("PULLBACK_ROW_FILE");
+
+bool is_in_row_file(const Row& row) {
+  static const std::set<std::string> listed = [] {
+    std::set<std::string> names;
+    std::ifstream file(row_file);
+    for (std::string name; std::getline(file, name);) names.insert(name);
+    return names;
+  }();
+  return listed.contains(row.name);
+}
+
 bool is_selected(const Row& row) {
+  if (row_file) return is_in_row_file(row);
   const char* filter = std::getenv("PULLBACK_ROWS");
   if (!filter || !*filter) return true;
   std::istringstream words(filter);
@@ -62,13 +79,21 @@ void check_each_row(const std::function<Fault(const Row&)>& check) {
   for (const Row& row : all_rows()) {
     if (!is_selected(row)) continue;
     INFO("row " << row.name);
+    const auto start = std::chrono::steady_clock::now();
     Fault fault;
     const std::string error = testing::error_of([&] { fault = check(row); });
     if (fault.empty() && error.empty())
       SUCCEED();
     else
       FAIL_CHECK(fault << error);
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    if (row_file) std::cout << message("{:.3f} s: {}", taken.count(), row.name) << std::endl;
   }
+}
+
+TEST_CASE("the rows' names are printed", "[.][names]") {
+  for (const Row& row : all_rows())
+    if (is_selected(row)) std::cout << "row " << row.name << '\n';
 }
 
 Tensors sample_inputs(const Row& row, const Shapes& shapes, uint64_t draw) {

@@ -16,7 +16,8 @@ using Transform = std::function<Tensor(const Tensor&)>;
 inline constexpr double kFloat64Tolerance = 1e-9;
 inline constexpr double kFloat32Tolerance = 1e-4;
 
-/// PULLBACK_ROWS=conv,pool keeps the rows whose names hold one of those words.
+/// PULLBACK_ROWS=conv,pool keeps the rows whose names hold one of those words. PULLBACK_ROW_FILE names a file of
+/// whole names, one a line: only those rows are checked, and each is reported as Catch2 reports a case's duration.
 void check_each_row(const std::function<Fault(const Row&)>& check);
 
 /// In float64.
