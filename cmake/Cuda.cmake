@@ -29,6 +29,8 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 
 file(GLOB_RECURSE PULLBACK_CUDA_HOST_SOURCES CONFIGURE_DEPENDS allocator/src/cuda/*.cpp kernels/src/cuda/*.cpp)
+set(frontend_source ${PROJECT_SOURCE_DIR}/kernels/src/cuda/common/cudnn_frontend.cpp)
+list(REMOVE_ITEM PULLBACK_CUDA_HOST_SOURCES ${frontend_source})
 file(GLOB_RECURSE PULLBACK_CUDA_DEVICE_SOURCES CONFIGURE_DEPENDS kernels/src/cuda/*.cu)
 
 add_library(pullback_cuda_settings INTERFACE)
@@ -41,6 +43,28 @@ target_link_libraries(pullback_cuda_settings INTERFACE fmt::fmt)
 add_library(pullback_cuda_host OBJECT ${PULLBACK_CUDA_HOST_SOURCES})
 target_link_libraries(pullback_cuda_host PRIVATE pullback_cuda_settings)
 set_target_properties(pullback_cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+
+# NVIDIA's cudnn-frontend is optional, and headers alone. It spends its time in cuDNN, so it is not optimised. The tests
+# have a stand-in for it, and so the sanitizers would never see it run.
+set(cache $ENV{XDG_CACHE_HOME} $ENV{HOME}/.cache)
+list(TRANSFORM cache APPEND /pullback-cudnn-frontend/include)
+find_path(PULLBACK_CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${CUDNN_FRONTEND_ROOT}/include ${cache})
+add_library(pullback_cudnn_frontend OBJECT ${frontend_source})
+target_link_libraries(pullback_cudnn_frontend PRIVATE pullback_cuda_settings)
+target_compile_options(pullback_cudnn_frontend PRIVATE -O0 -g0)
+set_target_properties(pullback_cudnn_frontend PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+if(PULLBACK_CUDNN_FRONTEND_INCLUDE_DIR AND NOT PULLBACK_SANITIZE)
+  file(STRINGS ${PULLBACK_CUDNN_FRONTEND_INCLUDE_DIR}/cudnn_frontend_version.h frontend_version REGEX "^#define .*_M(AJ|IN)OR_")
+  list(TRANSFORM frontend_version REPLACE ".* " "")
+  list(JOIN frontend_version . frontend_version)
+endif()
+if(frontend_version VERSION_GREATER_EQUAL 1.35)
+  set(PULLBACK_HAS_CUDNN_FRONTEND ON)
+  target_include_directories(pullback_cudnn_frontend SYSTEM PRIVATE ${PULLBACK_CUDNN_FRONTEND_INCLUDE_DIR})
+  target_compile_definitions(pullback_cudnn_frontend PUBLIC PULLBACK_HAS_CUDNN_FRONTEND)
+else()
+  message(STATUS "Building without cudnn-frontend 1.35, and so without cuDNN's graph interface")
+endif()
 
 # Without contraction the kernels round as the CPU's do.
 set(nvcc_flags -O2 --expt-relaxed-constexpr --fmad=false -Xptxas=--warn-on-spills -Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all)
@@ -76,8 +100,9 @@ file(CONFIGURE OUTPUT cuda_kernels.cu CONTENT "${includes}")
 add_library(pullback_cuda SHARED ${PROJECT_BINARY_DIR}/cuda_kernels.cu ${heavy})
 string(REPLACE "-O3" "" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 target_compile_options(pullback_cuda PRIVATE ${nvcc_flags})
-target_link_libraries(pullback_cuda PUBLIC CUDA::cudart PRIVATE pullback_cuda_host pullback_cuda_settings
-                      pullback CUDA::cublas ${PULLBACK_CUDNN})
+target_link_libraries(pullback_cuda PUBLIC CUDA::cudart PRIVATE pullback_cuda_host pullback_cuda_settings pullback CUDA::cublas
+                      CUDA::cublasLt $<TARGET_OBJECTS:pullback_cudnn_frontend> ${PULLBACK_CUDNN})
+add_dependencies(pullback_cuda pullback_cudnn_frontend)
 target_link_options(pullback_cuda PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,defs
                                           LINKER:-Bsymbolic-functions)
 set_target_properties(pullback_cuda PROPERTIES VERSION ${PROJECT_VERSION} CUDA_RUNTIME_LIBRARY None LINKER_LANGUAGE CXX

@@ -5,7 +5,7 @@ set_source_files_properties(${PULLBACK_CUDA_DEVICE_SOURCES} PROPERTIES LANGUAGE 
 add_library(pullback_cuda_on_host SHARED ${stand_ins} ${PULLBACK_CUDA_DEVICE_SOURCES})
 target_include_directories(pullback_cuda_on_host PUBLIC cuda/harness/include)
 target_link_libraries(pullback_cuda_on_host PUBLIC pullback_cuda_settings PRIVATE pullback_cuda_host pullback CUDA::cudart CUDA::cublas
-                      ${PULLBACK_CUDNN})
+                      CUDA::cublasLt ${PULLBACK_CUDNN})
 target_compile_options(pullback_cuda_on_host PRIVATE -O1 -fno-semantic-interposition -Wno-unknown-pragmas)
 target_link_options(pullback_cuda_on_host PRIVATE LINKER:-Bsymbolic-functions)
 set_target_properties(pullback_cuda_on_host PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
@@ -13,7 +13,7 @@ set(on_host PULLBACK_CUDA_LIBRARY=$<TARGET_FILE:pullback_cuda_on_host>)
 
 # A test that looks inside the harness links it. The others only name it, and so can also run on a GPU.
 target_link_libraries(cuda_harness_test PRIVATE pullback_cuda_on_host)
-target_link_libraries(cuda_calls_test PRIVATE pullback_cuda_on_host)
+target_link_libraries(cuda_calls_test PRIVATE pullback_cuda_on_host ${PULLBACK_CUDNN})
 foreach(source ${test_sources})
   if(source MATCHES "^cuda/(.*)\\.cpp$")
     add_dependencies(cuda_${CMAKE_MATCH_1} pullback_cuda_on_host)
@@ -32,6 +32,25 @@ function(add_cuda_test name)
 endfunction()
 
 add_cuda_test(sync cuda_calls_test [sync] ENVIRONMENT PULLBACK_SYNC=1)
+add_cuda_test(more_products cuda_products_test [more])
+
+# The paths that are on trial. The stand-ins refuse a call that breaks a rule, which shows as a fallback.
+add_cuda_test(trial_calls cuda_calls_test [trial],[either] ENVIRONMENT PULLBACK_CUDA_TRIAL=all)
+add_cuda_test(trial_products cuda_products_test * ENVIRONMENT PULLBACK_CUDA_TRIAL=all)
+set_tests_properties(cuda_products_test cuda_more_products cuda_trial_products PROPERTIES FAIL_REGULAR_EXPRESSION
+                     "falls back to;No tests? (ran|cases matched)")
+add_cuda_test(two_trials cuda_calls_test [two_trials] ENVIRONMENT PULLBACK_CUDA_TRIAL=bias,attention)
+add_cuda_test(unknown_trial cuda_calls_test [unknown_trial] ENVIRONMENT PULLBACK_CUDA_TRIAL=bias,atention)
+
+find_file(PULLBACK_CUDA_DRIVER_STUB libcuda.so PATHS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH)
+if(PULLBACK_HAS_CUDNN_FRONTEND AND PULLBACK_CUDA_DRIVER_STUB)
+  set(stub_folder ${CMAKE_CURRENT_BINARY_DIR}/driver_stub)
+  file(MAKE_DIRECTORY ${stub_folder})
+  file(CREATE_LINK ${PULLBACK_CUDA_DRIVER_STUB} ${stub_folder}/libcuda.so.1 SYMBOLIC)
+  target_link_libraries(cuda_calls_test PRIVATE pullback_cudnn_frontend CUDA::cudart)
+  add_cuda_test(real_cudnn cuda_calls_test [real_cudnn] ENVIRONMENT PULLBACK_CUDA_TRIAL=all LD_LIBRARY_PATH=${stub_folder})
+endif()
+
 add_cuda_test(stream_stress engine_test [cuda])
 
 # Without a cache, a kernel that passes the end of a buffer is caught.

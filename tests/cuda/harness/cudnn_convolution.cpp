@@ -1,6 +1,7 @@
 // Stand-ins for cuDNN's convolutions. Each direction has four algorithms, of which the better ones have a catch.
 
 #include <algorithm>
+#include <climits>
 #include <cstring>
 
 #include "cudnn_tensors.h"
@@ -12,12 +13,35 @@ using namespace pullback;
 
 enum Unknown { kInput, kWeight, kOutput };
 
-// In the order of the heuristics. A timed search finds the same first one, and then the reverse. Number 5 is by FFT or
-// by Winograd's method in every direction.
+// In the order of the heuristics, though the last is the fastest. Number 5 is by FFT or by Winograd's method in every
+// direction.
 enum Algorithm { kTransforming = 5, kUnitStrideOnly = 3, kNotRepeatable = 0, kGeneral = 1 };
 constexpr Algorithm kAlgorithms[] = {kTransforming, kUnitStrideOnly, kNotRepeatable, kGeneral};
 
+thread_local float last_run_milliseconds = 0;
+
+/// Where the input, the weight and the output are among a graph's operands.
+std::array<int, 3> places_in(const Graph& graph) {
+  if (graph.operation == Graph::kConvolution) return {0, 1, 2};
+  return graph.operation == Graph::kConvolutionForInput ? std::array{2, 1, 0} : std::array{1, 2, 0};
+}
+
 struct Problem {
+  Problem(const Graph& graph, std::array<int, 3> places)
+      : tensors{Described(graph.operands[places[kInput]]), Described(graph.operands[places[kWeight]]),
+                Described(graph.operands[places[kOutput]])} {
+    const auto& [x, w, y] = tensors;
+    axes = x.dims - 2, groups = x.sizes[1] / w.sizes[1];
+    compute = x.dtype == kDouble ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+    implied_output[0] = x.sizes[0], implied_output[1] = w.sizes[0];
+    for (int axis = 0; axis < axes; ++axis) {
+      padding[axis] = static_cast<int>(graph.padding[axis]), stride[axis] = static_cast<int>(graph.stride[axis]);
+      dilation[axis] = static_cast<int>(graph.dilation[axis]);
+      const int reach = (w.sizes[2 + axis] - 1) * dilation[axis] + 1;
+      implied_output[2 + axis] = (x.sizes[2 + axis] + 2 * padding[axis] - reach) / stride[axis] + 1;
+    }
+  }
+
   Problem(cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w, cudnnConvolutionDescriptor_t steps,
           cudnnTensorDescriptor_t y)
       : tensors{Described(x), Described(w), Described(y)} {
@@ -30,8 +54,13 @@ struct Problem {
   }
 
   cudnnStatus_t check(cudnnHandle_t handle) const {
+    HARNESS_REQUIRE(is_usable(handle), CUDNN_STATUS_BAD_PARAM);
+    return check();
+  }
+
+  cudnnStatus_t check() const {
     const auto& [x, w, y] = tensors;
-    HARNESS_REQUIRE(is_usable(handle) && status == CUDNN_STATUS_SUCCESS, CUDNN_STATUS_BAD_PARAM);
+    HARNESS_REQUIRE(status == CUDNN_STATUS_SUCCESS, CUDNN_STATUS_BAD_PARAM);
     HARNESS_REQUIRE(x.dims == axes + 2 && w.dims == x.dims && y.dims == x.dims && axes >= 2, CUDNN_STATUS_BAD_PARAM);
     HARNESS_REQUIRE(x.dtype == w.dtype && x.dtype == y.dtype && y.sizes == implied_output, CUDNN_STATUS_BAD_PARAM);
     HARNESS_REQUIRE(x.sizes[1] == w.sizes[1] * groups && w.sizes[0] % groups == 0, CUDNN_STATUS_BAD_PARAM);
@@ -40,6 +69,9 @@ struct Problem {
     HARNESS_REQUIRE(x.dtype != kBFloat16 || has_ampere(), CUDNN_STATUS_BAD_PARAM);
     HARNESS_REQUIRE(all_packed(false) || (all_packed(true) && x.dtype != kDouble), CUDNN_STATUS_BAD_PARAM);
     HARNESS_REQUIRE(mode == CUDNN_CROSS_CORRELATION, CUDNN_STATUS_BAD_PARAM);
+    double padded = static_cast<double>(x.sizes[0]) * x.sizes[1];
+    for (int axis = 0; axis < axes; ++axis) padded *= x.sizes[2 + axis] + 2.0 * padding[axis];
+    HARNESS_REQUIRE(padded <= INT_MAX, CUDNN_STATUS_BAD_PARAM);
     return CUDNN_STATUS_SUCCESS;
   }
 
@@ -51,7 +83,9 @@ struct Problem {
                ? stride == std::array{1, 1, 1}
                : algorithm == kTransforming || algorithm == kNotRepeatable || algorithm == kGeneral;
   }
-  size_t workspace_for(int algorithm) const { return algorithm == kGeneral ? 0 : 100 + tensors[kWeight].numel(); }
+  size_t workspace_for(int algorithm) const {
+    return algorithm == kGeneral ? 0 : 100 + tensors[kWeight].numel() + mishaps.extra_workspace;
+  }
 
   /// Pairs of an input's and an output's place within a channel, for one tap.
   std::vector<std::pair<int64_t, int64_t>> links_of(int64_t tap) const {
@@ -101,20 +135,20 @@ struct Problem {
   std::array<int, 5> implied_output = {1, 1, 1, 1, 1};
   std::array<int, 3> padding = {}, stride = {1, 1, 1}, dilation = {1, 1, 1};
   int axes = 0, groups = 0;
-  cudnnConvolutionMode_t mode{};
+  cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
   cudnnDataType_t compute{};
   cudnnMathType_t math{};
-  cudnnStatus_t status;
+  cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
 };
 
 template <class Rating>
-cudnnStatus_t rate(cudnnHandle_t handle, const Problem& problem, bool timed, int room, int* count, Rating* ratings) {
+cudnnStatus_t rate(cudnnHandle_t handle, const Problem& problem, int room, int* count, Rating* ratings) {
   if (const cudnnStatus_t status = problem.check(handle)) return status;
   HARNESS_REQUIRE(room > 0 && count && ratings, CUDNN_STATUS_BAD_PARAM);
-  count_call(timed ? "timed search" : "heuristics");
+  count_call("heuristics");
   *count = std::min(room, 4);
   for (int i = 0; i < *count; ++i) {
-    const Algorithm algorithm = kAlgorithms[timed && i > 0 ? 4 - i : i];
+    const Algorithm algorithm = kAlgorithms[i];
     Rating& rating = ratings[i] = {};
     rating.algo = static_cast<decltype(rating.algo)>(algorithm);
     rating.status = problem.has(algorithm) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
@@ -128,6 +162,7 @@ cudnnStatus_t rate(cudnnHandle_t handle, const Problem& problem, bool timed, int
 
 cudnnStatus_t measure(cudnnHandle_t handle, const Problem& problem, int algorithm, size_t* bytes) {
   if (const cudnnStatus_t status = problem.check(handle)) return status;
+  if (mishaps.workspace_queries > 0) return --mishaps.workspace_queries, mishaps.status;
   *bytes = problem.workspace_for(algorithm);
   return problem.has(algorithm) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
 }
@@ -140,28 +175,19 @@ cudnnStatus_t run(cudnnHandle_t handle, const Problem& problem, Unknown unknown,
   HARNESS_REQUIRE(is_aligned(workspace, 16), CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
   for (const Unknown role : {kInput, kWeight, kOutput})
     HARNESS_REQUIRE(problem.tensors[role].holds(data[role]) && is_aligned(data[role], 16), CUDNN_STATUS_BAD_PARAM);
+  if (mishaps.executions > 0) return --mishaps.executions, mishaps.status;
 
   const ScalarType dtype = problem.tensors[kInput].dtype;
+  last_run_milliseconds = algorithm == kGeneral ? 1 : 2;
   count_call(algorithm == kNotRepeatable ? "unrepeatable convolution" : "repeatable convolution");
   if (algorithm == kTransforming) count_call("transforming convolution");
   count_call(dtype_name(dtype));
   const bool tf32 = dtype == kFloat && problem.math != CUDNN_FMA_MATH && has_ampere();
-  enqueue(handle->stream, [=, blend = Blend(alpha, beta, dtype)] {
-    if (needed) std::memset(workspace, 0xff, needed);
+  enqueue(handle->stream, [=, extra = mishaps.extra_workspace, blend = Blend(alpha, beta, dtype)] {
+    if (needed) std::memset(workspace, 0xff, needed - std::min(needed, extra));
     problem.solve(unknown, data, blend, tf32);
   });
   return CUDNN_STATUS_SUCCESS;
-}
-
-// A timed search runs the algorithms, and so spoils the result's memory.
-template <class Rating>
-cudnnStatus_t search(cudnnHandle_t handle, const Problem& problem, Unknown unknown, void* result, int room, int* count,
-                     Rating* ratings, void* workspace, size_t bytes) {
-  const Described& tensor = problem.tensors[unknown];
-  HARNESS_REQUIRE(tensor.holds(result) && (bytes == 0 || on_device(workspace, bytes)), CUDNN_STATUS_BAD_PARAM);
-  enqueue(handle->stream, [=] { std::memset(result, 0xff, tensor.numel() * elementSize(tensor.dtype)); });
-  cudaStreamSynchronize(handle->stream);
-  return rate(handle, problem, true, room, count, ratings);
 }
 
 using Image = cudnnTensorDescriptor_t;
@@ -170,16 +196,30 @@ using Steps = cudnnConvolutionDescriptor_t;
 
 }  // namespace
 
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t handle, Image x, Filter w, Steps steps, Image y,
-                                                     int room, int* count, cudnnConvolutionFwdAlgoPerf_t* ratings) {
-  return rate(handle, {x, w, steps, y}, false, room, count, ratings);
+bool harness::is_convolution(const Graph& graph) {
+  return Problem(graph, places_in(graph)).check() == CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnFindConvolutionForwardAlgorithmEx(cudnnHandle_t handle, Image x, const void*, Filter w, const void*,
-                                                     Steps steps, Image y, void* result, int room, int* count,
-                                                     cudnnConvolutionFwdAlgoPerf_t* ratings, void* workspace,
-                                                     size_t bytes) {
-  return search(handle, {x, w, steps, y}, kOutput, result, room, count, ratings, workspace, bytes);
+void harness::convolve(const Graph& graph, std::span<void* const> data, bool tf32) {
+  const std::array<int, 3> places = places_in(graph);
+  const Problem problem(graph, places);
+  const auto unknown = static_cast<Unknown>(std::find(places.begin(), places.end(), 2) - places.begin());
+  problem.solve(unknown, {data[places[kInput]], data[places[kWeight]], data[places[kOutput]]}, {},
+                tf32 && problem.tensors[kInput].dtype == kFloat);
+}
+
+// Only convolutions are timed.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  HARNESS_REQUIRE(cudaEventQuery(start) == cudaSuccess && cudaEventQuery(end) == cudaSuccess, cudaErrorNotReady);
+  count_call("timing");
+  return *milliseconds = last_run_milliseconds, cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
+
+cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t handle, Image x, Filter w, Steps steps, Image y,
+                                                     int room, int* count, cudnnConvolutionFwdAlgoPerf_t* ratings) {
+  return rate(handle, {x, w, steps, y}, room, count, ratings);
 }
 
 cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t handle, Image x, Filter w, Steps steps, Image y,
@@ -196,14 +236,7 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, I
 cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t handle, Filter w, Image y, Steps steps, Image x,
                                                           int room, int* count,
                                                           cudnnConvolutionBwdDataAlgoPerf_t* ratings) {
-  return rate(handle, {x, w, steps, y}, false, room, count, ratings);
-}
-
-cudnnStatus_t cudnnFindConvolutionBackwardDataAlgorithmEx(cudnnHandle_t handle, Filter w, const void*, Image y,
-                                                          const void*, Steps steps, Image x, void* result, int room,
-                                                          int* count, cudnnConvolutionBwdDataAlgoPerf_t* ratings,
-                                                          void* workspace, size_t bytes) {
-  return search(handle, {x, w, steps, y}, kInput, result, room, count, ratings, workspace, bytes);
+  return rate(handle, {x, w, steps, y}, room, count, ratings);
 }
 
 cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t handle, Filter w, Image y, Steps steps,
@@ -222,14 +255,7 @@ cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alp
 cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(cudnnHandle_t handle, Image x, Image y, Steps steps,
                                                             Filter w, int room, int* count,
                                                             cudnnConvolutionBwdFilterAlgoPerf_t* ratings) {
-  return rate(handle, {x, w, steps, y}, false, room, count, ratings);
-}
-
-cudnnStatus_t cudnnFindConvolutionBackwardFilterAlgorithmEx(cudnnHandle_t handle, Image x, const void*, Image y,
-                                                            const void*, Steps steps, Filter w, void* result, int room,
-                                                            int* count, cudnnConvolutionBwdFilterAlgoPerf_t* ratings,
-                                                            void* workspace, size_t bytes) {
-  return search(handle, {x, w, steps, y}, kWeight, result, room, count, ratings, workspace, bytes);
+  return rate(handle, {x, w, steps, y}, room, count, ratings);
 }
 
 cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t handle, Image x, Image y, Steps steps,

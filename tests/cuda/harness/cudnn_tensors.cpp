@@ -18,6 +18,8 @@ ScalarType dtype_of(cudnnDataType_t type) {
 
 }  // namespace
 
+Mishaps mishaps;
+
 Described::Described(cudnnTensorDescriptor_t descriptor) {
   cudnnDataType_t type{};
   if (cudnnGetTensorNdDescriptor(descriptor, 5, &type, &dims, sizes.data(), strides.data()) == CUDNN_STATUS_SUCCESS)
@@ -31,6 +33,11 @@ Described::Described(cudnnFilterDescriptor_t descriptor) {
     dtype = dtype_of(type);
   std::fill(sizes.begin() + dims, sizes.end(), 1);  // The library zeroes them.
   strides = packed_strides(format == CUDNN_TENSOR_NHWC);
+}
+
+Described::Described(const Graph::Operand& operand) : dims(operand.dims), dtype(dtype_of(operand.type)) {
+  std::copy_n(operand.sizes.begin(), dims, sizes.begin());
+  std::copy_n(operand.strides.begin(), dims, strides.begin());
 }
 
 std::array<int, 5> Described::packed_strides(bool channels_last) const {

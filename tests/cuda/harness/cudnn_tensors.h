@@ -8,6 +8,7 @@
 
 #include "elements.h"
 #include "harness.h"
+#include "libraries.h"
 
 struct cudnnContext {
   int device = 0;
@@ -16,10 +17,13 @@ struct cudnnContext {
 
 namespace harness {
 
+using pullback::kernels::gpu::Graph;
+
 /// What the real cuDNN says is in a descriptor. Missing dimensions are last, with a size of one.
 struct Described {
   explicit Described(cudnnTensorDescriptor_t descriptor);
   explicit Described(cudnnFilterDescriptor_t descriptor);
+  explicit Described(const Graph::Operand& operand);
 
   int64_t places() const { return int64_t{sizes[2]} * sizes[3] * sizes[4]; }
   int64_t numel() const { return places() * sizes[0] * sizes[1]; }
@@ -43,5 +47,9 @@ struct Described {
 inline bool is_usable(cudnnHandle_t handle) {
   return handle && handle->device == current_device() && is_current(handle->stream);
 }
+
+/// Whether it keeps the rules of cuDNN's convolutions.
+bool is_convolution(const Graph& graph);
+void convolve(const Graph& graph, std::span<void* const> data, bool tf32);
 
 }  // namespace harness

@@ -21,6 +21,7 @@ inline double load(const void* data, ScalarType dtype, int64_t index) {
 
 /// A call's `alpha` and `beta`, which are on the host and are read at once: doubles for float64, and otherwise floats.
 struct Blend {
+  Blend() = default;
   Blend(const void* alpha, const void* beta, ScalarType dtype)
       : alpha(load(alpha, dtype == pullback::kDouble ? dtype : pullback::kFloat, 0)),
         beta(load(beta, dtype == pullback::kDouble ? dtype : pullback::kFloat, 0)) {}
@@ -31,7 +32,7 @@ struct Blend {
     visit_floating(dtype, [&]<class T> { static_cast<T*>(data)[index] = static_cast<T>(value); });
   }
 
-  double alpha, beta;
+  double alpha = 1, beta = 0;
 };
 
 /// What a tensor core makes of a float32 operand: it keeps 10 bits of the fraction.

@@ -1,7 +1,5 @@
 #include "cuda/common/cudnn_handle.h"
 
-#include <climits>
-
 #include "pullback/allocator/gpu.h"
 #include "pullback/core/internal/check.h"
 
@@ -15,40 +13,30 @@ Cudnn::Handle Cudnn::create() {
 
 void Cudnn::set_stream(Handle handle, cudaStream_t stream) { check(cudnnSetStream(handle, stream), "cudnnSetStream"); }
 
-void Cudnn::check(cudnnStatus_t status, const char* call) {
-  PULLBACK_CHECK(status == CUDNN_STATUS_SUCCESS, DeviceError,
-                 "{} failed with {}. globalContext().setUserEnabledCuDNN(false) does without cuDNN, slowly.", call,
-                 cudnnGetErrorString(status));
+std::string Cudnn::describe(cudnnStatus_t status, const char* call) {
+  char reason[1024] = "";
+  cudnnGetLastErrorString(reason, sizeof(reason));
+  return message(*reason ? "{} failed with {} ({})" : "{} failed with {}", call, cudnnGetErrorString(status),
+                 &reason[0]);
 }
 
-bool Cudnn::supports(cudnnStatus_t status, const char* call) {
-  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
-  check(status, call);
-  return true;
+void Cudnn::fail(const std::string& description) {
+  pullback::fail<DeviceError>("{}. globalContext().setUserEnabledCuDNN(false) does without cuDNN, slowly.",
+                              description);
+}
+
+void Cudnn::check(cudnnStatus_t status, const char* call) {
+  if (status != CUDNN_STATUS_SUCCESS) fail(describe(status, call));
+}
+
+bool Cudnn::is_broken(cudnnStatus_t status) {
+  return (status >= CUDNN_STATUS_NOT_INITIALIZED && status < CUDNN_STATUS_BAD_PARAM) ||
+         (status >= CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER &&
+          status <= CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE);
 }
 
 bool Cudnn::takes(const View& view) {
-  return globalContext().userEnabledCuDNN() && libraries_take(view.dtype(), view.device()) && view.numel() <= INT_MAX;
-}
-
-cudnnDataType_t Cudnn::data_type(ScalarType dtype) {
-  if (dtype == kFloat || dtype == kDouble) return dtype == kFloat ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
-  return dtype == kHalf ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
-}
-
-// cuDNN reads the layout off the strides, so even a dimension of size one gets the stride that the layout gives it.
-TensorDescriptor::TensorDescriptor(IntArrayRef sizes, ScalarType dtype, bool channels_last) {
-  const int count = static_cast<int>(sizes.size());
-  int lengths[5], strides[5], extent = 1;
-  const auto lay = [&](int dim) {
-    strides[dim] = extent;
-    extent *= lengths[dim] = static_cast<int>(sizes[dim]);
-  };
-  if (channels_last) lay(1);
-  for (int dim = count - 1; dim >= 0; --dim)
-    if (dim != 1 || !channels_last) lay(dim);
-  Cudnn::check(cudnnSetTensorNdDescriptor(*this, Cudnn::data_type(dtype), count, lengths, strides),
-               "cudnnSetTensorNdDescriptor");
+  return globalContext().userEnabledCuDNN() && libraries_take(view.dtype(), view.device());
 }
 
 }  // namespace pullback::kernels::gpu

@@ -2,6 +2,8 @@
 
 #include <cudnn.h>
 
+#include <string>
+
 #include "cuda/common/library_handle.h"
 
 namespace pullback::kernels::gpu {
@@ -12,34 +14,16 @@ struct Cudnn {
   static Handle create();
   static void set_stream(Handle handle, cudaStream_t stream);
 
-  /// Throws DeviceError unless `status` is success.
+  /// The call, its status, and the reason that cuDNN gives for this thread's last failure.
+  static std::string describe(cudnnStatus_t status, const char* call);
+  /// Throws DeviceError.
+  [[noreturn]] static void fail(const std::string& description);
   static void check(cudnnStatus_t status, const char* call);
-  /// The same, but false where cuDNN says that it does not support the case.
-  static bool supports(cudnnStatus_t status, const char* call);
-  /// Whether it is turned on, knows the view's dtype, and can count its elements.
+  /// Whether the status blames the driver, the GPU or the installation, so that no other algorithm would do better.
+  static bool is_broken(cudnnStatus_t status);
+
+  /// Whether it is turned on, and knows the view's dtype.
   static bool takes(const View& view);
-  static cudnnDataType_t data_type(ScalarType dtype);
-};
-
-/// Owns one of cuDNN's descriptors.
-template <class Pointer, cudnnStatus_t (*kCreate)(Pointer*), cudnnStatus_t (*kDestroy)(Pointer)>
-class Descriptor {
- public:
-  Descriptor() { Cudnn::check(kCreate(&pointer_), "making a cuDNN descriptor"); }
-  Descriptor(const Descriptor&) = delete;
-  ~Descriptor() { kDestroy(pointer_); }
-
-  operator Pointer() const { return pointer_; }
-
- private:
-  Pointer pointer_ = nullptr;
-};
-
-class TensorDescriptor
-    : public Descriptor<cudnnTensorDescriptor_t, cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor> {
- public:
-  /// Packed, with four or five dimensions.
-  TensorDescriptor(IntArrayRef sizes, ScalarType dtype, bool channels_last = false);
 };
 
 }  // namespace pullback::kernels::gpu

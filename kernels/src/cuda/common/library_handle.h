@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <mutex>
 
 #include "cuda/common/kernel.h"
@@ -12,13 +13,16 @@ template <class Library>
 class LibraryHandle {
  public:
   explicit LibraryHandle(Device device)
-      : stream_(current_stream(device)), slot_(slots()[device.index()]), lock_(slot_.mutex) {
-    cudaStream_t native = cuda::activate(stream_);
+      : stream_(current_stream(device)),
+        native_(cuda::activate(stream_)),
+        slot_(slots()[device.index()]),
+        lock_(slot_.mutex) {
     if (!slot_.handle) slot_.handle = Library::create();
-    Library::set_stream(slot_.handle, native);
+    Library::set_stream(slot_.handle, native_);
   }
 
   operator typename Library::Handle() const { return slot_.handle; }
+  cudaStream_t stream() const { return native_; }
   void launched() const { cuda::launched(stream_); }
 
  private:
@@ -33,6 +37,7 @@ class LibraryHandle {
   }
 
   Stream stream_;
+  cudaStream_t native_;
   Slot& slot_;
   std::lock_guard<std::mutex> lock_;
 };
@@ -49,6 +54,11 @@ class Factor {
   float narrow_;
   bool is_wide_;
 };
+
+/// The largest power of two, up to 256, that divides the address.
+inline uint32_t alignment_of(const void* data) {
+  return 1u << std::countr_zero(reinterpret_cast<uintptr_t>(data) | 256);
+}
 
 /// Tensor cores take bfloat16 from sm_80 on.
 inline bool libraries_take(ScalarType dtype, Device device) {

@@ -16,7 +16,7 @@ struct Convolution {
   View& operator[](Role role) { return role == kInput ? input : role == kWeight ? weight : output; }
 };
 
-/// Does nothing and returns false if cuDNN is turned off, or has no algorithm for the case.
+/// False if cuDNN is turned off or lacks the dtype, and, with a warning, if it refuses the case.
 bool convolve_with_cudnn(Convolution convolution);
 /// A thread for each element of the unknown. For float32, float64 and int64.
 void convolve_directly(Convolution convolution);

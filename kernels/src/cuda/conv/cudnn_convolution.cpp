@@ -1,18 +1,23 @@
 // Brings a convolution into the form that cuDNN takes.
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <optional>
 
 #include "cuda/common/cudnn_handle.h"
-#include "cuda/conv/cudnn_plan.h"
+#include "cuda/common/cudnn_plan.h"
+#include "cuda/common/trial.h"
+#include "cuda/conv/convolution.h"
+#include "cuda/conv/cudnn_legacy.h"
+#include "pullback/allocator/gpu.h"
+#include "pullback/core/internal/log.h"
+#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/functors.h"
 
 namespace pullback::kernels::gpu {
 namespace {
-
-// Tensor cores load 16 bytes at a time.
-constexpr uintptr_t kAlignment = 16;
 
 /// A line becomes an image of height one.
 void add_height(Convolution& convolution) {
@@ -47,15 +52,39 @@ bool is_padded_evenly(const Convolution& convolution) {
   return true;
 }
 
-// cuDNN counts in 32 bits, also within the padding.
-bool is_small_enough(const Convolution& convolution) {
+/// cuDNN counts elements in 32 bits, also within the padding. Zero if even one sample has too many.
+int64_t max_samples(const Convolution& convolution) {
   double padded = 1;
   const Dims read = sizes_as_read(convolution);
-  for (int dim = 0; dim < convolution.input.dim(); ++dim) {
+  for (int dim = 1; dim < convolution.input.dim(); ++dim) {
     const int64_t margins = dim < 2 ? 0 : 2 * convolution.steps.padding[dim - 2];
     padded *= static_cast<double>(std::max(read[dim], convolution.input.size(dim) + margins));
   }
-  return padded <= INT_MAX;
+  if (padded > INT_MAX || convolution.weight.numel() > INT_MAX) return 0;
+  return INT_MAX / std::max(static_cast<int64_t>(padded), convolution.output.numel() / convolution.output.size(0));
+}
+
+/// The tensors are aligned and packed in the one layout, and both ends of the input are padded alike.
+bool run_plan(const Convolution& convolution, bool channels_last) {
+  const auto& [unknown, input, weight, output, steps] = convolution;
+  const auto [operation, views] =
+      unknown == Convolution::kOutput  ? std::pair(Graph::kConvolution, std::array{input, weight, output})
+      : unknown == Convolution::kInput ? std::pair(Graph::kConvolutionForInput, std::array{output, weight, input})
+                                       : std::pair(Graph::kConvolutionForWeight, std::array{output, input, weight});
+  Graph graph = graph_of(operation);
+  for (const View& view : views) graph.operands.push_back(packed_operand(view.sizes(), view.dtype(), channels_last));
+  for (int axis = 0; axis < input.dim() - 2; ++axis) {
+    graph.stride[axis] = steps.stride[axis];
+    graph.padding[axis] = steps.padding[axis];
+    graph.dilation[axis] = steps.dilation[axis];
+  }
+  graph.channels_last = channels_last;
+  graph.tf32 = globalContext().allowTF32CuDNN();
+
+  if (is_on_trial(Trial::kConvolution) && run_cudnn(graph_engines, graph, views, "cuDNN's legacy convolution"))
+    return true;
+  return run_cudnn(legacy_engines, graph, views,
+                   isReducedFloatingType(input.dtype()) ? "float32" : "a much slower kernel");
 }
 
 bool run_packed(Convolution convolution, MemoryFormat format) {
@@ -63,12 +92,12 @@ bool run_packed(Convolution convolution, MemoryFormat format) {
   std::optional<Temporary> packed[3];
   for (const auto role : Convolution::kRoles) {
     View& view = convolution[role];
-    if (view.geometry->is_contiguous(format) && reinterpret_cast<uintptr_t>(view.data) % kAlignment == 0) continue;
+    if (view.geometry->is_contiguous(format) && is_aligned_for_cudnn(view)) continue;
     packed[role].emplace(Geometry::packed(view.sizes(), view.dtype(), view.device(), format));
     if (role != convolution.unknown) kernels::copy(*packed[role], view);
     view = *packed[role];
   }
-  if (!run_cudnn_plan(convolution, format != MemoryFormat::Contiguous)) return false;
+  if (!run_plan(convolution, format != MemoryFormat::Contiguous)) return false;
   if (packed[convolution.unknown]) kernels::copy(result, *packed[convolution.unknown]);
   return true;
 }
@@ -106,14 +135,48 @@ MemoryFormat format_for(const Convolution& convolution) {
   return image.is_contiguous() ? MemoryFormat::Contiguous : image.geometry->suggest_memory_format();
 }
 
+bool run_whole(const Convolution& convolution) {
+  return (is_padded_evenly(convolution) ? run_packed : run_with_written_padding)(convolution, format_for(convolution));
+}
+
+View samples_of(const View& images, int64_t first, int64_t count) {
+  Dims sizes = images.sizes();
+  sizes[0] = std::min(count, sizes[0] - first);
+  return images.restrided(sizes, images.strides(), first * images.stride(0));
+}
+
+bool run_in_parts(Convolution part, int64_t samples) {
+  const auto [unknown, input, weight, output, steps] = part;
+  // The weight's gradient is the sum of the parts'.
+  std::optional<Temporary> term, sum;
+  if (unknown == Convolution::kWeight) {
+    part.weight = term.emplace(weight.geometry->densified(weight.dtype(), weight.device()));
+    kernels::fill(sum.emplace(weight.geometry->densified(compute_dtype(weight.dtype()), weight.device())), 0);
+  }
+  for (int64_t first = 0; first < input.size(0); first += samples) {
+    part.input = samples_of(input, first, samples), part.output = samples_of(output, first, samples);
+    if (!run_whole(part)) return false;
+    if (!sum) continue;
+    const Input terms[] = {{&*sum, {}}, {&*term, {}}};
+    kernels::map(functors::kAdd, sum->dtype(), *sum, terms);
+  }
+  if (sum) kernels::copy(weight, *sum);
+  return true;
+}
+
 }  // namespace
 
 bool convolve_with_cudnn(Convolution convolution) {
-  for (const auto role : Convolution::kRoles)
-    if (!Cudnn::takes(convolution[role])) return false;
-  if (!is_small_enough(convolution)) return false;
+  if (!Cudnn::takes(convolution.input)) return false;
   if (convolution.input.dim() == 3) add_height(convolution);
-  return (is_padded_evenly(convolution) ? run_packed : run_with_written_padding)(convolution, format_for(convolution));
+  const int64_t samples = max_samples(convolution);
+  if (samples >= convolution.input.size(0)) return run_whole(convolution);
+  if (samples > 0) return run_in_parts(convolution, samples);
+  logging::warn_once(
+      "cuDNN takes at most 2^31 elements in a weight, or in a sample with its padding, so the convolution of {} falls "
+      "back to a much slower kernel.",
+      *convolution.input.geometry);
+  return false;
 }
 
 }  // namespace pullback::kernels::gpu

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cuda/common/library_handle.h"
+#include "cuda/common/trial.h"
 #include "cuda/gemm/gemm.h"
 #include "cuda/gemm/product_operands.h"
 #include "pullback/kernels/internal/functors.h"
@@ -127,15 +128,29 @@ class Placed {
   std::optional<Temporary> packed_;
 };
 
-void multiply(const View& out, const View& a, const View& b, ContractionAxes axes, const Scalar& alpha,
-              const Scalar& beta) {
+/// Whether the addend is one packed row, which is added to each row of `out`.
+bool is_bias(const View& addend, const View& out, const Scalar& beta) {
+  return addend.dim() > 0 && addend.sizes().back() == addend.numel() && addend.numel() == out.sizes().back() &&
+         addend.is_contiguous() && out.is_contiguous() && addend.dtype() == out.dtype() && out.dtype() != kLong &&
+         beta.toDouble() == 1;
+}
+
+void multiply(const View& out, const View& a, const View& b, ContractionAxes axes, const View& addend,
+              const Scalar& alpha, const Scalar& beta) {
   const auto [batch, rows, columns, summed] = groups_of({&out, &a, &b}, axes);
   const Placed result(out, kOut, batch, rows, columns), left(a, kA, batch, rows, summed),
       right(b, kB, batch, summed, columns);
   left.pack(), right.pack();
-  if (beta.toBool()) result.pack();
   const Gemm gemm{out.device(),    out.dtype(),      batch.size(), result.matrices(),
-                  left.matrices(), right.matrices(), alpha,        beta};
+                  left.matrices(), right.matrices(), alpha,        addend ? beta : Scalar(0)};
+  if (addend) {
+    const bool is_in_place = gemm.c.data == out.data;
+    if (is_on_trial(Trial::kBias) && is_in_place && is_bias(addend, out, beta) &&
+        gemm_and_bias_with_cublas(gemm, addend))
+      return;
+    kernels::copy(out, addend);
+    result.pack();
+  }
   out.dtype() == kLong ? gemm_of_integers(gemm) : gemm_with_cublas(gemm);
   result.unpack();
 }
@@ -154,8 +169,7 @@ void contract(const View& out, const View& a, const View& b, ContractionAxes axe
     const Input terms[] = {{&addend, {}}, {nullptr, beta}};
     return addend ? kernels::map(functors::kMul, out.dtype(), out, terms) : kernels::fill(out, 0);
   }
-  if (addend) kernels::copy(out, addend);
-  multiply(out, a, b, axes, alpha, addend ? beta : Scalar(0));
+  multiply(out, a, b, axes, addend, alpha, beta);
 }
 PULLBACK_CUDA_KERNEL(contract);
 

@@ -27,10 +27,19 @@ struct Gemm {
   int64_t batch;
   Matrices c, a, b;
   Scalar alpha, beta;
+
+  /// BLAS writes column-major results alone, and a row-major one is the column-major product of the transposes.
+  Gemm with_column_major_result() const {
+    if (c.is_column_major()) return *this;
+    return {device, dtype, batch, c.transposed(), b.transposed(), a.transposed(), alpha, beta};
+  }
 };
 
 /// For the floating dtypes that `libraries_take`.
-void gemm_with_cublas(Gemm gemm);
+void gemm_with_cublas(const Gemm& gemm);
+/// `c = alpha * a b + bias`, where the bias is a packed vector along the dimension in which `c` is packed. Does nothing
+/// and returns false for a case that cuBLASLt does not take.
+bool gemm_and_bias_with_cublas(const Gemm& gemm, const View& bias);
 /// For int64, which cuBLAS lacks.
 void gemm_of_integers(const Gemm& gemm);
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/common/teams.h"
+#include "cuda/nn/cudnn_layers.h"
 #include "cuda/nn/tiles.h"
 #include "cuda/random/philox.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -398,6 +399,7 @@ class Widening {
 }  // namespace
 
 void attend(const View& out, const View& statistics, const Attention& attention) {
+  if (cudnn_attention(out, statistics, attention)) return;
   Widening wide;
   attend_in_tiles(wide.of_result(out), statistics, wide.of_inputs(attention));
   wide.finish();
@@ -406,6 +408,7 @@ PULLBACK_CUDA_KERNEL(attend);
 
 void attend_backward(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
                      const View& out, const View& statistics, const Attention& attention) {
+  if (cudnn_attention_backward(query_grad, key_grad, value_grad, grad, out, statistics, attention)) return;
   Widening wide;
   differentiate_in_tiles(wide.of_result(query_grad), wide.of_result(key_grad), wide.of_result(value_grad),
                          wide.of_input(grad), wide.of_input(out), statistics, wide.of_inputs(attention));

@@ -4,6 +4,7 @@
 
 #include "cuda/common/floats.h"
 #include "cuda/nn/channel_norm.h"
+#include "cuda/nn/cudnn_layers.h"
 #include "cuda/reduce/fold_lines.h"
 
 namespace pullback::kernels::gpu {
@@ -113,6 +114,7 @@ bool by_channel(Normalization how) { return how.kind == Normalization::Batch || 
 
 void normalize(Normalization how, const View& out, const View& statistics, const View& in, const View& weight,
                const View& bias) {
+  if (cudnn_batch_norm(how, out, statistics, in, weight, bias)) return;
   if (by_channel(how)) return normalize_channels(how, out, statistics, in, weight, bias);
   const Teams teams(statistics.size(1), how.count, 1);
   visit_stored(in.dtype(), [&]<class S> {
@@ -126,6 +128,7 @@ PULLBACK_CUDA_KERNEL(normalize_frozen);
 
 void normalize_backward(Normalization how, const View& in_grad, const View& weight_grad, const View& bias_grad,
                         const View& grad, const View& statistics, const View& in, const View& weight) {
+  if (cudnn_batch_norm_backward(how, in_grad, weight_grad, bias_grad, grad, statistics, in, weight)) return;
   if (by_channel(how))
     return normalize_channels_backward(how, in_grad, weight_grad, bias_grad, grad, statistics, in, weight);
   const Teams teams(statistics.size(1), how.count, 1);
