@@ -116,6 +116,10 @@ def all_stages(kit: Path, trial: str, model_flags: Mapping[str, Sequence[str]]) 
     results.append(Check("fashion-mnist", partial(check_learning, kit=kit)))
 
     rest = [suite(f"large-{half + 1}", Table(table, "[cuda_large]"), (half, 2)) for half in range(2)]
+    if "products" in programs:
+        convolutions = Suite(programs["products"], "[more]")
+        rest.append(suite("convolutions", convolutions))
+        rest += [suite("convolutions-trial", convolutions, PULLBACK_CUDA_TRIAL=trial)] * bool(trial)
     rest.append(Check("ranks", partial(check_ranks, kit=kit), LOOPBACK))
 
     sanitizers = [sanitized("racecheck", "kernels", Suite(kit / "bin/cuda_kernels_test"))]
