@@ -9,6 +9,8 @@
 #include "backward/thread_stack.h"
 #include "pullback/core/internal/pool_depot.h"
 #include "pullback/engine/internal/access_log.h"
+#include "pullback/engine/internal/tracer.h"
+#include "pullback/kernels/internal/dispatch.h"
 #include "pullback/kernels/internal/parallel.h"
 #include "pullback/kernels/internal/task_group.h"
 
@@ -179,7 +181,8 @@ bool stack_is_low() {
 
 void run_on_fresh_stack(Pass& pass) {
   std::exception_ptr error;
-  std::thread([&] {
+  std::thread([&, tracer = innermost_tracer, observer = kernels::KernelObserver::innermost] {
+    innermost_tracer = tracer, kernels::KernelObserver::innermost = observer;
     try {
       run_in_place(pass);
     } catch (...) {
@@ -193,9 +196,9 @@ void run_on_fresh_stack(Pass& pass) {
 
 // Note [A nested pass stays on its thread]
 // It does so for every device: the user may hold a lock, and two workers that waited for each other's devices would
-// deadlock.
+// deadlock. So does a pass that is being traced.
 void execute(Pass& pass) {
-  if (modes.pass) return stack_is_low() ? run_on_fresh_stack(pass) : run_in_place(pass);
+  if (modes.pass || innermost_tracer) return stack_is_low() ? run_on_fresh_stack(pass) : run_in_place(pass);
   const int threads = pass.plan().num_costly < 2 || AccessLog::any_may_rewind() ? 1 : kernels::available_threads();
   const bool shares_cpu = threads > 1 && pass.plan().has_costly_branches();
   if (!shares_cpu && !(pass.uses_accelerators() && kernels::TaskGroup::is_available())) return run_in_place(pass);

@@ -5,6 +5,7 @@
 #include "debug/watch.h"
 #include "graph/gradients.h"
 #include "graph/saved_tensor.h"
+#include "pullback/engine/internal/tracer.h"
 
 namespace pullback::autograd {
 namespace {
@@ -109,6 +110,7 @@ void Pass::run(uint32_t index, Results& results) {
   results.grads.resize(node.num_outputs());
   results.part = nullptr;
   enter(step);
+  tell_tracers([&](Tracer& tracer) { tracer.note_backward_step(node); });
   const bool watched = watch::active() && index != 0;
   if (watched) watch::begin_step(node);
   try {

@@ -1,5 +1,6 @@
 #include "graph/gradients.h"
 #include "graph/node_builder.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
 
@@ -73,6 +74,7 @@ void accumulate_into(const Tensor& tensor, Tensor grad) {
   if (grad.scalar_type() != geometry.dtype() || grad.device() != geometry.device())
     grad = grad.to(geometry.device(), geometry.dtype());
 
+  tell_tracers([&](Tracer& tracer) { tracer.note_grad(tensor, false); });
   GradState& state = *impl_of(tensor).grad_state;
   const std::lock_guard lock(state.mutex);
   state.filled_by = backward_site().address;

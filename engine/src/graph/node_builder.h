@@ -7,6 +7,7 @@
 #include "debug/watch.h"
 #include "graph/thread_modes.h"
 #include "pullback/core/internal/entry.h"
+#include "pullback/engine/internal/tracer.h"
 #include "tensor/tensor_impl.h"
 
 namespace pullback::autograd {
@@ -55,6 +56,7 @@ class NodeBuilder {
     node.device_ = device;
     if (!device.is_cpu()) node.stream_id_ = current_stream(device).id();
     if (watch::active()) watch::recorded(node);
+    tell_tracers([&](Tracer& tracer) { tracer.note_node(node); });
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "graph/thread_modes.h"
 #include "pullback/allocator/internal/launch.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/kernels/internal/parallel.h"
 
 namespace pullback {
@@ -12,8 +13,8 @@ namespace pullback {
 // Gradients are summed in the order of their nodes' numbers. Each piece numbers its nodes from a point that rises with
 // its first item, so the nodes of a loop stand in the order of their items, as on one thread, however it was cut.
 void parallel_for(int64_t begin, int64_t end, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
-  // Hooks on saved tensors, a checkpoint's among them, are called on one thread and in order.
-  if (modes.grad && modes.saved_tensor_hooks) grain = INT64_MAX;
+  // Hooks on saved tensors, a checkpoint's among them, are called on one thread and in order. So are tracers.
+  if ((modes.grad && modes.saved_tensor_hooks) || innermost_tracer) grain = INT64_MAX;
 
   constexpr double kNumbersPerLoop = 1LL << 32;
   constexpr uint64_t kRestartAt = uint64_t{1} << 63;  // An operand's number still lifts its node's above it.

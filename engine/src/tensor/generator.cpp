@@ -6,6 +6,7 @@
 
 #include "pullback/core/internal/global_mutex.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/tracer.h"
 
 namespace pullback {
 namespace {
@@ -31,6 +32,7 @@ struct Generator::State {
     return next;
   }
   void set(kernels::PhiloxState philox_state) {
+    note_effect("seeds a generator");
     const std::lock_guard lock(generators_mutex());
     next = philox_state;
   }
@@ -38,7 +40,9 @@ struct Generator::State {
   kernels::PhiloxState next;
 };
 
-Generator::Generator(uint64_t seed) : state_(std::make_shared<State>(State{{seed, 0}})) {}
+Generator::Generator(uint64_t seed) : state_(std::make_shared<State>(State{{seed, 0}})) {
+  note_effect("makes a generator");
+}
 
 uint64_t Generator::current_seed() const { return state_->get().seed; }
 void Generator::set_current_seed(uint64_t seed) { state_->set({seed, 0}); }

@@ -1,5 +1,7 @@
 #include "pullback/engine/internal/op.h"
 
+#include "pullback/engine/internal/tracer.h"
+
 namespace pullback {
 namespace {
 
@@ -47,6 +49,7 @@ void OpScope::inspect(std::initializer_list<Operands> arguments) {
       if (device && *device != tensor.device()) throw_mixed_devices(arguments);
       device = tensor.device();
     }
+  tell_tracers([&](Tracer& tracer) { tracer.note_op(arguments, !naming_.outer.op); });
   if (watch::active() && !naming_.outer.op) watch_ = watch::begin_op(arguments);
 }
 

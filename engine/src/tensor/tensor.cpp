@@ -7,6 +7,7 @@
 #include "graph/thread_modes.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/kernels/internal/basic.h"
 #include "tensor/tensor_impl.h"
 
@@ -34,6 +35,10 @@ Tensor make_tensor(Ref<Storage> storage, StridedView view) {
   Tensor tensor(Ref<detail::TensorHead>::adopt(impl));
   if (watch::active()) [[unlikely]]
     watch::made(tensor);
+  tell_tracers([&](Tracer& tracer) {
+    const Storage& made = *impl->storage;
+    tracer.note_tensor(tensor, made.use_count() == 1 && !made.is_borrowed() && !made.is_alias());
+  });
   return tensor;
 }
 
@@ -97,6 +102,7 @@ void* Tensor::data_ptr() const {
   const StridedView& view = impl_of(*this, "data_ptr").view;
   PULLBACK_CHECK(!is_sim(), DeviceError, "data_ptr: the host cannot read a {} tensor. Copy it with .cpu() first.",
                  *this);
+  note_host_access(*this, "takes a pointer to a tensor's memory");
   autograd::HistoryCheck::note_pointer(*this);
   return view.data;
 }
@@ -114,6 +120,7 @@ Scalar Tensor::item() const {
   PULLBACK_CHECK(numel() == 1, ShapeError,
                  "a {} tensor has {} elements, not one. Select an element, or reduce with sum() or mean().", *this,
                  numel());
+  note_host_access(*this, "reads a value on the host");
   if (!is_cpu()) return alias_of(*this).cpu().item();
   return visit_dtype(scalar_type(), [&]<class T> { return Scalar(*raw(*this).as<T>()); });
 }

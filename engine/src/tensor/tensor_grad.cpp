@@ -7,6 +7,7 @@
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/leaf_grads.h"
 #include "pullback/engine/internal/op_notes.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/engine/internal/writes.h"
 #include "tensor/tensor_impl.h"
 
@@ -24,6 +25,10 @@ void stop_retaining(TensorImpl& impl) {
   impl.node->edit_hooks([&](NodeHooks& hooks) {
     std::erase_if(hooks.retainers, [&](const auto& retainer) { return retainer.sink == impl.grad_state->sink; });
   });
+}
+
+void note_grad(const Tensor& tensor, bool only_drops = false) {
+  tell_tracers([&](Tracer& tracer) { tracer.note_grad(tensor, only_drops); });
 }
 
 unsigned add_tensor_hook(const Tensor& tensor, std::shared_ptr<autograd::Hook> hook) {
@@ -102,6 +107,7 @@ const Tensor& Tensor::set_requires_grad(bool on) const { PULLBACK_FORWARD(requir
 
 const Tensor& Tensor::grad() const {
   const TensorImpl& impl = impl_of(*this, "grad");
+  note_grad(*this);
   if (impl.grad_state && (impl.grad_state->retained || impl.grad_state->grad.defined())) return impl.grad_state->grad;
   if (!is_leaf()) {
     const SiteScope site({"grad", caller.site.address ? caller.site.address : __builtin_return_address(0)});
@@ -116,12 +122,14 @@ const Tensor& Tensor::grad() const {
 Tensor& Tensor::mutable_grad() const {
   PULLBACK_ENTRY();
   GradState& state = impl_of(*this, "mutable_grad").ensure_grad_state();
+  note_grad(*this);
   if (state.grad.defined()) __atomic_store_n(&state.changed_by, caller.site.address, __ATOMIC_RELAXED);
   return state.grad;
 }
 
 Tensor grad_of(const Tensor& leaf) {
   GradState* state = impl_of(leaf, "grad").grad_state.get();
+  note_grad(leaf);
   if (!state) return {};
   const std::lock_guard lock(state->mutex);
   return state->grad;
@@ -129,6 +137,7 @@ Tensor grad_of(const Tensor& leaf) {
 
 void clear_grad(const Tensor& leaf, bool set_to_none) {
   GradState* state = impl_of(leaf, "grad").grad_state.get();
+  note_grad(leaf, set_to_none);
   if (!state) return;
   Tensor dropped;  // Freed after the lock is released.
   const std::lock_guard lock(state->mutex);

@@ -14,11 +14,14 @@ void copy_bytes(const View& to, const View& from, bool non_blocking) {
   copy_between_devices({to.data, to.device()}, {from.data, from.device()}, bytes, non_blocking);
 }
 
+void run_verifier(const View& values, const Verifier& verifier) { verifier(values); }
+
 void run_writer(const View&, FunctionRef<void()> write) { write(); }
 
 }  // namespace
 
 PULLBACK_KERNEL(copy_across, copy_bytes, nullptr, /*serves_all_devices=*/true);
+PULLBACK_KERNEL(verify, run_verifier, nullptr, /*serves_all_devices=*/true);
 PULLBACK_KERNEL(write_constants, run_writer);
 
 void add_gradients(const View& out, const View& a, const View& b) {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <functional>
+#include <memory>
 #include <tuple>
 #include <type_traits>
-#include <vector>
+#include <utility>
 
-#include "pullback/kernels/internal/dispatch.h"
+#include "pullback/core/internal/pool.h"
+#include "pullback/kernels/internal/kept_call.h"
 
 /// Defines a kernel, in its namespace, from the function that computes it on the CPU.
 #define PULLBACK_KERNEL(name, ...) \
@@ -13,54 +14,84 @@
 
 namespace pullback::kernels {
 
-/// What a queued call holds of an argument. Whatever points into the caller's stack specialises this.
-template <class T>
-struct Kept {
-  using Type = T;
+template <class... Parameters>
+class KeptCallOf final : public KeptCall {
+ public:
+  using Called = Kernel<void(Parameters...)>;
+  using Given = std::tuple<const Called&, const Passed<Parameters>&...>;
+
+  KeptCallOf(const Called& called, const Passed<Parameters>&... given) : KeptCall(&called), arguments_(given...) {}
+
+  /// For `KernelCall::copy`.
+  static std::unique_ptr<KeptCall> copy(const void* given) {
+    return std::apply([](const auto&... each) { return std::unique_ptr<KeptCall>(new KeptCallOf(each...)); },
+                      *static_cast<const Given*>(given));
+  }
+
+  void dispatch() const override { std::apply(called(), arguments_); }
+  void run_on_host() const override { std::apply(called().cpu, arguments_); }
+  std::unique_ptr<KeptCall> clone() const override { return std::unique_ptr<KeptCall>(new KeptCallOf(*this)); }
+
+  bool has_settings_of(const KeptCall& other) const override {
+    const auto& theirs = static_cast<const KeptCallOf&>(other).arguments_;
+    return [&]<size_t... I>(std::index_sequence<I...>) {
+      return (same_setting(std::get<I>(arguments_), std::get<I>(theirs)) && ...);
+    }
+    (std::index_sequence_for<Parameters...>());
+  }
+
+  void for_each_operand(FunctionRef<void(View&, Role)> visit) override {
+    const auto if_present = [&](const View& view, Role role) { view ? visit(const_cast<View&>(view), role) : void(); };
+    std::apply([&](const auto&... each) { (Parameter<Parameters>::for_each_operand(each, if_present), ...); },
+               arguments_);
+  }
+
+  PhiloxState* philox_state() override {
+    PhiloxState* found = nullptr;
+    std::apply([&](auto&... each) { static_cast<void>(((found = philox_state_in(each)) || ...)); }, arguments_);
+    return found;
+  }
+
+ private:
+  const Called& called() const { return *static_cast<const Called*>(kernel); }
+  void* arguments() override { return &arguments_; }
+
+  KeptArguments<Parameters...> arguments_;
 };
 
 [[noreturn]] void fail_without_cuda_kernel(const char* name);
 
-/// Queues `work` on the current stream of a `sim` device. `updates` says that it changes an operand in place.
-void queue_on_sim(Device device, bool updates, FunctionRef<std::function<void()>()> make_work,
-                  FunctionRef<void()> work_now);
+/// Queues a call on the current stream of a `sim` device.
+void queue_on_sim(Device device, const KernelCall& call, FunctionRef<void()> run_now);
 void wait_for_sim(Device device);
 
-/// Shows a call to the thread's observer, which does not see the calls within it.
-void show_to_observer(const KernelCall& call, FunctionRef<void()> run);
+using Uses = pool::Vector<KernelCall::Use>;
+
+/// Shows a call, with the operands that `list` gives it, to the thread's observer.
+void show_to_observer(KernelCall call, FunctionRef<void(Uses&)> list, FunctionRef<void()> run);
 
 template <class Result, class... Parameters>
 Result dispatch_slowly(const Kernel<Result(Parameters...)>& kernel, const Passed<Parameters>&... arguments) {
-  const auto for_each_operand = [&](auto visit) { (Parameter<Parameters>::for_each_operand(arguments, visit), ...); };
-  if (KernelObserver::innermost) {
-    std::vector<KernelCall::Use> operands;
-    for_each_operand([&](const View& view, Role role) { view ? operands.push_back({&view, role}) : void(); });
-    if constexpr (std::is_void_v<Result>) {
-      return show_to_observer({kernel.name, operands}, [&] { kernel(arguments...); });
-    } else {
-      Result result{};
-      show_to_observer({kernel.name, operands}, [&] { result = kernel(arguments...); });
-      return result;
-    }
-  }
-
   const Device device = device_of<Parameters...>(arguments...);
-  if (kernel.serves_all_devices) return kernel.cpu(arguments...);
-  if (!kernel.runs_on(device)) fail_without_cuda_kernel(kernel.name);
-  if (device.is_cuda()) return kernel.cuda(arguments...);
+  if (!KernelObserver::innermost) {
+    if (kernel.serves_all_devices) return kernel.cpu(arguments...);
+    if (!kernel.runs_on(device)) fail_without_cuda_kernel(kernel.name);
+    if (device.is_cuda()) return kernel.cuda(arguments...);
+  }
+  const auto list_operands = [&](Uses& uses) {
+    const auto add = [&](const View& view, Role role) { view ? uses.push_back({&view, role}) : void(); };
+    (Parameter<Parameters>::for_each_operand(arguments, add), ...);
+  };
   if constexpr (std::is_void_v<Result>) {
-    bool updates = false;
-    const View* out = nullptr;
-    for_each_operand([&](const View& view, Role role) {
-      if (!view) return;
-      if (role == Role::Written) out = &view;
-      updates |= role == Role::Both || (role == Role::Read && out && overwrites_numbers(*out, view));
-    });
-    const auto make_work = [&]() -> std::function<void()> {
-      using Copies = std::tuple<typename Kept<std::decay_t<Passed<Parameters>>>::Type...>;
-      return [function = kernel.cpu, copies = Copies(arguments...)] { std::apply(function, copies); };
-    };
-    queue_on_sim(device, updates, make_work, [&] { kernel.cpu(arguments...); });
+    const typename KeptCallOf<Parameters...>::Given given(kernel, arguments...);
+    const KernelCall call{&kernel, kernel.name, {}, KeptCallOf<Parameters...>::copy, &given};
+    if (KernelObserver::innermost) return show_to_observer(call, list_operands, [&] { kernel(arguments...); });
+    queue_on_sim(device, call, [&] { kernel.cpu(arguments...); });
+  } else if (KernelObserver::innermost) {
+    Result result{};
+    show_to_observer({&kernel, kernel.name, {}, nullptr, nullptr}, list_operands,
+                     [&] { result = kernel(arguments...); });
+    return result;
   } else {
     wait_for_sim(device);
     return kernel.cpu(arguments...);

@@ -6,6 +6,7 @@
 #include "elementwise/define.h"
 #include "elementwise/formulas.h"
 #include "remedies.h"
+#include "value_checks.h"
 
 namespace pullback {
 
@@ -50,8 +51,11 @@ Tensor number_over(const Scalar& number, const Tensor& self) {
 
 void check_divisor(Argument dividend, Argument divisor) {
   if (isFloatingType(promoted_dtype({dividend, divisor}))) return;
-  const bool has_zero = divisor.tensor ? divisor.tensor->eq(0).any().item<bool>() : divisor.number.equal(0);
-  PULLBACK_CHECK(!has_zero, ValueError, "an integer is divided by 0. Mask such divisors, or convert with .to(kFloat).");
+  const auto refuse = [](int64_t) {
+    fail<ValueError>("an integer is divided by 0. Mask such divisors, or convert with .to(kFloat).");
+  };
+  if (divisor.tensor) return check_integers_within(divisor.tensor->eq(0).sum(), 0, 0, refuse);
+  if (divisor.number.equal(0)) refuse(0);
 }
 
 Tensor rounded_quotient(Into into, const kernels::Functor& functor, const Tensor& self, Argument other) {

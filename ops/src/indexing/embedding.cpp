@@ -8,6 +8,7 @@
 #include "pullback/ops/factories.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/shapes.h"
+#include "value_checks.h"
 
 namespace pullback {
 namespace {
@@ -112,8 +113,10 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   constexpr int64_t kMaxClasses = int64_t{1} << 59;
   const int64_t limit = num_classes == -1 ? kMaxClasses : num_classes;
   const bool deferred = !labels.is_cpu() && num_classes > 0;
-  const std::optional<int64_t> bad = deferred ? std::nullopt : kernels::index_outside(raw(labels), 0, limit - 1);
-  PULLBACK_CHECK(!bad, IndexError, "the label {} is out of range: it must be at least 0 and below {}.", *bad, limit);
+  if (!deferred)
+    check_integers_within(labels, 0, limit - 1, [limit](int64_t bad) {
+      fail<IndexError>("the label {} is out of range: it must be at least 0 and below {}.", bad, limit);
+    });
   Dims sizes(labels.sizes());
   sizes.push_back(num_classes == -1 ? labels.max().item<int64_t>() + 1 : num_classes);
   const Tensor checked = deferred ? lookup::checked_positions(labels, limit, labels) : labels;

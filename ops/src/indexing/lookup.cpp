@@ -9,10 +9,10 @@
 #include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
-#include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/check_indices.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/sorting.h"
+#include "value_checks.h"
 
 namespace pullback::lookup {
 namespace {
@@ -201,11 +201,15 @@ Tensor checked_positions(const Tensor& index, int64_t size, const Tensor& self, 
     return checked.to(self.device());
   }
   positions = safe_to_save(std::move(positions));
-  std::optional<int64_t> bad = kernels::index_outside(raw(positions), 0, size - 1);
-  const bool wraps = bad && negative == Negative::FromTheEnd;
-  if (wraps) bad = kernels::index_outside(raw(positions), -size, size - 1);
-  PULLBACK_CHECK(!bad, IndexError, "index {} is out of range for {}: it must be at least {} and below {}.", *bad, self,
-                 wraps ? -size : 0, size);
+  // What is observed may run again on other values.
+  const bool is_known_to_fit =
+      !kernels::KernelObserver::innermost && !kernels::index_outside(raw(positions), 0, size - 1);
+  const bool wraps = !is_known_to_fit && negative == Negative::FromTheEnd;
+  if (const int64_t lowest = wraps ? -size : 0; !is_known_to_fit)
+    check_integers_within(positions, lowest, size - 1, [=, whole = raw(self).geometry](int64_t bad) {
+      fail<IndexError>("index {} is out of range for {}: it must be at least {} and below {}.", bad, *whole, lowest,
+                       size);
+    });
   if (wraps) {
     const Tensor given = std::exchange(positions, allocate_like(positions));
     kernels::fold_positions(raw(positions), raw(given.new_zeros({})), raw(given), size);

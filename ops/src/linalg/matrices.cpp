@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/factories.h"
 
 namespace pullback::matrices {
@@ -54,12 +55,13 @@ StridedView transposed_view(const Tensor& a) { return a.defined() ? raw(a.detach
 
 void check_info(const Tensor& info, const char* problem) {
   if (info.numel() == 0) return;
-  const Tensor host = info.cpu();
-  const int32_t *codes = host.data_ptr<int32_t>(), *end = codes + host.numel();
-  const int32_t* failed = std::find_if(codes, end, [](int32_t code) { return code != 0; });
-  if (failed == end) return;
-  const std::string which = info.dim() == 0 ? "the matrix" : message("matrix {} of the batch", failed - codes);
-  fail<LinAlgError>("{} {}", which, message(problem, *failed));
+  kernels::verify(raw(info.cpu().contiguous()), [problem](const StridedView& host) {
+    const int32_t *codes = host.as<int32_t>(), *end = codes + host.numel();
+    const int32_t* failed = std::find_if(codes, end, [](int32_t code) { return code != 0; });
+    if (failed == end) return;
+    const std::string which = host.dim() == 0 ? "the matrix" : message("matrix {} of the batch", failed - codes);
+    fail<LinAlgError>("{} {}", which, message(problem, *failed));
+  });
 }
 
 }  // namespace pullback::matrices

@@ -5,7 +5,9 @@
 #include "losses/common.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/check_indices.h"
+#include "pullback/kernels/internal/functors.h"
 #include "pullback/kernels/internal/losses.h"
 
 namespace pullback {
@@ -13,34 +15,46 @@ namespace {
 
 using OptionalTensor = std::optional<Tensor>;
 
-/// How scores are picked at labels: one for each, or their sum over `divisor`.
+/// How scores are picked at labels: one for each, or their sum, or that over a count of labels.
 struct Picking {
   int64_t ignored;
-  std::optional<double> divisor;
+  bool sums = false;
 };
 
-Tensor negated_picks(const Tensor& scores, const Tensor& labels, Picking picking);
+/// `total / count`, rounded once to `dtype`. The count stays a tensor, so that the host need not read it.
+Tensor divided(const Tensor& total, const Tensor& count, ScalarType dtype) {
+  Tensor out = allocate_like(total, dtype);
+  kernels::map(functors::kDiv, kDouble, raw(out), {{&raw(total), {}}, {&raw(count), {}}});
+  return out;
+}
+
+Tensor negated_picks(const Tensor& scores, const Tensor& labels, Picking picking, const Tensor& count = {});
 
 /// The transpose of `negated_picks`, so each is the other's gradient.
-Tensor placed(const Tensor& grad, const Tensor& labels, IntArrayRef sizes, Picking picking) {
+Tensor placed(const Tensor& grad, const Tensor& labels, IntArrayRef sizes, Picking picking, const Tensor& count = {}) {
   Tensor out = allocate(sizes, grad.scalar_type(), grad.device());
-  kernels::place_at_labels(raw(out), raw(grad.contiguous()), raw(labels), picking.ignored, picking.divisor.value_or(1));
-  return record("NllLossBackwardBackward0", std::move(out),
-                wrt(grad, saving(labels), [picking](const Tensor& grad, const Tensor& labels) {
-                  return negated_picks(grad, labels, picking);
-                }));
+  const Tensor share = count.defined() ? divided(grad, count, grad.scalar_type()) : grad.contiguous();
+  kernels::place_at_labels(raw(out), raw(share), raw(labels), picking.ignored);
+  return record(
+      "NllLossBackwardBackward0", std::move(out),
+      wrt(grad, saving(labels, count), [picking](const Tensor& grad, const Tensor& labels, const Tensor& count) {
+        return negated_picks(grad, labels, picking, count);
+      }));
 }
 
 /// `scores` is `[N, C]` or `[N, C, M]`, and `labels` have been checked.
-Tensor negated_picks(const Tensor& scores, const Tensor& labels, Picking picking) {
-  Tensor out = allocate(labels.sizes(), scores.scalar_type(), scores.device());
+Tensor negated_picks(const Tensor& scores, const Tensor& labels, Picking picking, const Tensor& count) {
+  const ScalarType dtype = scores.scalar_type();
+  Tensor out = allocate(labels.sizes(), dtype, scores.device());
   kernels::pick_labels(raw(out), raw(scores), raw(labels), picking.ignored);
-  if (picking.divisor) out = ReducedDims(out).fold(kernels::ReduceOp::Sum, out, out.scalar_type(), {*picking.divisor});
-  return record(
-      scores.dim() == 2 ? "NllLossBackward0" : "NllLoss2DBackward0", std::move(out),
-      wrt(scores, saving(labels), [picking, input = raw(scores).geometry](const Tensor& grad, const Tensor& labels) {
-        return placed(grad, labels, input->sizes(), picking);
-      }));
+  if (picking.sums) out = ReducedDims(out).fold(kernels::ReduceOp::Sum, out, count.defined() ? kDouble : dtype);
+  if (count.defined()) out = divided(out, count, dtype);
+  const auto formula = [picking, input = raw(scores).geometry](const Tensor& grad, const Tensor& labels,
+                                                               const Tensor& count) {
+    return placed(grad, labels, input->sizes(), picking, count);
+  };
+  return record(scores.dim() == 2 ? "NllLossBackward0" : "NllLoss2DBackward0", std::move(out),
+                wrt(scores, saving(labels, count), formula));
 }
 
 /// The differentiable twin of the backward kernel.
@@ -49,7 +63,7 @@ Tensor composite_gradient(const Tensor& grad, const Tensor& logits, const Tensor
   const Tensor wide = in_dtype(logits, grad.scalar_type());
   const Tensor unused = scales.eq(0).logical_and(wide.amax(1, true).isfinite().logical_not_());
   const Tensor expected = wide.masked_fill(unused, 0).softmax(1).mul(scales);
-  return in_dtype(expected.add(placed(grad, labels, logits.sizes(), {ignored, std::nullopt})), logits.scalar_type());
+  return in_dtype(expected.add(placed(grad, labels, logits.sizes(), {ignored})), logits.scalar_type());
 }
 
 /// Each row's cross-entropy, in float32 or float64, with no tensor of the logits' size but their gradient.
@@ -105,24 +119,19 @@ Tensor along_classes(const Tensor& weight, const Tensor& batch) {
   return batch.dim() == 3 ? weight.unsqueeze(1) : weight;
 }
 
-/// Labels that are known to be classes, and what the sum of their terms is divided by.
+/// Labels that are known to be classes. An accelerator's host waits neither for the verdict nor for the count.
 struct CheckedLabels {
-  // An accelerator's host waits neither for the verdict nor for the count.
-  CheckedLabels(const Tensor& given, int64_t classes, int64_t ignored, int64_t reduction) : labels(given) {
-    if (given.is_cpu() || classes == 0) {
-      divisor = divisor_of(reduction, kernels::count_labels(raw(given), classes, ignored));
-      return;
-    }
+  CheckedLabels(const Tensor& given, int64_t classes, int64_t ignored, int64_t reduction)
+      : labels(allocate_like(given)) {
     check_reduction(reduction);
-    labels = allocate_like(given);
-    const Tensor count = allocate(IntArrayRef(), kLong, given.device());
-    kernels::check_labels(raw(labels), raw(count), raw(given), classes, ignored);
-    if (reduction == Reduction::Mean) divisor_on_device = count;
+    if (classes == 0) check_classes(given, classes, ignored);
+    const Tensor counted = allocate(IntArrayRef(), kLong, given.device());
+    kernels::check_labels(raw(labels), raw(counted), raw(given), classes, ignored);
+    if (reduction == Reduction::Mean) count = counted;
   }
 
   Tensor labels;
-  double divisor = 1;
-  Tensor divisor_on_device;  ///< If defined, it stands for `divisor`.
+  Tensor count;  ///< Of those that are not ignored, if their terms are averaged.
 };
 
 /// Reduces one term for each label, which has been multiplied by its class's weight in `shares` if there are those.
@@ -131,14 +140,14 @@ Tensor reduce_label_terms(const Tensor& terms, const Tensor& shares, const Check
   // The sum of 16-bit terms may overflow where their mean does not.
   const ScalarType wide = compute_dtype(terms.scalar_type());
   const Tensor total = terms.sum(wide);
-  const Tensor share = shares.defined() && reduction == Reduction::Mean ? shares.sum(wide) : checked.divisor_on_device;
-  return in_dtype(share.defined() ? total.div(share) : total.div(checked.divisor), terms.scalar_type());
+  const Tensor share = shares.defined() && reduction == Reduction::Mean ? shares.sum(wide) : checked.count;
+  return in_dtype(share.defined() ? total.div(share) : total, terms.scalar_type());
 }
 
 /// The weight of each label's class, and zero for an ignored one.
 Tensor shares_of(const Tensor& weight, const Tensor& scores, const Tensor& labels, int64_t ignored) {
   if (!weight.defined()) return weight;
-  return negated_picks(along_classes(weight, scores).expand(scores.sizes()), labels, {ignored, std::nullopt}).neg();
+  return negated_picks(along_classes(weight, scores).expand(scores.sizes()), labels, {ignored}).neg();
 }
 
 Tensor logit_loss(const Tensor& logits, const Tensor& labels, const Tensor& weight, int64_t reduction,
@@ -158,12 +167,11 @@ Tensor label_loss(const Tensor& log_probs, const Tensor& given_labels, const Ten
   check_class_weights(weight, log_probs, classes);
   const CheckedLabels checked(given_labels, classes, ignored, reduction);
   const Tensor& labels = checked.labels;
-  if (!weight.defined() && smoothing == 0 && !checked.divisor_on_device.defined())
-    return negated_picks(scores, labels,
-                         {ignored, reduction == Reduction::None ? std::nullopt : std::optional(checked.divisor)});
+  if (!weight.defined() && smoothing == 0)
+    return negated_picks(scores, labels, {ignored, reduction != Reduction::None}, checked.count);
 
   const Tensor shares = shares_of(weight, scores, labels, ignored);
-  Tensor terms = negated_picks(scores, labels, {ignored, std::nullopt});
+  Tensor terms = negated_picks(scores, labels, {ignored});
   if (shares.defined()) terms = terms.mul(shares);
   if (smoothing > 0) {
     const Tensor totals = (weight.defined() ? scores.mul(along_classes(weight, scores)) : scores).sum(1);

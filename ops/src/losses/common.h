@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "indexing/lookup.h"
+#include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/losses.h"
 #include "pullback/ops/losses.h"
 #include "reductions/reduced_dims.h"
 
@@ -42,6 +44,11 @@ inline Tensor as_labels(const Tensor& target) {
   PULLBACK_CHECK(isIntegralType(target.scalar_type(), false), TypeError,
                  "the target must hold class numbers, but it is {}. Convert it with .to(kLong).", target);
   return lookup::safe_to_save(in_dtype(target, kLong).contiguous());
+}
+
+/// Waits for the device, and throws if a label that is not `ignored` is no class.
+inline void check_classes(const Tensor& labels, int64_t classes, std::optional<int64_t> ignored) {
+  kernels::verify(raw(labels), [=](const StridedView& view) { kernels::count_labels(view, classes, ignored); });
 }
 
 inline void check_class_weights(const Tensor& weight, const Tensor& scores, int64_t classes,

@@ -54,7 +54,7 @@ Tensor padded_labels(const Tensor& targets, IntArrayRef lengths, int64_t batch, 
       std::copy_n(given.begin() + start, lengths[n], labels.data_ptr<int64_t>() + n * longest);
     }
   });
-  kernels::count_labels(raw(labels), classes, std::nullopt);
+  check_classes(labels, classes, std::nullopt);
   return labels;
 }
 

@@ -74,7 +74,7 @@ Tensor multi_margin_loss(const Tensor& self, const Tensor& target, const Scalar&
                  "the target {} does not fit the input {}. Give one class number for each sample.", target, self);
   check_class_weights(weights, scores, classes);
   const Tensor labels = as_labels(target).view({samples, 1});
-  kernels::count_labels(raw(labels), classes, std::nullopt);
+  check_classes(labels, classes, std::nullopt);
 
   const Tensor excess = scores.sub(scores.gather(1, labels)).add(margin).relu().scatter(1, labels, 0);
   Tensor terms = (p.equal(2) ? excess.square() : excess).mean(1);
@@ -89,7 +89,7 @@ Tensor multilabel_margin_loss(const Tensor& self, const Tensor& target, int64_t 
   PULLBACK_CHECK(target.is_same_size(self), ShapeError,
                  "the target {} must have the shape of the input {}. Pad each list of classes with -1.", target, self);
   const Tensor lists = as_labels(target).view(scores.sizes());
-  kernels::count_labels(raw(lists), classes, -1);
+  check_classes(lists, classes, -1);
 
   const Tensor listed = lists.lt(0).cumsum(1).eq(0), labels = lists.clamp_min(0);
   const Tensor is_label = zeros_like(lists).scatter_add(1, labels, listed.to(kLong)).gt(0);

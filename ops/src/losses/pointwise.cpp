@@ -11,6 +11,7 @@
 #include "pullback/ops/activations.h"
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/comparison.h"
+#include "value_checks.h"
 
 namespace pullback {
 namespace {
@@ -142,11 +143,12 @@ Tensor binary_loss(const char* name, PointwiseLoss::Kind kind, const Compared& p
 }
 
 void check_probabilities(const Tensor& values, const char* role, const char* remedy) {
+  if (values.numel() == 0) return;
   const ReducedDims all(values);
-  const auto least = all.fold(ReduceOp::Min, values, kDouble).item<double>();
-  const auto most = all.fold(ReduceOp::Max, values, kDouble).item<double>();
-  PULLBACK_CHECK(least >= 0 && most <= 1, ValueError, "the {} holds {}, which is not a probability. {}", role,
-                 least >= 0 ? most : least, remedy);
+  for (const ReduceOp extreme : {ReduceOp::Min, ReduceOp::Max})
+    check_within(all.fold(extreme, values, kDouble), 0, 1, [=](double bad) {
+      fail<ValueError>("the {} holds {}, which is not a probability. {}", role, bad, remedy);
+    });
 }
 
 }  // namespace

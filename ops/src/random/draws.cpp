@@ -13,6 +13,7 @@
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/random.h"
+#include "value_checks.h"
 
 namespace pullback {
 namespace {
@@ -71,8 +72,9 @@ Tensor draws::checked_parameters(const Tensor& given, ScalarType dtype, double h
   PULLBACK_CHECK(given.is_floating_point(), TypeError, "the parameters must be floating, not {}. Convert them with to.",
                  given);
   Tensor values = given.detach().to(dtype).contiguous();
-  const std::optional<double> bad = kernels::first_value_outside(raw(values), 0, highest);
-  PULLBACK_CHECK(!bad, ValueError, "{} holds {}, but {}.", given, *bad, rule);
+  check_within(values, 0, highest, [rule, shown = raw(given).geometry](double bad) {
+    fail<ValueError>("{} holds {}, but {}.", *shown, bad, rule);
+  });
   return values;
 }
 

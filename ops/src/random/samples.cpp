@@ -10,6 +10,7 @@
 #include "pullback/kernels/internal/random.h"
 #include "pullback/ops/random.h"
 #include "random/draws.h"
+#include "value_checks.h"
 
 namespace pullback {
 namespace {
@@ -192,10 +193,9 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, con
   const Tensor rows =
       checked_parameters(weights, wide ? kDouble : kFloat, largest, "a weight must be finite and not negative")
           .view({-1, weights.size(-1)});
-  const std::optional<double> bad_total =
-      kernels::first_value_outside(raw(rows.sum(1)), wide ? 0x1p-1074 : 0x1p-149, largest);
-  PULLBACK_CHECK(!bad_total, ValueError, "a row of the weights {} adds up to {}. Each needs a positive, finite sum.",
-                 weights, *bad_total);
+  check_within(rows.sum(1), wide ? 0x1p-1074 : 0x1p-149, largest, [shown = raw(weights).geometry](double total) {
+    fail<ValueError>("a row of the weights {} adds up to {}. Each needs a positive, finite sum.", *shown, total);
+  });
   Tensor chosen;
   if (replacement || samples == 1) {
     chosen = allocate({rows.size(0), samples}, kLong, rows.device());

@@ -7,10 +7,10 @@
 #include "autocast.h"
 #include "indexing/lookup.h"
 #include "pullback/engine/internal/record.h"
-#include "pullback/kernels/internal/random.h"
 #include "pullback/kernels/internal/sorting.h"
 #include "pullback/ops/sorting.h"
 #include "sorting/ordered.h"
+#include "value_checks.h"
 
 namespace pullback {
 namespace {
@@ -62,7 +62,7 @@ Tensor overall_median(const char* node, const Tensor& self, Ranks::Kind kind) {
       self.numel() == 0 ? self.new_full({}, NAN) : std::get<0>(pick(node, self.detach().flatten(), 0, false, {kind}));
   return record(node, std::move(middle),
                 wrt(self, saving(self, kResult), [](const Tensor& grad, const Tensor& input, const Tensor& result) {
-                  const Tensor hits = result.isnan().item<bool>() ? input.isnan() : input.eq(result);
+                  const Tensor hits = input.isnan().logical_and_(result.isnan()).logical_or_(input.eq(result));
                   return grad.div(hits.sum().clamp_min_(1)).where(hits, 0);
                 }));
 }
@@ -92,8 +92,8 @@ Tensor quantiles(const Tensor& self, const Tensor& q, std::optional<int64_t> dim
   PULLBACK_CHECK(self.numel() > 0, ShapeError, "{} has no element to choose.", self);
   PULLBACK_CHECK(q.dim() <= 1, ShapeError, "q must be a number or a vector, not {}.", q);
   const Tensor levels = q.to(self.device(), kDouble).flatten().contiguous();
-  const std::optional<double> bad = kernels::first_value_outside(raw(levels), 0, 1);
-  PULLBACK_CHECK(!bad, ValueError, "q must be from 0 to 1, not {}. Divide a percentage by 100.", *bad);
+  check_within(levels, 0, 1,
+               [](double bad) { fail<ValueError>("q must be from 0 to 1, not {}. Divide a percentage by 100.", bad); });
 
   const int64_t axis = wrap_dim(dim.value_or(0), self.dim());
   const bool whole = !dim || self.dim() == 0;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/kernels/internal/basic.h"
 
 namespace pullback::spatial {
 namespace {
@@ -103,8 +104,9 @@ Tensor select_along_axes(const Tensor& self, const std::vector<AxisMap>& maps, M
   int64_t dim = self.dim() - static_cast<int64_t>(maps.size());
   for (const AxisMap& map : maps) {
     const Tensor sources = allocate({map.outputs()}, kLong, kCPU);
-    int64_t* source = sources.data_ptr<int64_t>();
-    for (int64_t i = 0; i < map.outputs(); ++i) source[i] = map.runs(i)[0].first;
+    kernels::write_constants(raw(sources), [&] {
+      for (int64_t i = 0; i < map.outputs(); ++i) raw(sources).as<int64_t>()[i] = map.runs(i)[0].first;
+    });
     result = result.index_select(dim++, sources.to(self.device()));
   }
   return result.contiguous(format);

@@ -45,9 +45,12 @@ struct PaddedAxis {
   // The positions from `from` up to `to`, picked from no more of `input` than holds them, which bounds their gradient.
   Tensor border(const Tensor& input, int64_t from, int64_t to) const {
     const Tensor sources = allocate(to - from, kLong, kCPU);
-    int64_t* source = sources.data_ptr<int64_t>();
-    for (int64_t position = from; position < to; ++position) source[position - from] = source_of(position);
-    const auto [lowest, highest] = std::ranges::minmax(ArrayRef<int64_t>(source, to - from));
+    int64_t lowest = INT64_MAX, highest = 0;
+    kernels::write_constants(raw(sources), [&] {
+      int64_t* next = raw(sources).as<int64_t>();
+      for (int64_t position = from; position < to; ++position, ++next)
+        *next = source_of(position), lowest = std::min(lowest, *next), highest = std::max(highest, *next);
+    });
     return input.slice(dim, lowest, highest + 1).index_select(dim, sources.sub_(lowest));
   }
 

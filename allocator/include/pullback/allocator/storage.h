@@ -46,6 +46,8 @@ class alignas(16) Storage : public Counted {
   bool is_pinned() const;
   bool is_borrowed() const;
   bool is_alias() const { return kind_ == Kind::Alias; }
+  /// The storage that owns the memory.
+  Storage& original() { return kind_ == Kind::Alias ? *original_ : *this; }
   /// Whether nothing else can reach the memory.
   bool is_exclusive() const { return (kind_ == Kind::Inline || kind_ == Kind::Cached) && use_count() == 1; }
 
@@ -78,6 +80,8 @@ class alignas(16) Storage : public Counted {
 
   /// What the debugging tools know of the contents.
   Ref<Annotation> annotation;
+  /// What a capture or a transform knows of a storage that was made under it.
+  Ref<Annotation> trace;
 
  private:
   enum class Kind : uint8_t { Inline, Cached, Pinned, Borrowed, Alias };
@@ -85,8 +89,6 @@ class alignas(16) Storage : public Counted {
   Storage(Kind kind, void* data, size_t nbytes, Device device);
 
   class ListLock;
-
-  Storage& original() { return kind_ == Kind::Alias ? *original_ : *this; }
 
   void* data_;
   size_t nbytes_;

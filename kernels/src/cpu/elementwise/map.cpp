@@ -128,28 +128,7 @@ void map_dense_on_host(const Functor& functor, const View& out, ArrayRef<Input> 
   functor.loop(tile);
 }
 
-class KeptInputs {
- public:
-  KeptInputs(ArrayRef<Input> inputs) : count_(inputs.size()) {
-    for (size_t i = 0; i < count_; ++i) views_[i] = inputs[i].view ? *inputs[i].view : View(), inputs_[i] = inputs[i];
-  }
-  operator ArrayRef<Input>() const {
-    for (size_t i = 0; i < count_; ++i) inputs_[i].view = views_[i] ? &views_[i] : nullptr;
-    return {inputs_, count_};
-  }
-
- private:
-  View views_[kMaxInputs];
-  mutable Input inputs_[kMaxInputs];
-  size_t count_;
-};
-
 }  // namespace
-
-template <>
-struct Kept<ArrayRef<Input>> {
-  using Type = KeptInputs;
-};
 
 PULLBACK_KERNEL(map, map_on_host);
 PULLBACK_KERNEL(map_dense, map_dense_on_host);

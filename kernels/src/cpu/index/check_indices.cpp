@@ -29,7 +29,10 @@ void cpu_check_labels(const View& out, const View& count, const View& labels, in
     out.as<int64_t>()[i] = fits ? label : 0;
     counted += label != ignored;
   }
-  PULLBACK_CHECK(!first_bad, IndexError, "the target {} is out of range for {} classes.", *first_bad, classes);
+  PULLBACK_CHECK(!first_bad, IndexError,
+                 "the target {} is not one of the input's {} classes. Number the classes from 0, or pass that value as "
+                 "ignore_index.",
+                 *first_bad, classes);
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ void pick_on_cpu(const View& out, const View& scores, const View& labels, int64_
   });
 }
 
-void place_on_cpu(const View& scores, const View& grad, const View& labels, int64_t ignored, double divisor) {
+void place_on_cpu(const View& scores, const View& grad, const View& labels, int64_t ignored) {
   if (scores.numel() == 0) return;
   const int64_t step = grad.numel() > 1, sample_size = scores.numel() / scores.size(0);
   visit_among<float, double, Half, BFloat16>(scores.dtype(), [&]<class T> {
@@ -59,7 +59,7 @@ void place_on_cpu(const View& scores, const View& grad, const View& labels, int6
           std::memset(out + first * sample_size, 0, (last - first) * sample_size * sizeof(T));
         },
         [&](int64_t index, int64_t offset) {
-          if (offset >= 0) out[offset] = -grad.as<T>()[index * step] / divisor;
+          if (offset >= 0) out[offset] = -grad.as<T>()[index * step];
         });
   });
 }

@@ -106,9 +106,9 @@ __global__ void __launch_bounds__(kBlock) pick_scores(Elements out, Elements sco
 }
 
 __global__ void __launch_bounds__(kBlock)
-    place_gradients(Elements scores, Elements grad, int grad_step, Labels labels, double divisor) {
+    place_gradients(Elements scores, Elements grad, int grad_step, Labels labels) {
   for_each_index(labels.count, [&](int64_t i) {
-    if (!labels.ignores(i)) scores.set(labels.score_of(i), -grad.get<double>(i * grad_step) / divisor);
+    if (!labels.ignores(i)) scores.set(labels.score_of(i), -grad.get<double>(i * grad_step));
   });
 }
 
@@ -132,12 +132,12 @@ void pick_labels(const View& out, const View& scores, const View& labels, int64_
 }
 PULLBACK_CUDA_KERNEL(pick_labels);
 
-void place_at_labels(const View& scores, const View& grad, const View& labels, int64_t ignored, double divisor) {
+void place_at_labels(const View& scores, const View& grad, const View& labels, int64_t ignored) {
   if (scores.numel() == 0) return;
   const Device device = scores.device();
   set_bytes(device, scores.data, 0, scores.numel() * width_of(scores));
   launch_grid(device, place_gradients, grid_for(device, labels.numel()), Elements(scores), Elements(grad),
-              grad.numel() > 1, Labels(scores, labels, ignored), divisor);
+              grad.numel() > 1, Labels(scores, labels, ignored));
 }
 PULLBACK_CUDA_KERNEL(place_at_labels);
 

@@ -67,12 +67,15 @@ void end_op(OpWatch* op) noexcept;
 
 }  // namespace watch
 
+class Tracer;
+extern PULLBACK_THREAD_LOCAL Tracer* innermost_tracer;
+
 class OpScope {
  public:
   template <class... Arguments>
   [[gnu::always_inline]] OpScope(const char* name, const void* address, const Arguments&... arguments)
       : naming_(name, address) {
-    if (!(is_plain(arguments) && ...) || watch::active()) [[unlikely]]
+    if (!(is_plain(arguments) && ...) || watch::active() || innermost_tracer) [[unlikely]]
       inspect({Operands(arguments)...});
   }
   OpScope(const OpScope&) = delete;

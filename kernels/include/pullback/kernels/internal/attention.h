@@ -26,6 +26,13 @@ struct Attention {
   AttentionDropout dropout;
 };
 
+inline bool same_setting(const Attention& a, const Attention& b) {
+  return !a.mask == !b.mask && a.scale == b.scale && a.causal == b.causal && a.dropout.p == b.dropout.p;
+}
+inline PhiloxState* philox_state_in(Attention& attention) {
+  return attention.dropout.p > 0 ? &attention.dropout.philox_state : nullptr;
+}
+
 template <>
 struct Parameter<const Attention&> {
   using Type = const Attention&;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "pullback/core/scalar.h"
 #include "pullback/kernels/internal/dispatch.h"
 
@@ -17,6 +19,16 @@ extern Kernel<void(Out to, In from, bool non_blocking)> copy_across;
 
 /// Lets the host fill a view on the CPU with values that depend on no tensor's memory.
 extern Kernel<void(Out out, FunctionRef<void()> write)> write_constants;
+
+/// Throws if it finds fault with some values. It holds no tensor, and may be given a contiguous batch of them at once.
+struct Verifier : std::function<void(const View&)> {
+  using function::function;
+  bool operator==(const Verifier&) const { return true; }
+};
+
+/// Lets the host look at values, by the kernels that return one, for no other end than to throw. Unlike any other read
+/// on the host it can therefore be replayed and batched.
+extern Kernel<void(In values, const Verifier& verifier)> verify;
 
 /// `out = a + b`, in one floating dtype and one shape.
 void add_gradients(const View& out, const View& a, const View& b);

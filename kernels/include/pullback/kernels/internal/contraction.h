@@ -15,6 +15,8 @@ struct ContractionAxes {
   uint64_t out;
   uint64_t a;
   uint64_t b;
+
+  bool operator==(const ContractionAxes&) const = default;
 };
 
 /// `out = alpha * sum(a * b) + beta * addend`, all in float32, float64 or int64. The addend may be absent, and

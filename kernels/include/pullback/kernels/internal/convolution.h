@@ -18,6 +18,8 @@ struct ConvolutionSteps {
   std::array<int64_t, 3> padding;
   std::array<int64_t, 3> dilation;
   int64_t groups;
+
+  bool operator==(const ConvolutionSteps&) const = default;
 };
 
 /// Each writes its first argument.

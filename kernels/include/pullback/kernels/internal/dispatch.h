@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "pullback/core/function_ref.h"
 #include "pullback/core/internal/pool.h"
 #include "pullback/kernels/internal/view.h"
@@ -40,31 +42,36 @@ struct Parameter<Operand<kRole>> {
 template <class T>
 using Passed = typename Parameter<T>::Type;
 
-/// A call as a value. Absent operands are left out.
+class KeptCall;
+
+/// A call that is being made. Absent operands are left out.
 struct KernelCall {
   struct Use {
     const View* view;
     Role role;
   };
 
+  const void* kernel;
   const char* name;
   ArrayRef<Use> operands;
+  /// Copies the arguments. Null for a kernel that returns a value, which is a read on the host.
+  std::unique_ptr<KeptCall> (*copy)(const void* arguments);
+  const void* arguments;
 };
 
-/// While it lives, it sees the calls of its thread, but for those that kernels make themselves.
+/// While it lives, it sees the calls of its thread, but for those that kernels make themselves. The next observer out
+/// sees whichever calls this one makes or lets run.
 class KernelObserver {
  public:
-  KernelObserver() : outer_(std::exchange(innermost, this)) {}
+  KernelObserver() : outer(std::exchange(innermost, this)) {}
   KernelObserver(const KernelObserver&) = delete;
-  virtual ~KernelObserver() { innermost = outer_; }
+  virtual ~KernelObserver() { innermost = outer; }
 
   /// `run` makes the call.
   virtual void observe(const KernelCall& call, FunctionRef<void()> run) = 0;
 
   static PULLBACK_THREAD_LOCAL KernelObserver* innermost;
-
- private:
-  KernelObserver* outer_;
+  KernelObserver* const outer;
 };
 
 /// Whether writing `out` is an update in place, which a device leaves out while a bad index is still to be thrown.

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "pullback/core/scalar.h"
-#include "pullback/kernels/internal/dispatch.h"
+#include "pullback/kernels/internal/kept_call.h"
 
 #pragma GCC visibility push(default)
 namespace pullback::kernels {
@@ -39,6 +39,44 @@ struct Parameter<ArrayRef<Input>> {
     for (const Input& input : inputs)
       if (input.view) visit(*input.view, Role::Read);
   }
+};
+
+struct KeptInputs {
+  KeptInputs(ArrayRef<Input> given) : count(given.size()) {
+    for (size_t i = 0; i < count; ++i) views[i] = given[i].view ? *given[i].view : View(), inputs[i] = given[i];
+  }
+  operator ArrayRef<Input>() const {
+    for (size_t i = 0; i < count; ++i) inputs[i].view = views[i] ? &views[i] : nullptr;
+    return {inputs, count};
+  }
+  bool operator==(const KeptInputs& other) const {
+    bool same = count == other.count;
+    for (size_t i = 0; same && i < count; ++i)
+      same = !views[i] == !other.views[i] && (views[i] || same_setting(inputs[i].number, other.inputs[i].number));
+    return same;
+  }
+
+  View views[kMaxInputs];
+  mutable Input inputs[kMaxInputs];
+  size_t count;
+};
+
+/// A functor is known by its address.
+struct KeptFunctor {
+  KeptFunctor(const Functor& given) : functor(&given) {}
+  operator const Functor&() const { return *functor; }
+  bool operator==(const KeptFunctor&) const = default;
+
+  const Functor* functor;
+};
+
+template <>
+struct Kept<ArrayRef<Input>> {
+  using Type = KeptInputs;
+};
+template <>
+struct Kept<Functor> {
+  using Type = KeptFunctor;
 };
 
 /// `out = functor(inputs...)`, as if in `dtype`: 16-bit floats compute in float32 and integers in int64. The views may

@@ -18,6 +18,8 @@ struct GridSampling {
   /// How many times the samples are differentiated with respect to the grid's x, y and z. So these two kernels are also
   /// all of their own derivatives.
   std::array<int8_t, 3> derivatives = {};
+
+  bool operator==(const GridSampling&) const = default;
 };
 
 /// Positions within a channel are computed in the tensors' dtype, so float32 serves channels of at most this many

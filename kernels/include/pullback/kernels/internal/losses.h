@@ -17,6 +17,8 @@ struct PointwiseLoss {
   };
   Kind kind;
   double delta = 0;
+
+  bool operator==(const PointwiseLoss&) const = default;
 };
 
 /// `scale` times each term. The operands are float32 or float64, and dense with the same strides. `positive_weight` may
@@ -34,9 +36,9 @@ extern Kernel<int64_t(In labels, int64_t classes, std::optional<int64_t> ignored
 /// `out = -scores[label]`, and zero for an ignored label. `out` is contiguous.
 extern Kernel<void(Out out, In scores, In labels, int64_t ignored)> pick_labels;
 
-/// The transpose of `pick_labels`, divided by `divisor`. `scores` and `grad` are contiguous, and `grad` may instead
+/// The transpose of `pick_labels`. `scores` and `grad` are contiguous, and `grad` may instead
 /// have a single element.
-extern Kernel<void(Out scores, In grad, In labels, int64_t ignored, double divisor)> place_at_labels;
+extern Kernel<void(Out scores, In grad, In labels, int64_t ignored)> place_at_labels;
 
 // Cross-entropy without a tensor of log-probabilities. `logits` is `[N, C]`, not empty, and has a `stored_dtype`, as
 // has its gradient. The rest have the dtype in which that computes, and all are contiguous.

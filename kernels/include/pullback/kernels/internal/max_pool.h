@@ -38,6 +38,8 @@ struct WindowAxis {
     const int64_t start = origin(window), skipped = start < 0 ? (dilation - 1 - start) / dilation : 0;
     return {start + skipped * dilation, std::min(kernel, (input - start + dilation - 1) / dilation) - skipped};
   }
+
+  bool operator==(const WindowAxis&) const = default;
 };
 
 /// A pool's windows. Every one holds an element of the input.
@@ -56,6 +58,8 @@ struct Windows {
     }
     return taps <= 256;
   }
+
+  bool operator==(const Windows&) const = default;
 };
 
 // All the views of a call have the layout that `interleaved` says. `winners` has the pooled shape, and holds either

@@ -23,6 +23,8 @@ struct Normalization {
   double eps;
   /// The statistics are given and constant, instead of being the input's own. For `Batch` alone.
   bool frozen = false;
+
+  bool operator==(const Normalization&) const = default;
 };
 
 /// `statistics` is `[3, K]`: the means, the variances, and what rounding left of the means, which matters where they

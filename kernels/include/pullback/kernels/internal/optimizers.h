@@ -21,6 +21,8 @@ struct StepCoefficients {
   double root_scale = 1;      ///< Multiplies the root of `squares`.
   double eps = 0;
   bool nesterov = false;
+
+  bool operator==(const StepCoefficients&) const = default;
 };
 
 /// The views are dense and share one set of strides. The gradient has the parameter's dtype, and so has the state,
@@ -36,6 +38,8 @@ struct ParameterUpdate {
   /// A parameter that is not dense. `parameter` is then scratch memory, into which it is copied and back.
   View strided;
   StepCoefficients coefficients;
+
+  bool operator==(const ParameterUpdate& other) const { return coefficients == other.coefficients; }
 };
 
 template <>

@@ -25,6 +25,10 @@ struct Recurrence {
   View weight;  ///< `[G H, H]`.
 };
 
+inline bool same_setting(const Recurrence& a, const Recurrence& b) {
+  return a.cell == b.cell && a.backwards == b.backwards && a.batch_sizes == b.batch_sizes;
+}
+
 template <>
 struct Parameter<const Recurrence&> {
   using Type = const Recurrence&;

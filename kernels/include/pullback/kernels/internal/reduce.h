@@ -19,6 +19,8 @@ enum class ReduceOp { Sum, Product, Max, Min, CountNonzero, NanSum, AbsSum, Squa
 struct Finish {
   double divisor = 1;
   bool root = false;
+
+  bool operator==(const Finish&) const = default;
 };
 
 extern Kernel<void(ReduceOp fold, Out out, In in, DimMask dims, Finish finish)> reduce;

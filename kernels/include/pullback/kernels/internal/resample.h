@@ -19,6 +19,8 @@ class AxisMap {
     int64_t first;
     int64_t count;
     double weight;
+
+    bool operator==(const Run&) const = default;
   };
 
   AxisMap(int64_t inputs, int64_t expected_outputs);
@@ -35,6 +37,7 @@ class AxisMap {
   int64_t taps() const { return taps_; }
   bool is_identity() const;
   AxisMap transposed() const;
+  bool operator==(const AxisMap&) const = default;
 
  private:
   int64_t inputs_;
@@ -45,6 +48,8 @@ class AxisMap {
 
 /// One map for each of a tensor's last dimensions.
 using AxisMaps = std::shared_ptr<const std::vector<AxisMap>>;
+
+inline bool same_setting(const AxisMaps& a, const AxisMaps& b) { return *a == *b; }
 
 /// Both views have one `stored_dtype`, and both are contiguous or both channels-last.
 extern Kernel<void(Out out, In in, const AxisMaps& maps, bool channels_last)> resample;

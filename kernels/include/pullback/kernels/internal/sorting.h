@@ -20,6 +20,8 @@ struct Ranks {
   Kind kind = Kind::From;
   int64_t first = 0;
   bool descending = false;
+
+  bool operator==(const Ranks&) const = default;
 };
 
 /// Writes the int64 positions of those elements of each row along `dim`. `out` differs from `in` only in that size.
