@@ -5,6 +5,7 @@
 #include "debug/watch.h"
 #include "graph/gradients.h"
 #include "graph/saved_tensor.h"
+#include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/tracer.h"
 
 namespace pullback::autograd {
@@ -118,7 +119,8 @@ void Pass::run(uint32_t index, Results& results) {
     if (hooks) hooks->run_on_gradients(node, grads);
     if (hooks && options_.accumulate) hooks->retain(grads);
     if (step.is_target && !options_.accumulate) capture(index, grads);
-    if (in_order_ && !hooks && !watched) modes.open_step = index;
+    // A tape must not depend on whether the profiler is on.
+    if (in_order_ && !hooks && (!watched || capturing::is_recording())) modes.open_step = index;
     if (step.applies) apply(step, hooks.get(), grads, results, watched);
   } catch (...) {
     if (watched) watch::end_step(true);

@@ -2,6 +2,7 @@
 
 #include "graph/thread_modes.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/engine/saved_tensor_hooks.h"
 
 namespace pullback {
@@ -36,6 +37,7 @@ Tensor autocast_up(const Tensor& tensor) {
 autograd::SavedTensorHooksGuard::SavedTensorHooksGuard(SavedTensorHooks hooks)
     : hooks_(std::make_shared<const SavedTensorHooks>(std::move(hooks))), outer_(modes.saved_tensor_hooks) {
   PULLBACK_CHECK(hooks_->pack && hooks_->unpack, ValueError, "SavedTensorHooksGuard needs both pack and unpack.");
+  note_effect("hooks the saved tensors, as a checkpoint does");
   modes.saved_tensor_hooks = &hooks_;
 }
 autograd::SavedTensorHooksGuard::~SavedTensorHooksGuard() { modes.saved_tensor_hooks = outer_; }

@@ -4,9 +4,12 @@
 
 #include "ops/table/harness.h"
 #include "pullback/allocator/storage.h"
+#include "pullback/engine/autograd.h"
+#include "pullback/engine/capture.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/kernels/internal/dispatch.h"
 #include "pullback/ops/checkpoint.h"
+#include "support/standard_error.h"
 
 namespace table {
 namespace {
@@ -63,6 +66,20 @@ class RoleChecker final : public kernels::KernelObserver {
   std::map<const Storage*, Contents> contents_;
 };
 
+/// The result and two orders of gradients, with no read on the host beside the row's own.
+Tensors to_second_order(const Row& row, Tensors inputs) {
+  for (Tensor& input : inputs) input = input.detach().requires_grad_(row.differentiable);
+  Tensors all{row.function(inputs)};
+  for (size_t order = 0, first = 0; order < 2; ++order) {
+    Tensors terms;
+    for (; first < all.size(); ++first)
+      if (all[first].requires_grad()) terms.push_back(all[first].sin().sum());
+    if (terms.empty()) break;
+    for (const Tensor& gradient : autograd::grad(terms, inputs, {}, true, true, true)) all.push_back(gradient);
+  }
+  return map(all, [](const Tensor& t) { return t.defined() ? t.detach() : t; });
+}
+
 }  // namespace
 
 TEST_CASE("every value comes from a kernel call that declared its write", "[roles]") {
@@ -77,6 +94,25 @@ TEST_CASE("every value comes from a kernel call that declared its write", "[role
       if (input.grad().defined()) checker.check_accounted_for(input.grad().storage(), "A gradient");
     return checker.fault;
   });
+}
+
+TEST_CASE("a captured row gives the same bits, on other values than it was recorded with", "[capture]") {
+  std::string unreplayed;
+  check_each_row([&](const Row& row) {
+    const auto function = [&](const Tensors& inputs) { return to_second_order(row, inputs); };
+    const auto captured = capture(function);
+    const testing::StandardError warnings;
+    Fault fault;
+    Tensors inputs;
+    for (uint64_t draw = 0; draw < 7 && fault.empty(); ++draw) {
+      inputs = map(sample_inputs(row, row.shapes, draw % 3), cast_to(kFloat));
+      const Tensors actual = captured(inputs), expected = function(inputs);
+      for (size_t i = 0; i < expected.size(); ++i) fault += compare(actual[i], expected[i], 0, "Captured");
+    }
+    if (testing::mentions(captured.report(), {"of which 0 were"})) unreplayed += row.name + " " + captured.report();
+    return fault;
+  });
+  CHECK(unreplayed == "");
 }
 
 TEST_CASE("a row runs again in a checkpoint to the same bits", "[checkpoint]") {

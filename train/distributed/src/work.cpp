@@ -4,6 +4,7 @@
 #include "group.h"
 #include "nccl/gpu_link.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/factories.h"
 
@@ -140,6 +141,7 @@ std::string outline_of(const Tensor& tensor) {
 Work start(const ProcessGroup& group, const Request& request, const Tensor& input, const Tensor& destination) {
   const std::string purpose = purpose_of(request);
   check_request(request, input, group.size());
+  note_host_access(input, "takes part in a collective");
   const NoGradGuard no_grad;
   auto collective = std::make_shared<Collective>();
   collective->kind = request.kind;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "pullback/allocator/storage.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/engine/internal/writes.h"
 
 namespace pullback::serialize::detail {
@@ -129,6 +130,7 @@ Tensor StoredTensor::load() const {
 
 void StoredTensor::load_into(const Tensor& destination) const {
   const NoGradGuard no_grad;
+  note_host_access(destination, "loads a tensor");
   if (destination.numel() == 0) return;
   if (blob_)
     read_into(*blob_, geometry_->strides(), offset_, destination);
@@ -140,6 +142,7 @@ void write_elements(const Tensor& tensor, Sink sink) {
   if (tensor.numel() == 0) return;
   const NoGradGuard no_grad;
   const Tensor dense = tensor.cpu().contiguous();
+  note_host_access(dense, "saves a tensor");
   sink({raw(dense).as<char>(), dense.nbytes()});
 }
 

@@ -10,6 +10,7 @@
 #include "pullback/core/internal/escape.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/train/log/writers.h"
 
 namespace pullback::logging {
@@ -126,6 +127,7 @@ void SummaryWriter::add_histogram(const std::string& tag, const Tensor& values, 
   PULLBACK_OP("add_histogram", values);
   PULLBACK_CHECK(bins > 0 && bins <= kMaxBins, ValueError, "bins must be from 1 to {}, not {}.", kMaxBins, bins);
   const Tensor all = values.detach().to(kCPU, kDouble).contiguous();
+  note_host_access(all, "logs a tensor");
   std::vector<double> finite(raw(all).as<double>(), raw(all).as<double>() + all.numel());
   if (const size_t dropped = std::erase_if(finite, [](double value) { return !std::isfinite(value); }))
     warn_once("{} of the {} values of \"{}\" are not finite, and are left out.", dropped, all.numel(), tag);

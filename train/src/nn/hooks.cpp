@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <list>
 
+#include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/train/nn/module.h"
 
@@ -18,6 +19,7 @@ struct Hooks {
   unsigned next_id = 0;
 
   unsigned add(Module::ForwardPreHook before, Module::ForwardHook after) {
+    capturing::forget_tapes();
     entries.emplace_back(new Entry{next_id, std::move(before), std::move(after)});
     return next_id++;
   }
@@ -54,6 +56,7 @@ struct ModuleCall::Hooked {
 ModuleCall::ModuleCall(Module& module) : outer_(caller.module) {
   if (module.hooks_ && !module.hooks_->entries.empty() && outer_ != module.label_.get())
     hooked_ = new Hooked{module, module.hooks_};
+  if (hooked_) note_effect("calls a module that has a hook");
   caller.module = module.label_.get();
 }
 

@@ -6,6 +6,7 @@
 #include "nn/clone.h"
 #include "nn/slots.h"
 #include "nn/type_names.h"
+#include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/leaf_grads.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/train/io/archive.h"
@@ -54,7 +55,7 @@ Module::Module(const Module&) = default;
 Module::Module(Module&&) noexcept = default;
 Module& Module::operator=(const Module&) = default;
 Module& Module::operator=(Module&&) noexcept = default;
-Module::~Module() = default;
+Module::~Module() { capturing::note_end_of(this); }
 
 const std::string& Module::name() const noexcept { return name_.empty() ? name_of(typeid(*this)) : name_; }
 std::string Module::path() const { return label_->path(); }
@@ -188,10 +189,11 @@ void Module::apply(const NamedModulePointerApplyFunction& function, const std::s
 void Module::train(bool on) {
   for (const auto& child : children_) child.value()->train(on);
   is_training_ = on;
+  capturing::note_flag_written(this, is_training_);
 }
 
 void Module::eval() { train(false); }
-bool Module::is_training() const noexcept { return is_training_; }
+bool Module::is_training() const noexcept { return capturing::note_flag_read(this, is_training_), is_training_; }
 bool Module::is_serializable() const { return true; }
 
 void Module::to(Device device, ScalarType dtype, bool non_blocking) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <unordered_set>
 
 #include "gradient_lists.h"
+#include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/shapes.h"
 
@@ -46,9 +48,19 @@ double joint_norm(const std::vector<double>& norms, double p) {
 
 }  // namespace
 
-double clip_grad_norm_(TensorList parameters, double max_norm, double norm_type, bool error_if_nonfinite) {
+double detail::as_read(double norm) noexcept {
+  PULLBACK_OP("clip_grad_norm_");
+  note_effect("reads the norm on the host, or was compiled without optimisation, which hides that it does not");
+  return norm;
+}
+
+double detail::clip_grad_norm(TensorList parameters, double max_norm, double norm_type, bool error_if_nonfinite) {
   PULLBACK_OP("clip_grad_norm_", on_any_device(parameters));
   PULLBACK_CHECK(max_norm >= 0, ValueError, "max_norm must not be negative, but is {}.", max_norm);
+  std::optional<capturing::RepeatedStep> repeated;
+  if (capturing::is_recording())
+    repeated.emplace(nullptr, parameters, message("{} {} {}", max_norm, norm_type, error_if_nonfinite),
+                     [=](TensorList again) { clip_grad_norm(again, max_norm, norm_type, error_if_nonfinite); });
   const NoGradGuard no_grad;
   const std::vector<Tensor> gradients = gradients_of(parameters);
   const double total = joint_norm(norm_of_each(gradients, norm_type), norm_type);

@@ -1,11 +1,13 @@
 #include "pullback/train/optim/first_order.h"
 
 #include <cmath>
+#include <optional>
 #include <utility>
 
 #include "io/entries.h"
 #include "optim/checks.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/optimizers.h"
@@ -127,6 +129,16 @@ Updates& updates_on(Device device, std::vector<Updates>& by_device, size_t capac
 
 // Whatever can fail comes before the first write to a parameter.
 void fused_step(Optimizer& optimizer, Describe describe_step) {
+  // Rates and counts change from step to step, so a replay takes the step itself.
+  std::optional<capturing::RepeatedStep> repeated;
+  if (capturing::is_recording()) {
+    std::vector<Tensor> parameters;
+    for (const OptimizerParamGroup& group : optimizer.param_groups())
+      parameters.insert(parameters.end(), group.params().begin(), group.params().end());
+    repeated.emplace(&optimizer, parameters, "",
+                     [&optimizer, describe_step](TensorList) { fused_step(optimizer, describe_step); });
+  }
+  note_effect("steps an optimizer inside a transform");
   const NoGradGuard no_grad;
   const std::vector<Trained> trained = trained_by(optimizer);
   check_gradients(optimizer, trained);

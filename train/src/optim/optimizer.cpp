@@ -8,6 +8,7 @@
 #include "optim/scheduled_rates.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/core/internal/type_name.h"
+#include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/leaf_grads.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/node.h"
@@ -137,6 +138,7 @@ void OptimizerOptions::set_lr(double lr) {
 }
 
 void OptimizerOptions::note_chosen(const char* name) {
+  note_effect("sets an optimizer's options, where that could be done between its calls");
   if (!was_chosen(name)) chosen_ += message("<{}>", name);
 }
 
@@ -190,7 +192,7 @@ Optimizer::Optimizer(std::vector<Tensor> parameters, std::unique_ptr<OptimizerOp
 
 Optimizer::Optimizer(Optimizer&&) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
-Optimizer::~Optimizer() = default;
+Optimizer::~Optimizer() { capturing::note_end_of(this); }
 
 void Optimizer::append(OptimizerParamGroup& group, const std::vector<Tensor>& parameters) {
   // The groups can be edited through their accessors, so `ever_added_` only says when they are worth searching.

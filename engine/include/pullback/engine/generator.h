@@ -30,6 +30,8 @@ class Generator {
   /// An independent generator at the same point of the stream.
   Generator clone() const;
   Device device() const { return kCPU; }
+  /// Whether the two share a stream.
+  bool operator==(const Generator&) const = default;
   bool defined() const { return true; }
 
   /// Moves on by one draw.

@@ -4,44 +4,12 @@
 #include <array>
 #include <cstdint>
 
-#include "cpu/elementwise/tile.h"
+#include "cpu/elementwise/functor_call.h"
 #include "entries/define_kernel.h"
 #include "pullback/kernels/internal/parallel.h"
 
 namespace pullback::kernels {
 namespace {
-
-int64_t grain_of(const Functor& functor) { return functor.traits & Functor::kCostly ? 1 << 13 : 1 << 15; }
-
-// A number, as an operand that repeats it.
-class NumberPlane {
- public:
-  Plane hold(const Scalar& number, ScalarType dtype) {
-    if (dtype == kFloat)
-      narrow_ = number.unchecked<float>();
-    else if (dtype == kDouble)
-      wide_ = number.toDouble();
-    else if (dtype == kInt)
-      word_ = number.unchecked<int32_t>();
-    else if (dtype == kByte)
-      byte_ = number.unchecked<uint8_t>();
-    else
-      whole_ = number.unchecked<int64_t>();
-    return {reinterpret_cast<char*>(this), 0, 0, dtype};
-  }
-
- private:
-  union {
-    float narrow_;
-    double wide_;
-    int64_t whole_;
-    int32_t word_;
-    uint8_t byte_;
-  };
-};
-
-// Loops over bytes take bools as they are.
-bool is_stored_as(ScalarType given, ScalarType dtype) { return given == dtype || (given == kBool && dtype == kByte); }
 
 // Whether `dtype`, which is bool, uint8 or int32, holds every operand and the result.
 bool holds_all(ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
@@ -55,6 +23,8 @@ bool holds_all(ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
          });
 }
 
+}  // namespace
+
 ScalarType loop_dtype(const Functor& functor, ScalarType dtype, const View& out, ArrayRef<Input> inputs) {
   if (isFloatingType(dtype)) return dtype == kDouble ? kDouble : kFloat;
   const bool has_narrow_loop =
@@ -67,14 +37,6 @@ ScalarType loop_dtype(const Functor& functor, ScalarType dtype, const View& out,
   return exact ? kFloat : kLong;
 }
 
-bool loop_writes(const Plane& plane, ScalarType dtype) {
-  return is_stored_as(plane.dtype, dtype) && plane.has_packed_rows();
-}
-bool loop_reads(const Plane& plane, ScalarType dtype) {
-  return is_stored_as(plane.dtype, dtype) && (plane.has_packed_rows() || plane.column_bytes == 0);
-}
-
-// Passes the operands that the loop cannot take through buffers.
 [[gnu::noinline]] void run_in_blocks(void (*loop)(const Tile&), ScalarType dtype, const Tile& tile, size_t inputs) {
   BlockBuffer buffers[kMaxInputs + 1];
   const auto buffer_for = [&](size_t index, const Plane& plane, int64_t columns) {
@@ -98,6 +60,10 @@ bool loop_reads(const Plane& plane, ScalarType dtype) {
     if (!loop_writes(out, dtype)) copy_plane(out, block.out, rows, columns);
   });
 }
+
+namespace {
+
+int64_t grain_of(const Functor& functor) { return functor.traits & Functor::kCostly ? 1 << 13 : 1 << 15; }
 
 void map_on_host(const Functor& functor, ScalarType given, const View& out, ArrayRef<Input> inputs) {
   const ScalarType dtype = loop_dtype(functor, given, out, inputs);

@@ -10,6 +10,7 @@
 #include "pullback/core/version.h"
 #include "pullback/engine/anomaly.h"
 #include "pullback/engine/autograd.h"
+#include "pullback/engine/capture.h"
 #include "pullback/engine/explain.h"
 #include "pullback/engine/function.h"
 #include "pullback/engine/graph_picture.h"

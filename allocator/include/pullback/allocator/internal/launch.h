@@ -41,6 +41,7 @@ struct StreamState {
   DeviceIndex devices[2] = {};
 
   static StreamState& current();
+  bool operator==(const StreamState&) const = default;
   Stream of(Device device) const {
     return Stream(device, device.is_cpu() ? 0 : streams[device.is_sim()][device.index()]);
   }
