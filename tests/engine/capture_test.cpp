@@ -157,6 +157,32 @@ TEST_CASE("gradients may pile up, be zeroed in place or last, and be clipped") {
   }
 }
 
+TEST_CASE("every kind of draw goes on along its generator's stream") {
+  Tensors outcomes[2];
+  for (const bool is_captured : {false, true}) {
+    manual_seed(2);
+    const Generator own(7);
+    const Tensor x = sample({1, 2, 5, 4}, 1, 0.1, 1).requires_grad_();
+    const auto plain = [&] {
+      const Tensor p = x.detach(), attended = scaled_dot_product_attention(x, x, x, {}, 0.4, true);
+      rand({2});
+      return Tensors{autograd::grad({attended.sum()}, {x})[0],
+                     randn({3}, own),
+                     normal(p, p),
+                     bernoulli(p),
+                     poisson(p * 30),
+                     multinomial(p[0][0], 2),
+                     randint(9, {4}),
+                     randperm(6)};
+    };
+    const auto captured = capture(plain);
+    for (int i = 0; i < 12; ++i)
+      for (const Tensor& draw : is_captured ? captured() : plain()) outcomes[is_captured].push_back(draw);
+    CHECK((!is_captured || mentions(captured.report(), {"of which 7 were"})));
+  }
+  CHECK(all_same(outcomes[0], outcomes[1]));
+}
+
 TEST_CASE("results are the caller's to keep, in every form") {
   const Tensor w = sample({4}).requires_grad_();
   const auto function = [&](const Tensors& list, const Tensor& absent, double factor) {
@@ -285,6 +311,7 @@ TEST_CASE("a replay's writes are noticed by a graph that saved the old values") 
 
 TEST_CASE("the report and the profiler tell what was fused, and anomaly mode runs every call") {
   int runs = 0;
+  const int first_line = __LINE__ + 1;
   const auto captured = capture([&](const Tensor& x) {
     ++runs, x.exp();
     return (x.slice(1, 1) * x.slice(1, 0, -1) + x[0].slice(0, 1)).tanh();
@@ -297,7 +324,7 @@ TEST_CASE("the report and the profiler tell what was fused, and anomaly mode run
   ProfilerGuard profiler;
   captured(x);
   profiler.stop();
-  CHECK(mentions(profiler.table(), {"tanh", here(__LINE__ - 9)}));
+  CHECK(mentions(profiler.table(), {"tanh", here(first_line + 2)}));
   const autograd::DetectAnomalyGuard anomalies;
   for (int i = 0; i < 3; ++i) captured(x);
   CHECK(runs == 7);

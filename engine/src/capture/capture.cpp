@@ -186,8 +186,8 @@ std::string detail::Tapes::report() const {
   const State& state = *state_;
   std::string text = message("{} calls, of which {} were replays.\n", state.calls.load(), state.replays);
   if (state.obstacles > 0)
-    text +=
-        message("The last recording cannot be replayed: at {} it {}.\n", state.obstacle->site, state.obstacle->what);
+    text += message("The last recording cannot be replayed: at {} it {}.\n", state.obstacle->site.location(),
+                    state.obstacle->what);
   for (const KeptTape& tape : state.tapes) {
     std::string shapes;
     for (size_t i = 0; i < tape.recording->arguments; ++i)

@@ -41,11 +41,12 @@ struct Generator::State {
 };
 
 Generator::Generator(uint64_t seed) : state_(std::make_shared<State>(State{{seed, 0}})) {
+  PULLBACK_ENTRY();
   note_effect("makes a generator");
 }
 
 uint64_t Generator::current_seed() const { return state_->get().seed; }
-void Generator::set_current_seed(uint64_t seed) { state_->set({seed, 0}); }
+void Generator::set_current_seed(uint64_t seed) { PULLBACK_FORWARD(state_->set({seed, 0})); }
 
 uint64_t Generator::seed() {
   std::random_device entropy;
@@ -86,7 +87,7 @@ Generator& default_generator() {
   return generator;
 }
 
-void manual_seed(uint64_t seed) { default_generator().set_current_seed(seed); }
+void manual_seed(uint64_t seed) { PULLBACK_FORWARD(default_generator().set_current_seed(seed)); }
 
 PhiloxSource::PhiloxSource() : outer_(std::exchange(innermost_source, this)) {}
 PhiloxSource::~PhiloxSource() { innermost_source = outer_; }

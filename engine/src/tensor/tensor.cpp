@@ -99,6 +99,7 @@ std::string Tensor::toString() const {
 }
 
 void* Tensor::data_ptr() const {
+  PULLBACK_ENTRY();
   const StridedView& view = impl_of(*this, "data_ptr").view;
   PULLBACK_CHECK(!is_sim(), DeviceError, "data_ptr: the host cannot read a {} tensor. Copy it with .cpu() first.",
                  *this);
@@ -108,6 +109,7 @@ void* Tensor::data_ptr() const {
 }
 
 void* Tensor::typed_data(ScalarType dtype) const {
+  PULLBACK_ENTRY();
   void* data = data_ptr();
   PULLBACK_CHECK(dtype == scalar_type(), TypeError,
                  "data_ptr: a {} tensor cannot be read as {}. Ask for its own type, or convert it with .to(dtype).",

@@ -11,7 +11,6 @@
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/attention.h"
-#include "pullback/kernels/internal/non_finite.h"
 #include "pullback/kernels/internal/random.h"
 #include "remedies.h"
 
@@ -25,6 +24,7 @@ enum Input : size_t { kQuery, kKey, kValue };
 /// The operands in the kernel's four dimensions, where several heads of queries may share one of keys and values.
 struct Heads {
   kernels::Attention views() const { return {raw(query), raw(key), raw(value), raw(mask), scale, causal, dropout}; }
+  bool hides_keys() const { return causal || mask.defined(); }
   /// In the dtype in which the kernels compute.
   Heads widened() const {
     Heads wide = *this;
@@ -66,14 +66,20 @@ Tensor dropped(const Tensor& weights, const kernels::AttentionDropout& dropout) 
 }
 
 /// The differentiable twin of the backward kernel.
-void composite_backward(const JointBackward& backward, const Heads& heads) {
+void composite_backward(const JointBackward& backward, Heads heads) {
   const autocast::Off full_precision;
+  Tensor grad = in_dtype(backward.grad_or_zeros(), heads.query.scalar_type());
+  if (heads.hides_keys()) {
+    // What is not finite is left out, and spoils the gradients through the results that it has spoiled.
+    heads.key = heads.key.where(heads.key.isfinite(), 0), heads.value = heads.value.where(heads.value.isfinite(), 0);
+    grad = grad.add(backward.saved(4).detach().mul(0));
+  }
   const int64_t count = heads.query.size(1);
   const auto summed = [&](const Tensor& t) { return t.unflatten(1, {heads.key.size(1), -1}).sum(2); };
   const auto set = [&](Input input, const Tensor& t) {
     backward.set(input, in_dtype(t, backward.saved(input).scalar_type()));
   };
-  const Tensor grad = in_dtype(backward.grad_or_zeros(), heads.query.scalar_type()), weights = weights_of(heads);
+  const Tensor weights = weights_of(heads);
   if (backward.wants(kValue)) set(kValue, summed(dropped(weights, heads.dropout).mT().matmul(grad)));
   const Tensor weight_grads = dropped(grad.matmul(repeated(heads.value, count).mT()), heads.dropout);
   const Tensor score_grads = weight_grads.sub(weight_grads.mul(weights).sum(-1, true)).mul(weights);
@@ -126,12 +132,8 @@ Tensor fused_attention(const Heads& heads) {
   return out;
 }
 
-bool fuses(const Heads& heads) { return !records(heads.mask) && heads.query.numel() > 0 && heads.value.numel() > 0; }
-
-Tensor attention_of(const Heads& heads) {
-  if (fuses(heads)) return fused_attention(heads);
-  const Heads wide = heads.widened();
-  return dropped(weights_of(wide), wide.dropout).matmul(repeated(wide.value, wide.query.size(1)));
+Tensor composite_attention(const Heads& heads) {
+  return dropped(weights_of(heads), heads.dropout).matmul(repeated(heads.value, heads.query.size(1)));
 }
 
 /// A hidden key has the weight zero, but zero times NaN is NaN. So whatever is not finite is left out, and then spoils
@@ -140,13 +142,16 @@ Tensor attention_past_non_finite(Heads heads) {
   const Tensor bad_keys = heads.key.isfinite().all(-1, true).logical_not_();
   const Tensor bad_values = heads.value.isfinite().logical_not_();
   const Tensor bad = repeated(bad_values.logical_or(bad_keys), heads.query.size(1)).to(kFloat);
-  const Tensor visible = heads.causal                        ? bad.new_ones({heads.query.size(2), bad.size(2)}).tril()
-                         : heads.mask.scalar_type() == kBool ? heads.mask
-                                                             : heads.mask.ne(kMasked);
+  const Tensor visible = heads.mask.ne(kMasked);
   const Tensor spoiled = visible.to(kFloat).matmul(bad).gt(0);
   heads.key = heads.key.masked_fill(bad_keys, 0), heads.value = heads.value.masked_fill(bad_values, 0);
-  const Tensor out = attention_of(heads);
+  const Tensor out = composite_attention(heads);
   return out.mul(out.new_ones(out.sizes()).masked_fill_(spoiled, NAN));
+}
+
+Tensor attention_of(const Heads& heads) {
+  if (heads.query.numel() == 0 || heads.value.numel() == 0) return composite_attention(heads.widened());
+  return records(heads.mask) ? attention_past_non_finite(heads.widened()) : fused_attention(heads);
 }
 
 Dims batch_of(const Tensor& tensor) { return tensor.sizes().slice(0, tensor.dim() - 2); }
@@ -230,12 +235,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                     is_causal,
                     {dropout_p, dropout_p > 0 ? take_philox_state() : kernels::PhiloxState{}}};
 
-  Tensor out = attention_of(heads);
-  // The result is searched first, since a cache of keys is far larger.
-  const auto is_finite = [](const Tensor& t) { return kernels::all_finite(raw(t)); };
-  if ((is_causal || mask.defined()) && !(fuses(heads) && kernels::attends_past_non_finite(out.device())) &&
-      (records(out) || !is_finite(out)) && !(is_finite(heads.key) && is_finite(heads.value)))
-    out = attention_past_non_finite(heads);
+  const Tensor out = attention_of(heads);
   batch.append({q.size(-2), v.size(-1)});
   return in_dtype(batch == out.sizes() ? out : out.reshape(batch), q.scalar_type());
 }

@@ -90,14 +90,16 @@ Tensor lengths_from(const Tensor& offsets, int64_t index_count, bool include_las
                  offsets);
   const Tensor starts = offsets.to(kLong);
   if (starts.numel() == 0) return starts.clone();
-  const int64_t first = starts[0].item<int64_t>();
-  PULLBACK_CHECK(first == 0, ValueError, "the first offset must be 0, not {}.", first);
-  const std::optional<int64_t> stray = kernels::index_outside(raw(starts), 0, index_count);
-  PULLBACK_CHECK(!stray, IndexError, "the offset {} is outside the {} indices.", *stray, index_count);
+  check_integers_within(starts[0], 0, 0,
+                        [](int64_t first) { fail<ValueError>("the first offset must be 0, not {}.", first); });
+  check_integers_within(starts, 0, index_count, [index_count](int64_t stray) {
+    fail<IndexError>("the offset {} is outside the {} indices.", stray, index_count);
+  });
   const Tensor edges = include_last_offset ? starts : cat({starts, starts.new_full(1, index_count)});
   const Tensor lengths = edges.slice(0, 1).sub(edges.slice(0, 0, -1));
-  const std::optional<int64_t> fall = kernels::index_outside(raw(lengths), 0, index_count);
-  PULLBACK_CHECK(!fall, ValueError, "the offsets must not fall, but one is {} below the one before it.", -*fall);
+  check_integers_within(lengths, 0, index_count, [](int64_t fall) {
+    fail<ValueError>("the offsets must not fall, but one is {} below the one before it.", -fall);
+  });
   return lengths;
 }
 

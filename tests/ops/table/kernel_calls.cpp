@@ -1,6 +1,7 @@
 // What a row's kernel calls say of themselves is all that happens, so that they can be recorded and run again.
 
 #include <map>
+#include <regex>
 
 #include "ops/table/harness.h"
 #include "pullback/allocator/storage.h"
@@ -97,7 +98,10 @@ TEST_CASE("every value comes from a kernel call that declared its write", "[role
 }
 
 TEST_CASE("a captured row gives the same bits, on other values than it was recorded with", "[capture]") {
-  std::string unreplayed;
+  // These read values on the host. The random rows seed the generator, and tests/engine has their draws.
+  const std::regex just_run(
+      "index/mask|index_fill|masked_s.*|nonzero|repeat_interleave/counts|embedding_bag.*|_?unique.*|bincount|hist.*|"
+      "pdist|linalg_(det|matrix_exp|lstsq.*)|multilabel_margin_loss|ctc_loss.*|prod.*|cov/weighted");
   check_each_row([&](const Row& row) {
     const auto function = [&](const Tensors& inputs) { return to_second_order(row, inputs); };
     const auto captured = capture(function);
@@ -109,10 +113,12 @@ TEST_CASE("a captured row gives the same bits, on other values than it was recor
       const Tensors actual = captured(inputs), expected = function(inputs);
       for (size_t i = 0; i < expected.size(); ++i) fault += compare(actual[i], expected[i], 0, "Captured");
     }
-    if (testing::mentions(captured.report(), {"of which 0 were"})) unreplayed += row.name + " " + captured.report();
+    const std::string report = captured.report();
+    if (testing::mentions(report, {"of which 0 were"}) && !testing::mentions(report, {"seeds"}) &&
+        !std::regex_match(row.name, just_run))
+      fault += report;
     return fault;
   });
-  CHECK(unreplayed == "");
 }
 
 TEST_CASE("a row runs again in a checkpoint to the same bits", "[checkpoint]") {

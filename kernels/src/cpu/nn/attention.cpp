@@ -3,6 +3,7 @@
 #include "pullback/kernels/internal/attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "cpu/gemm/block_copy.h"
@@ -11,6 +12,7 @@
 #include "cpu/reduce/lines.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/kernels/internal/non_finite.h"
 #include "pullback/kernels/internal/random.h"
 #include "pullback/kernels/internal/scratch.h"
 
@@ -43,13 +45,29 @@ struct Shape {
   int64_t heads, key_heads, queries, keys, depth, value_depth, block, blocks;
 };
 
-/// One thread's working memory, and the block of queries that it is on.
+/// `c = alpha * weights * b`, plus `c` if `adds`, where a weight of zero leaves out its row of `b`, whatever that
+/// holds.
+template <class T>
+void mix_past_non_finite(int64_t rows, int64_t columns, int64_t depth, T alpha, MatrixRef<const T> weights,
+                         MatrixRef<const T> b, bool adds, MatrixRef<T> c) {
+  for (int64_t i = 0; i < rows; ++i)
+    for (int64_t j = 0; j < columns; ++j) {
+      T sum = 0;
+      for (int64_t k = 0; k < depth; ++k)
+        if (weights(i, k) != 0) sum += weights(i, k) * b(k, j);
+      c(i, j) = alpha * sum + (adds ? c(i, j) : 0);
+    }
+}
+
+/// One thread's working memory, and the block of queries that it is on. A hidden key has the weight zero, but zero
+/// times NaN is NaN; so a `careful` worker leaves such keys and their values out.
 template <class T>
 class Worker {
  public:
-  Worker(const Attention& attention, const Shape& shape)
+  Worker(const Attention& attention, const Shape& shape, bool careful)
       : attention_(attention),
         shape_(shape),
+        careful_(careful),
         loops_(attention_loops(T())),
         memory_(kMaxQueries * (shape.depth + 2 * shape.value_depth + 3 * kMaxKeys + 3)) {}
 
@@ -62,8 +80,12 @@ class Worker {
       const int64_t keys = score(first);
       loops_.absorb(scores_, keys, width_, peaks_, scales_, mixed, first > 0 ? shape_.value_depth : 0);
       if (draw_dropout(first, keys)) drop(scores_, keys);
-      serial_gemm<T>(shape_.value_depth, is_lone() ? 1 : width_, keys, 1, value_.from(first, 0).transposed(),
-                     tile(scores_), first > 0, mixed, width_);
+      if (careful_ && !is_finite(value_, first, keys, shape_.value_depth))
+        mix_past_non_finite<T>(queries_, shape_.value_depth, keys, 1, tile(scores_).transposed(), value_.from(first, 0),
+                               first > 0, {mixed, 1, width_});
+      else
+        serial_gemm<T>(shape_.value_depth, is_lone() ? 1 : width_, keys, 1, value_.from(first, 0).transposed(),
+                       tile(scores_), first > 0, mixed, width_);
     }
     const MatrixRef<T> rows = matrix_of<T>(out, sample, head).from(first_query_, 0);
     loops_.normalize(mixed, shape_.value_depth, width_, scales_);
@@ -93,6 +115,8 @@ class Worker {
       const bool drops = draw_dropout(first, keys);
       if (drops) drop(score_grads_, keys);
       loops_.weigh(scores_, score_grads_, keys, width_, peaks_, scales_, mean_grads_);
+      for (int64_t i = 0; careful_ && i < keys * width_; ++i)
+        if (scores_[i] == 0) score_grads_[i] = 0;
       if (drops) drop(scores_, keys);
       if (value_grad.data)
         serial_gemm<T>(keys, value_depth, queries_, 1, tile(scores_), grads, 1, &value_grad(first, 0),
@@ -100,7 +124,10 @@ class Worker {
       if (key_grad.data)
         serial_gemm<T>(keys, depth, queries_, scale, tile(score_grads_), query_, 1, &key_grad(first, 0),
                        key_grad.row_stride);
-      if (query_grad.data)
+      if (query_grad.data && careful_ && !is_finite(key_, first, keys, depth))
+        mix_past_non_finite<T>(queries_, depth, keys, scale, tile(score_grads_).transposed(), key_.from(first, 0),
+                               first > 0, query_grad.from(first_query_, 0));
+      else if (query_grad.data)
         serial_gemm<T>(queries_, depth, keys, scale, tile(score_grads_).transposed(), key_.from(first, 0), first > 0,
                        &query_grad(first_query_, 0), query_grad.row_stride);
     }
@@ -110,6 +137,13 @@ class Worker {
   static constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
   MatrixRef<const T> tile(const T* data) const { return {data, width_, 1}; }
+
+  static bool is_finite(MatrixRef<const T> rows, int64_t first, int64_t count, int64_t depth) {
+    for (int64_t row = first; row < first + count; ++row)
+      for (int64_t i = 0; i < depth; ++i)
+        if (!std::isfinite(rows(row, i))) return false;
+    return true;
+  }
 
   /// One query, as in decoding, would fill one lane of the products' vectors, so they run along the depth instead.
   bool is_lone() const { return queries_ == 1; }
@@ -178,10 +212,14 @@ class Worker {
     const auto mask = matrix_of<const Element>(attention_.mask, sample_, head_).from(first_query_, first);
     for (int64_t i = 0, width = width_; i < queries_; ++i)
       for (int64_t j = 0; j < keys; ++j) scores_[j * width + i] += offset_of(mask(i, j));
+    for (int64_t i = 0; careful_ && i < queries_; ++i)
+      for (int64_t j = 0; j < keys; ++j)
+        if (offset_of(mask(i, j)) == -kInfinity) scores_[j * width_ + i] = -kInfinity;
   }
 
   const Attention& attention_;
   const Shape& shape_;
+  const bool careful_;
   const AttentionLoops<T> loops_;
 
   const Scratch<T> memory_;
@@ -200,11 +238,15 @@ class Worker {
   T *saved_peaks_ = nullptr, *saved_scales_ = nullptr;
 };
 
-void forward_on_cpu(const View& out, const View& statistics, const Attention& attention) {
+bool may_hide_non_finite(const Attention& attention) {
+  return (attention.causal || attention.mask) && !(all_finite.cpu(attention.key) && all_finite.cpu(attention.value));
+}
+
+void forward_in_tiles(const View& out, const View& statistics, const Attention& attention, bool careful) {
   const Shape shape(attention);
   visit_real(out.dtype(), [&]<class T> {
     for_each_piece(out.size(0) * shape.heads * shape.blocks, shape.block_work(), [&](int64_t first, int64_t last) {
-      Worker<T> worker(attention, shape);
+      Worker<T> worker(attention, shape, careful);
       for (int64_t task = first; task < last; ++task) {
         // Early and late blocks take turns, which evens out the work under a causal mask.
         const int64_t head = task / shape.blocks, turn = task % shape.blocks;
@@ -215,15 +257,23 @@ void forward_on_cpu(const View& out, const View& statistics, const Attention& at
   });
 }
 
+// The result is searched first, since a cache of keys is far larger.
+void forward_on_cpu(const View& out, const View& statistics, const Attention& attention) {
+  forward_in_tiles(out, statistics, attention, false);
+  if ((attention.causal || attention.mask) && !all_finite.cpu(out) && may_hide_non_finite(attention))
+    forward_in_tiles(out, statistics, attention, true);
+}
+
 /// One task takes all the queries that use one head of keys, so its gradients are summed in a fixed order.
 void backward_on_cpu(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
                      const View& out, const View& statistics, const Attention& attention) {
   const Shape shape(attention);
   const int64_t group = shape.heads / shape.key_heads;
+  const bool careful = may_hide_non_finite(attention);
   visit_real(out.dtype(), [&]<class T> {
     for_each_piece(out.size(0) * shape.key_heads, group * shape.blocks * shape.block_work(),
                    [&](int64_t first, int64_t last) {
-                     Worker<T> worker(attention, shape);
+                     Worker<T> worker(attention, shape, careful);
                      for (int64_t task = first; task < last; ++task) {
                        const int64_t sample = task / shape.key_heads, key_head = task % shape.key_heads;
                        const auto keys = matrix_of<T>(key_grad, sample, key_head),

@@ -18,7 +18,8 @@ struct AttentionDropout {
 };
 
 /// `query` is `[B, H, L, E]`, `key` `[B, G, S, E]` and `value` `[B, G, S, V]`, where G divides H. None is empty. `mask`
-/// is absent or `[B, H, L, S]`: bools that allow, or numbers to add. All may have any strides.
+/// is absent or `[B, H, L, S]`: bools that allow, or numbers to add. All may have any strides. A key that is hidden and
+/// its value are left out, even if they are not finite.
 struct Attention {
   View query, key, value, mask;
   double scale;
@@ -41,9 +42,6 @@ struct Parameter<const Attention&> {
       visit(*view, Role::Read);
   }
 };
-
-/// Whether the kernels leave out a hidden key and its value even if those are not finite.
-inline bool attends_past_non_finite(Device device) { return device.is_cuda(); }
 
 /// `statistics`, a contiguous `[B, H, 2, L]`, receives each query's highest score and its softmax's scale.
 extern Kernel<void(Out out, Out statistics, const Attention& attention)> attend;
