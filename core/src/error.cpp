@@ -56,6 +56,13 @@ std::string Error::msg() const { return resolve_sites(details_->problem); }
 CallSite Error::site() const { return details_->heading.site; }
 const std::string& Error::module_path() const { return details_->heading.module_path; }
 
+Backtrace Error::backtrace() const {
+  Backtrace text;
+  if (const void* address = site().address)
+    for (const SourceLine& line : source_lines(address)) text += message("{} in {}\n", line.location(), line.function);
+  return text;
+}
+
 void Error::add_context(std::string note) {
   const std::lock_guard lock(details_->mutex);
   details_->notes += "\n" + std::move(note);

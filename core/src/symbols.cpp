@@ -69,7 +69,8 @@ namespace {
 std::string without_folders(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 bool is_library_header(const SourceLine& line) {
-  for (const char* folder : {"include/pullback/", "include/torch/", "include/c++/", "include/catch2/"})
+  for (const char* folder :
+       {"include/pullback/", "include/torch/", "include/pullback-torch/", "include/c++/", "include/catch2/"})
     if (line.file.find(folder) != std::string::npos) return true;
   return false;
 }

@@ -33,7 +33,7 @@ struct Off : AutocastGuard {
 
 /// For an op that can widen as it reads: the dtype that was asked for, or else float32 where autocast would cast to it.
 inline std::optional<ScalarType> or_float32(std::optional<ScalarType> dtype, const Tensor& self) {
-  return !dtype && isReducedFloatingType(self.scalar_type()) && AutocastGuard::is_enabled() ? kFloat : dtype;
+  return !dtype && isReducedFloatingType(self.scalar_type()) && is_autocast(self) ? kFloat : dtype;
 }
 
 class Caster {
@@ -44,7 +44,7 @@ class Caster {
   }
 
   Tensor operator()(const Tensor& tensor) const {
-    if (!is_eligible(tensor)) return tensor;
+    if (!is_autocast(tensor)) return tensor;
     return policy_ == Policy::Lower
                ? autocast_down(tensor)
                : tensor.to(policy_ == Policy::Float32 ? kFloat : widest_.value_or(tensor.scalar_type()));
@@ -58,12 +58,8 @@ class Caster {
   }
 
  private:
-  static bool is_eligible(const Tensor& tensor) {
-    return tensor.defined() && tensor.is_floating_point() && tensor.scalar_type() != kDouble;
-  }
-
   void note(const Tensor& tensor) {
-    if (is_eligible(tensor) && tensor.dim() > 0)
+    if (is_autocast(tensor) && tensor.dim() > 0)
       widest_ = promoteTypes(widest_.value_or(tensor.scalar_type()), tensor.scalar_type());
   }
   void note(const std::optional<Tensor>& tensor) { note(or_undefined(tensor)); }

@@ -418,6 +418,9 @@ TEST_CASE("optimizers step more parameters than one launch holds") {
                   CASE(stepped<AdamW>(x, AdamWOptions(0.1).amsgrad(true))),
                   CASE(stepped<RMSprop>(x, RMSpropOptions(0.1).centered(true).momentum(0.5))),
                   CASE(stepped<Adagrad>(x, AdagradOptions(0.1))),
+                  CASE(stepped<NAdam>(x, NAdamOptions(0.1))),
+                  CASE(stepped<RAdam>(x, RAdamOptions(0.1))),
+                  CASE(stepped<Adadelta>(x, AdadeltaOptions(1).eps(1e-2))),
               });
 }
 

@@ -33,8 +33,9 @@ Tensor seed_for(const Tensor& output, const Tensor& given, size_t position) {
     kernels::fill(raw(one), 1);
     return one;
   }
-  PULLBACK_CHECK(given.sizes() == output.sizes(), ShapeError, "output {} is {}, but its seed gradient is {}.",
-                 position + 1, output, given);
+  // Leading dimensions of size 1 are dropped on the way, as from the common `loss.backward(ones({1}))`.
+  PULLBACK_CHECK(given.numel() == output.numel() && broadcasts_to(output.sizes(), given.sizes()), ShapeError,
+                 "output {} is {}, but its seed gradient is {}.", position + 1, output, given);
   PULLBACK_CHECK(given.device() == output.device() || given.dim() == 0, DeviceError,
                  "output {} is on {}, but its seed gradient is on {}. Move the seed with .to(device).", position + 1,
                  output.device(), given.device());

@@ -32,7 +32,8 @@ struct CallSettings {
 
   std::vector<Scalar> numbers;
   bool grad, inference;
-  ScalarType autocast, default_dtype;
+  pullback::detail::AutocastDtypes autocast;
+  ScalarType default_dtype;
   StreamState streams;
   uint64_t era;
 };

@@ -1,11 +1,17 @@
 #include "pullback/engine/modes.h"
 
+#include <bit>
+
 #include "graph/thread_modes.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/internal/tracer.h"
 #include "pullback/engine/saved_tensor_hooks.h"
 
 namespace pullback {
+namespace {
+// What `set_autocast_enabled` turns on.
+PULLBACK_THREAD_LOCAL detail::AutocastDtypes chosen_dtypes{};
+}  // namespace
 
 PULLBACK_THREAD_LOCAL ThreadModes modes{};
 PULLBACK_THREAD_LOCAL uint64_t node_clock = 0;
@@ -23,15 +29,41 @@ AutocastGuard::AutocastGuard(ScalarType dtype, bool enabled) : outer_(modes.auto
   modes.autocast = enabled ? dtype : ScalarType::Undefined;
 }
 AutocastGuard::~AutocastGuard() { modes.autocast = outer_; }
-bool AutocastGuard::is_enabled() { return modes.autocast != ScalarType::Undefined; }
+bool AutocastGuard::is_enabled() {
+  return std::bit_cast<uint32_t>(modes.autocast) != std::bit_cast<uint32_t>(detail::AutocastDtypes());
+}
+
+bool autocast::is_autocast_enabled(DeviceType type) { return modes.autocast[type] != ScalarType::Undefined; }
+
+void autocast::set_autocast_enabled(DeviceType type, bool enabled) {
+  modes.autocast[type] = enabled ? get_autocast_dtype(type) : ScalarType::Undefined;
+}
+
+ScalarType autocast::get_autocast_dtype(DeviceType type) {
+  if (is_autocast_enabled(type)) return modes.autocast[type];
+  if (chosen_dtypes[type] != ScalarType::Undefined) return chosen_dtypes[type];
+  return type == kCPU ? kBFloat16 : kHalf;
+}
+
+void autocast::set_autocast_dtype(DeviceType type, ScalarType dtype) {
+  PULLBACK_OP("set_autocast_dtype");
+  PULLBACK_CHECK(isReducedFloatingType(dtype) || dtype == kFloat, TypeError,
+                 "it takes bfloat16, float16 or float32, not {}.", dtype);
+  chosen_dtypes[type] = dtype;
+  if (is_autocast_enabled(type)) modes.autocast[type] = dtype;
+}
+
+bool is_autocast(const Tensor& tensor) {
+  return tensor.is_floating_point() && tensor.scalar_type() != kDouble &&
+         autocast::is_autocast_enabled(tensor.device().type());
+}
 
 Tensor autocast_down(const Tensor& tensor) {
-  const bool cast = AutocastGuard::is_enabled() && tensor.is_floating_point() && tensor.scalar_type() != kDouble;
-  return cast ? tensor.to(modes.autocast) : tensor;
+  return is_autocast(tensor) ? tensor.to(modes.autocast[tensor.device().type()]) : tensor;
 }
 
 Tensor autocast_up(const Tensor& tensor) {
-  return AutocastGuard::is_enabled() && isReducedFloatingType(tensor.scalar_type()) ? tensor.to(kFloat) : tensor;
+  return isReducedFloatingType(tensor.scalar_type()) && is_autocast(tensor) ? tensor.to(kFloat) : tensor;
 }
 
 autograd::SavedTensorHooksGuard::SavedTensorHooksGuard(SavedTensorHooks hooks)

@@ -4,8 +4,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "pullback/core/dtype.h"
 #include "pullback/core/internal/pool.h"
+#include "pullback/engine/modes.h"
 
 namespace pullback {
 
@@ -20,7 +20,7 @@ struct SavedTensorHooks;
 struct ThreadModes {
   bool grad = true;
   bool inference = false;
-  ScalarType autocast = ScalarType::Undefined;
+  detail::AutocastDtypes autocast;
   const std::shared_ptr<const autograd::SavedTensorHooks>* saved_tensor_hooks = nullptr;
   /// The destination of the running in-place op: whatever is saved of it must be a copy.
   const Storage* about_to_change = nullptr;

@@ -93,9 +93,15 @@ bool Tensor::is_alias_of(const Tensor& other) const {
   return defined() && other.defined() && storage().data() == other.storage().data();
 }
 
-std::string Tensor::toString() const {
-  if (!defined()) return "UndefinedType";
-  return message("{}{}Type", is_cpu() ? "CPU" : is_cuda() ? "CUDA" : "Sim", pullback::toString(scalar_type()));
+std::string DeprecatedTypeProperties::toString() const {
+  if (dtype_ == ScalarType::Undefined) return "UndefinedType";
+  return message("{}{}Type", device_ == kCPU ? "CPU" : is_cuda() ? "CUDA" : "Sim", pullback::toString(dtype_));
+}
+
+std::ostream& operator<<(std::ostream& stream, DeprecatedTypeProperties type) { return stream << type.toString(); }
+
+MaybeOwned<Tensor> Tensor::expect_contiguous(MemoryFormat format) const {
+  PULLBACK_FORWARD(MaybeOwned<Tensor>::owned(contiguous(format)));
 }
 
 void* Tensor::data_ptr() const {

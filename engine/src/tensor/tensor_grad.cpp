@@ -103,7 +103,13 @@ const Tensor& Tensor::requires_grad_(bool on) const {
   return *this;
 }
 
-const Tensor& Tensor::set_requires_grad(bool on) const { PULLBACK_FORWARD(requires_grad_(on)); }
+const Tensor& Tensor::set_requires_grad(bool on) const {
+  PULLBACK_OP("set_requires_grad", *this);
+  if (on || is_leaf()) return requires_grad_(on);
+  // libtorch lets this spelling pass, and does nothing.
+  logging::warn_once("this {} tensor is not a leaf, so it goes on requiring grad. Use detach().", *this);
+  return *this;
+}
 
 const Tensor& Tensor::grad() const {
   const TensorImpl& impl = impl_of(*this, "grad");
@@ -182,6 +188,12 @@ Tensor Tensor::data() const {
 }
 
 Tensor Tensor::variable_data() const { PULLBACK_FORWARD(data()); }
+Tensor Tensor::tensor_data() const { PULLBACK_FORWARD(detach()); }
+
+Tensor autograd::make_variable(const Tensor& data, bool requires_grad, bool) {
+  PULLBACK_OP("make_variable", maybe(data));
+  return data.defined() ? data.data().requires_grad_(requires_grad) : Tensor();
+}
 
 void Tensor::backward(const Tensor& gradient, std::optional<bool> retain_graph, bool create_graph,
                       std::optional<TensorList> inputs) const {

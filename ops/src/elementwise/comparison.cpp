@@ -108,6 +108,22 @@ PULLBACK_ELEMENTWISE_BINARY(bitwise_xor) { return into(kBitXor, {self, other}); 
 PULLBACK_ELEMENTWISE_BINARY(bitwise_left_shift) { return into(kShiftLeft, {self, other}); }
 PULLBACK_ELEMENTWISE_BINARY(bitwise_right_shift) { return into(kShiftRight, {self, other}); }
 
+// The form whose first operand is a number, and the methods under Python's name.
+#define DEFINE_BITWISE(name, functor, python)                                                      \
+  Tensor name(const Scalar& self, const Tensor& other) {                                           \
+    PULLBACK_OP(#name, other);                                                                     \
+    return fresh(functor, {self, other});                                                          \
+  }                                                                                                \
+  Tensor Tensor::__##python##__(const Tensor& other) const { PULLBACK_FORWARD(name(other)); }      \
+  Tensor Tensor::__##python##__(const Scalar& other) const { PULLBACK_FORWARD(name(other)); }      \
+  Tensor& Tensor::__i##python##__(const Tensor& other) const { PULLBACK_FORWARD(name##_(other)); } \
+  Tensor& Tensor::__i##python##__(const Scalar& other) const { PULLBACK_FORWARD(name##_(other)); }
+DEFINE_BITWISE(bitwise_and, kBitAnd, and)
+DEFINE_BITWISE(bitwise_or, kBitOr, or)
+DEFINE_BITWISE(bitwise_xor, kBitXor, xor)
+DEFINE_BITWISE(bitwise_left_shift, kShiftLeft, lshift)
+DEFINE_BITWISE(bitwise_right_shift, kShiftRight, rshift)
+
 PULLBACK_DEFINE_OPERATOR(==, eq, eq(b, a))
 PULLBACK_DEFINE_OPERATOR(!=, ne, ne(b, a))
 PULLBACK_DEFINE_OPERATOR(<, lt, gt(b, a))

@@ -34,6 +34,19 @@
   static Tensor name##_into PULLBACK_BODY_PARAMETERS parameters;       \
   PULLBACK_NEW_AND_OUT(name, parameters, arguments)
 
+/// The other forms and the methods of an op whose plain form is made of other ops.
+#define PULLBACK_COMPOSITE_FORMS(name, parameters, arguments)                          \
+  PULLBACK_METHOD(name, parameters, arguments)                                         \
+  PULLBACK_IN_PLACE_METHOD(name, parameters, arguments)                                \
+  Tensor& name##_(const Tensor& self PULLBACK_MORE parameters) {                       \
+    PULLBACK_OP(#name "_", self);                                                      \
+    return write_in_place(self, [&] { return name(self PULLBACK_MORE arguments); });   \
+  }                                                                                    \
+  Tensor& name##_out(const Tensor& out, const Tensor& self PULLBACK_MORE parameters) { \
+    PULLBACK_OP(#name "_out", out);                                                    \
+    return write_out(out, name(self PULLBACK_MORE arguments));                         \
+  }
+
 /// Another name for an op that is defined above it.
 #define PULLBACK_ALIAS(alias, name, parameters, arguments) \
   PULLBACK_ELEMENTWISE(alias, parameters, arguments) { return name##_into(into, self PULLBACK_MORE arguments); }

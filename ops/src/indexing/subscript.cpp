@@ -49,6 +49,7 @@ int64_t unnamed_dims(const Tensor& self, ArrayRef<TensorIndex> indices) {
 class Subscript {
  public:
   Subscript(const Tensor& self, ArrayRef<TensorIndex> indices) : view(self) {
+    PULLBACK_CHECK(!indices.empty(), IndexError, "the list of indices is empty. For all of {}, write Ellipsis.", self);
     const int64_t unnamed = unnamed_dims(self, indices);
     for (const TensorIndex& item : indices) {
       if (item.is_ellipsis())
@@ -184,7 +185,7 @@ Tensor index_put(const Tensor& self, ArrayRef<TensorIndex> indices, const Tensor
   PULLBACK_AUTOCAST(Promote, index_put, self, indices, values, accumulate);
   // Index tensors alone take no view, so the copy can be made and recorded in one step.
   const auto chooses = [](const TensorIndex& item) { return item.is_tensor() && item.tensor().dim() > 0; };
-  if (!indices.empty() && std::all_of(indices.begin(), indices.end(), chooses)) {
+  if (std::all_of(indices.begin(), indices.end(), chooses)) {
     Subscript subscript(self, indices);
     return plan_write(subscript, values, accumulate).into_copy_of(self);
   }

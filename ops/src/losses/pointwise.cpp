@@ -126,6 +126,13 @@ Compared same_shaped(const Tensor& input, const Tensor& target) {
   return {input, target};
 }
 
+/// The target in the input's shape, if it fits that once the dimensions of size 1 are left out of both.
+Tensor ignoring_unit_dims(const Tensor& input, const Tensor& target) {
+  if (input.is_same_size(target)) return target;
+  const Tensor x = input.detach().squeeze(), t = target.squeeze();
+  return broadcasts_to(t.sizes(), x.sizes()) ? t.expand(x.sizes()).reshape(input.sizes()) : target;
+}
+
 /// A factor of each term, in the dtype that the loss computes in.
 Tensor term_weight(const OptionalTensor& weight, const Compared& pair, const char* role) {
   const Tensor& given = or_undefined(weight);
@@ -182,7 +189,7 @@ Tensor huber_loss(const Tensor& self, const Tensor& target, int64_t reduction, d
 
 Tensor binary_cross_entropy(const Tensor& self, const Tensor& target, const OptionalTensor& weight, int64_t reduction) {
   PULLBACK_OP("binary_cross_entropy", self, target, weight);
-  const Compared pair = same_shaped(self, target);
+  const Compared pair = same_shaped(self, ignoring_unit_dims(self, target));
   check_probabilities(pair.x, "input", "For logits, use binary_cross_entropy_with_logits.");
   check_probabilities(pair.t, "target", "Pass targets from 0 to 1.");
   return binary_loss("BinaryCrossEntropyBackward0", PointwiseLoss::Binary, pair, weight, {}, reduction);

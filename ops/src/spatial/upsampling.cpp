@@ -103,7 +103,11 @@ void check_batch(const Tensor& self, int rank) {
 Tensor resize(const Method& method, const Tensor& self, IntArrayRef output_size, std::array<Scale, 3> scales) {
   PULLBACK_AUTOCAST(Float32, resize, method, self, output_size, scales);
   check_batch(self, method.rank);
-  if (method.filter != Filter::Nearest && method.filter != Filter::NearestExact) check_floating(self);
+  if (method.filter != Filter::Nearest && method.filter != Filter::NearestExact) {
+    if (self.scalar_type() == kByte)
+      return resize(method, self.to(kFloat), output_size, scales).add_(0.5).clamp_(0, 255).to(kByte);
+    check_floating(self);
+  }
   PULLBACK_CHECK(
       std::cmp_equal(output_size.size(), method.rank) && *std::min_element(output_size.begin(), output_size.end()) > 0,
       ValueError, "the output size is {}, but must be {} positive numbers.", output_size, method.rank);

@@ -26,6 +26,7 @@ const Shapes kHeads{{2, 2, 3, 4}, {2, 2, 5, 4}, {2, 2, 5, 3}};
 const Shapes kLargeHeads{{8, 8, 256, 64}, {8, 8, 256, 64}, {8, 8, 256, 64}};
 
 const Rows rows{
+    Row("_weight_norm", {{2, 3, 2}, {1, 3, 1}}, OF(torch::_weight_norm(x[0], x[1], 1))),
     Row("batch_norm", kImages, OF(trained(x[0], x))).sweep(kLargeImages),
     Row("batch_norm/channels_last", kImages, OF(trained(channels_last(x[0]), x))).sweep(kLargeImages),
     Row("batch_norm/features", {{6, 9}, {9}, {9}}, OF(trained(x[0], x))).sweep({{1000, 1000}, {1000}, {1000}}),

@@ -34,6 +34,16 @@ const Rows rows{
         OF(joined(torch::rnn_relu(x[0], x[1], from(x, 2), true, 1, 0, false, false, false))))
         .convention("As for relu.")
         .autocast(Lower),
+    Row("lstm_cell", {{2, 3}, {2, 2}, {2, 2}, {8, 3}, {8, 2}, {8}, {8}},
+        OF(joined(torch::lstm_cell(x[0], {x[1], x[2]}, x[3], x[4], x[5], x[6]))))
+        .autocast(Lower),
+    Row("gru_cell", {{2, 3}, {2, 2}, {6, 3}, {6, 2}, {6}}, OF(torch::gru_cell(x[0], x[1], x[2], x[3], {}, x[4])))
+        .autocast(Lower),
+    Row("rnn_tanh_cell", {{2, 3}, {2, 2}, {2, 3}, {2, 2}}, OF(torch::rnn_tanh_cell(x[0], x[1], x[2], x[3])))
+        .autocast(Lower),
+    Row("rnn_relu_cell", {{2, 3}, {2, 2}, {2, 3}, {2, 2}, {2}}, OF(torch::rnn_relu_cell(x[0], x[1], x[2], x[3], x[4])))
+        .convention("As for relu.")
+        .autocast(Lower),
 };
 
 }  // namespace

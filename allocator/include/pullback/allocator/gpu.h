@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #pragma GCC visibility push(default)
 /// The names with which programs look for a GPU.
@@ -34,6 +35,8 @@ inline size_t getNumGPUs() { return cuda::device_count(); }
 inline bool hasCUDA() { return cuda::is_available(); }
 inline bool hasMPS() { return mps::is_available(); }
 
+enum class Float32MatmulPrecision { HIGHEST, HIGH, MEDIUM };
+
 /// libtorch's switches, with its defaults. They steer CUDA alone: the CPU is always deterministic and at full
 /// precision.
 class Context {
@@ -54,6 +57,18 @@ class Context {
   void setAllowTF32CuDNN(bool on) { tf32_cudnn_ = on; }
   bool allowTF32CuBLAS() const { return tf32_cublas_; }
   void setAllowTF32CuBLAS(bool on) { tf32_cublas_ = on; }
+  /// "highest", or "high" or "medium", which allow TF32 in products.
+  void setFloat32MatmulPrecision(std::string_view precision);
+  Float32MatmulPrecision float32MatmulPrecision() const {
+    return tf32_cublas_ ? Float32MatmulPrecision::HIGH : Float32MatmulPrecision::HIGHEST;
+  }
+
+  /// These allow shortcuts that are never taken: 16-bit products are summed in float32, and denormals are kept.
+  void setAllowFP16ReductionCuBLAS(bool, bool /*allow_splitk*/ = true) {}
+  void setAllowBF16ReductionCuBLAS(bool, bool /*allow_splitk*/ = true) {}
+  void setAllowFP16AccumulationCuBLAS(bool) {}
+  void setAllowFP16ReductionCPU(bool) {}
+  static bool setFlushDenormal(bool) { return false; }
 
  private:
   bool cudnn_ = true, benchmark_cudnn_ = false, deterministic_cudnn_ = false, deterministic_ = false;

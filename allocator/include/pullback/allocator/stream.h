@@ -17,6 +17,7 @@ class Stream {
   constexpr explicit Stream(Device device, uint8_t id = 0) : device_(device), id_(id) {}
 
   constexpr Device device() const { return device_; }
+  constexpr DeviceType device_type() const { return device_.type(); }
   constexpr DeviceIndex device_index() const { return device_.index(); }
   constexpr uint8_t id() const { return id_; }
 
@@ -37,6 +38,9 @@ class Stream {
 /// The stream on which this thread's ops on `device` run.
 Stream current_stream(Device device);
 void set_current_stream(Stream stream);
+
+/// Makes a GPU the thread's current device for CUDA, and gives the stream's `cudaStream_t`.
+void* native_stream(Stream stream);
 
 }  // namespace pullback
 #pragma GCC visibility pop

@@ -82,30 +82,36 @@ std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& s
   return stream << ']';
 }
 
-/// A list of integers that may be absent. `{}` is absent.
-class OptionalIntArrayRef {
+/// A list that may be absent. `{}` is absent.
+template <class T>
+class OptionalArrayRef {
  public:
-  constexpr OptionalIntArrayRef() = default;
-  constexpr OptionalIntArrayRef(std::nullopt_t) {}
-  constexpr OptionalIntArrayRef(const int64_t& element) : list_(element), present_(true) {}
-  constexpr OptionalIntArrayRef(const std::initializer_list<int64_t>& list) : list_(list), present_(true) {}
-  constexpr OptionalIntArrayRef(const std::optional<IntArrayRef>& list)
-      : list_(list.value_or(IntArrayRef())), present_(list.has_value()) {}
+  constexpr OptionalArrayRef() = default;
+  constexpr OptionalArrayRef(std::nullopt_t) {}
+  constexpr OptionalArrayRef(const T& element) : list_(element), present_(true) {}
+  constexpr OptionalArrayRef(const std::initializer_list<T>& list) : list_(list), present_(true) {}
+  constexpr OptionalArrayRef(const std::optional<ArrayRef<T>>& list)
+      : list_(list.value_or(ArrayRef<T>())), present_(list.has_value()) {}
   template <class Container>
-  requires std::is_class_v<Container> && std::is_convertible_v<const Container&, IntArrayRef>
-  constexpr OptionalIntArrayRef(const Container& list) : list_(list), present_(true) {}
+  requires std::is_class_v<Container> && std::is_convertible_v<const Container&, ArrayRef<T>>
+  constexpr OptionalArrayRef(const Container& list) : list_(list), present_(true) {}
 
   constexpr bool has_value() const { return present_; }
   constexpr explicit operator bool() const { return present_; }
   /// Empty when absent.
-  constexpr IntArrayRef operator*() const { return list_; }
-  constexpr const IntArrayRef* operator->() const { return &list_; }
-  constexpr IntArrayRef value_or(IntArrayRef fallback) const { return present_ ? list_ : fallback; }
+  constexpr ArrayRef<T> operator*() const { return list_; }
+  constexpr const ArrayRef<T>* operator->() const { return &list_; }
+  /// Throws when absent.
+  constexpr ArrayRef<T> value() const { return present_ ? list_ : throw std::bad_optional_access(); }
+  constexpr ArrayRef<T> value_or(ArrayRef<T> fallback) const { return present_ ? list_ : fallback; }
+  constexpr void reset() { *this = OptionalArrayRef(); }
 
  private:
-  IntArrayRef list_;
+  ArrayRef<T> list_;
   bool present_ = false;
 };
+
+using OptionalIntArrayRef = OptionalArrayRef<int64_t>;
 
 }  // namespace pullback
 #pragma GCC visibility pop

@@ -73,6 +73,18 @@ class TypeMeta {
  public:
   constexpr TypeMeta() = default;
   constexpr explicit TypeMeta(ScalarType type) : type_(type) {}
+  template <class T>
+  static constexpr TypeMeta Make() {
+    static_assert(kDtypeOf<T> != ScalarType::Undefined, "no dtype has elements of this type");
+    return TypeMeta(kDtypeOf<T>);
+  }
+  static constexpr TypeMeta fromScalarType(ScalarType type) { return TypeMeta(type); }
+
+  template <class T>
+  constexpr bool Match() const {
+    return type_ == Make<T>().type_;
+  }
+  constexpr bool isScalarType(ScalarType type) const { return type_ == type; }
   constexpr operator ScalarType() const { return type_; }
   constexpr ScalarType toScalarType() const { return type_; }
   constexpr size_t itemsize() const { return elementSize(type_); }

@@ -9,6 +9,13 @@
 #pragma GCC visibility push(default)
 namespace pullback {
 
+/// A stack as text, a line for each frame. libtorch holds it by pointer, so `backtrace->get()` works too.
+struct Backtrace : std::string {
+  const Backtrace* operator->() const { return this; }
+  const std::string& get() const { return *this; }
+  explicit operator bool() const { return !empty(); }
+};
+
 /// What the library throws. It notes the running op, the user's line and the module's path when it is made.
 class Error : public std::exception {
  public:
@@ -22,6 +29,8 @@ class Error : public std::exception {
   /// The problem alone.
   std::string msg() const;
   CallSite site() const;
+  /// The user's frames, innermost first.
+  Backtrace backtrace() const;
   /// Empty outside a module.
   const std::string& module_path() const;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pullback/core/device.h"
 #include "pullback/core/dtype.h"
 
 #pragma GCC visibility push(default)
@@ -42,6 +43,19 @@ class InferenceMode {
   bool outer_;
 };
 
+namespace detail {
+
+/// Autocast's dtype on each kind of device, `Undefined` where it is off.
+struct AutocastDtypes {
+  constexpr AutocastDtypes(ScalarType all = ScalarType::Undefined) : dtypes{all, all, all, all} {}
+  constexpr ScalarType& operator[](DeviceType type) { return dtypes[static_cast<int>(type)]; }
+  bool operator==(const AutocastDtypes&) const = default;
+
+  ScalarType dtypes[static_cast<int>(kMPS) + 1];
+};
+
+}  // namespace detail
+
 /// While it lives, this thread's matrix products, convolutions and attention compute float32 operands in `dtype`
 /// (bfloat16 or float16), and ops that need the range or the digits compute in float32. docs/ops.md has the lists.
 class AutocastGuard {
@@ -50,15 +64,28 @@ class AutocastGuard {
   AutocastGuard(const AutocastGuard&) = delete;
   AutocastGuard& operator=(const AutocastGuard&) = delete;
   ~AutocastGuard();
+  /// For any kind of device.
   static bool is_enabled();
 
  private:
-  ScalarType outer_;
+  detail::AutocastDtypes outer_;
 };
+
+/// The same mode by libtorch's names, which set it for this thread and for one kind of device.
+namespace autocast {
+
+bool is_autocast_enabled(DeviceType type);
+void set_autocast_enabled(DeviceType type, bool enabled);
+/// At first bfloat16 for the CPU, and float16 for the rest.
+ScalarType get_autocast_dtype(DeviceType type);
+void set_autocast_dtype(DeviceType type, ScalarType dtype);
+
+}  // namespace autocast
 
 namespace autograd {
 using pullback::AutoGradMode;
 using pullback::GradMode;
+using pullback::InferenceMode;
 }  // namespace autograd
 
 }  // namespace pullback

@@ -11,6 +11,7 @@
 
 #include "pullback/allocator/stream.h"
 #include "pullback/core/error.h"
+#include "pullback/core/maybe_owned.h"
 #include "pullback/core/scalar.h"
 #include "pullback/core/strided_view.h"
 #include "pullback/engine/generator.h"
@@ -23,8 +24,16 @@ namespace pullback {
 class Storage;
 class Tensor;
 using TensorList = ArrayRef<Tensor>;
-template <class T, size_t N>
+template <class T>
+class List;
+
+// These are in ops/accessor.h.
+template <class T>
+struct DefaultPtrTraits;
+template <class T, size_t N, template <class> class PtrTraits = DefaultPtrTraits, class Index = int64_t>
 class TensorAccessor;
+template <class T, size_t N, template <class> class PtrTraits = DefaultPtrTraits, class Index = int64_t>
+class GenericPackedTensorAccessor;
 
 namespace autograd {
 class Node;
@@ -70,7 +79,7 @@ class Tensor {
   /// The tensor's identity.
   detail::TensorHead* unsafeGetTensorImpl() const { return head_.get(); }
 
-  // Shape and type. As in libtorch, an undefined tensor has the shape [0].
+  // Shape and type. As in libtorch, an undefined tensor has the shape [0], and is contiguous.
   IntArrayRef sizes() const { return head_ ? head_->view.sizes() : IntArrayRef(detail::kUndefinedSizes); }
   IntArrayRef strides() const { return geometry("strides").strides(); }
   int64_t size(int64_t dim) const { return sizes()[position_of("size", dim)]; }
@@ -91,12 +100,16 @@ class Tensor {
   bool is_signed() const { return isSignedType(scalar_type()); }
   bool is_complex() const { return false; }
   bool is_sparse() const { return false; }
+  bool is_quantized() const { return false; }
+  bool is_nested() const { return false; }
   bool is_cpu() const { return head_ && device().is_cpu(); }
   bool is_cuda() const { return head_ && device().is_cuda(); }
   bool is_sim() const { return head_ && device().is_sim(); }
   bool is_mps() const { return false; }
+  bool is_xpu() const { return false; }
+  bool is_meta() const { return false; }
   bool is_same_size(const Tensor& other) const { return sizes() == other.sizes(); }
-  bool is_contiguous() const { return geometry("is_contiguous").is_contiguous(); }
+  bool is_contiguous() const { return !head_ || head_->view.is_contiguous(); }
   bool is_contiguous(MemoryFormat format) const { return geometry("is_contiguous").is_contiguous(format); }
   bool is_non_overlapping_and_dense() const { return geometry("is_non_overlapping_and_dense").is_dense(); }
   MemoryFormat suggest_memory_format() const { return geometry("suggest_memory_format").suggest_memory_format(); }
@@ -104,8 +117,8 @@ class Tensor {
     if (!head_) detail::throw_undefined(query);
     return *head_->view.geometry;
   }
-  /// Such as `CPUFloatType`.
-  std::string toString() const;
+  DeprecatedTypeProperties type() const { return {head_ ? device().type() : kCPU, scalar_type()}; }
+  std::string toString() const { return type().toString(); }
 
   // Memory. The host cannot read a `sim` tensor's: these throw for one, but `item` copies.
   void* data_ptr() const;
@@ -129,11 +142,23 @@ class Tensor {
   }
   template <class T, size_t N>
   TensorAccessor<T, N> accessor() const;
+  /// Accessors that hold their own sizes and strides, to pass to a GPU's kernel.
+  template <class T, size_t N, template <class> class PtrTraits = DefaultPtrTraits, class Index = int64_t>
+  GenericPackedTensorAccessor<T, N, PtrTraits, Index> generic_packed_accessor() const;
+  template <class T, size_t N, template <class> class PtrTraits = DefaultPtrTraits>
+  [[gnu::always_inline]] GenericPackedTensorAccessor<T, N, PtrTraits, int32_t> packed_accessor32() const {
+    return generic_packed_accessor<T, N, PtrTraits, int32_t>();
+  }
+  template <class T, size_t N, template <class> class PtrTraits = DefaultPtrTraits>
+  [[gnu::always_inline]] GenericPackedTensorAccessor<T, N, PtrTraits, int64_t> packed_accessor64() const {
+    return generic_packed_accessor<T, N, PtrTraits, int64_t>();
+  }
   Scalar item() const;
   template <class T>
   [[gnu::always_inline]] T item() const {
     return item_within(kDtypeOf<T>).template unchecked<T>();
   }
+  bool has_storage() const { return defined(); }
   Storage& storage() const;
   int64_t storage_offset() const;
   bool is_pinned() const;
@@ -144,6 +169,7 @@ class Tensor {
   // Copies and conversions. Those that find nothing to change return the tensor itself.
   Tensor clone(std::optional<MemoryFormat> format = std::nullopt) const;
   Tensor contiguous(MemoryFormat format = MemoryFormat::Contiguous) const;
+  MaybeOwned<Tensor> expect_contiguous(MemoryFormat format = MemoryFormat::Contiguous) const;
   [[nodiscard]] Tensor to(TensorOptions options = {}, bool non_blocking = false, bool copy = false,
                           std::optional<MemoryFormat> format = std::nullopt) const;
   [[nodiscard]] Tensor to(Device device, ScalarType dtype, bool non_blocking = false, bool copy = false,
@@ -186,6 +212,7 @@ class Tensor {
   bool retains_grad() const;
   /// The same memory without history. Writes through it are noticed by backward.
   Tensor detach() const;
+  Tensor tensor_data() const;
   Tensor& detach_() const;
   /// The same memory without history. Writes through it are not noticed.
   Tensor data() const;
@@ -227,6 +254,9 @@ namespace autograd {
 using Variable = Tensor;
 using variable_list = std::vector<Tensor>;
 using tensor_list = std::vector<Tensor>;
+
+/// A leaf over the memory of `data`, with a count of writes of its own. An undefined tensor stays undefined.
+Tensor make_variable(const Tensor& data, bool requires_grad = false, bool allow_tensor_metadata_change = true);
 }  // namespace autograd
 
 }  // namespace pullback

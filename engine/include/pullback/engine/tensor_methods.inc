@@ -31,6 +31,11 @@ PULLBACK_BINARY(floor_divide);
 PULLBACK_BINARY(remainder);
 PULLBACK_BINARY(fmod);
 PULLBACK_BINARY(copysign);
+PULLBACK_BOTH(gcd, const Tensor& other);
+PULLBACK_BOTH(lcm, const Tensor& other);
+PULLBACK_BOTH(nextafter, const Tensor& other);
+PULLBACK_BOTH(ldexp, const Tensor& exponent);
+Pair frexp() const;
 PULLBACK_BOTH(neg);
 PULLBACK_BOTH(negative);
 PULLBACK_BOTH(abs);
@@ -111,6 +116,17 @@ PULLBACK_BINARY(bitwise_or);
 PULLBACK_BINARY(bitwise_xor);
 PULLBACK_BINARY(bitwise_left_shift);
 PULLBACK_BINARY(bitwise_right_shift);
+// Python's names for the same.
+#define PULLBACK_PYTHON_OPERATOR(name)              \
+  Tensor __##name##__(const Tensor& other) const;   \
+  Tensor __##name##__(const Scalar& other) const;   \
+  Tensor& __i##name##__(const Tensor& other) const; \
+  Tensor& __i##name##__(const Scalar& other) const
+PULLBACK_PYTHON_OPERATOR(and);
+PULLBACK_PYTHON_OPERATOR(or);
+PULLBACK_PYTHON_OPERATOR(xor);
+PULLBACK_PYTHON_OPERATOR(lshift);
+PULLBACK_PYTHON_OPERATOR(rshift);
 Tensor operator~() const;
 Tensor& operator&=(const Tensor& other) const;
 Tensor& operator|=(const Tensor& other) const;
@@ -118,6 +134,7 @@ Tensor& operator^=(const Tensor& other) const;
 
 // Mathematical functions and activations
 PULLBACK_BINARY(pow);
+PULLBACK_BINARY(float_power);
 PULLBACK_BOTH(sqrt);
 PULLBACK_BOTH(rsqrt);
 PULLBACK_BOTH(exp);
@@ -154,6 +171,7 @@ PULLBACK_BOTH(erfinv);
 PULLBACK_BOTH(lgamma);
 PULLBACK_BOTH(digamma);
 PULLBACK_BOTH(polygamma, int64_t order);
+PULLBACK_BOTH(mvlgamma, int64_t p);
 PULLBACK_BOTH(atan2, const Tensor& other);
 PULLBACK_BOTH(arctan2, const Tensor& other);
 PULLBACK_BOTH(hypot, const Tensor& other);
@@ -320,6 +338,13 @@ Tensor index(ArrayRef<indexing::TensorIndex> indices) const;
 Tensor index_put(ArrayRef<indexing::TensorIndex> indices, const Tensor& values, bool accumulate = false) const;
 Tensor& index_put_(ArrayRef<indexing::TensorIndex> indices, const Tensor& values, bool accumulate = false) const;
 Tensor& index_put_(ArrayRef<indexing::TensorIndex> indices, const Scalar& value) const;
+// With a list of optional tensors. As templates they leave braces to the forms above.
+template <class T>
+Tensor index(const List<T>& indices) const;
+template <class T>
+Tensor index_put(const List<T>& indices, const Tensor& values, bool accumulate = false) const;
+template <class T>
+Tensor& index_put_(const List<T>& indices, const Tensor& values, bool accumulate = false) const;
 Tensor index_select(int64_t dim, const Tensor& index) const;
 PULLBACK_BOTH(index_add, int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha = 1);
 PULLBACK_BOTH(index_copy, int64_t dim, const Tensor& index, const Tensor& source);
@@ -407,6 +432,7 @@ Pair triangular_solve(const Tensor& matrix, bool upper = true, bool transpose = 
 Pair qr(bool some = true) const;
 std::tuple<Tensor, Tensor, Tensor> svd(bool some = true, bool compute_uv = true) const;
 
+#undef PULLBACK_PYTHON_OPERATOR
 #undef PULLBACK_SPREAD
 #undef PULLBACK_BINARY
 #undef PULLBACK_BOTH

@@ -73,6 +73,29 @@ class TensorOptions {
   bool pinned_memory_ = false;
 };
 
+/// What `Tensor::type()` gives: a kind of device and a dtype.
+class DeprecatedTypeProperties {
+ public:
+  DeprecatedTypeProperties(DeviceType device, ScalarType dtype) : device_(device), dtype_(dtype) {}
+
+  DeviceType device_type() const { return device_; }
+  bool is_cuda() const { return device_ == kCUDA; }
+  bool is_sparse() const { return false; }
+  Layout layout() const { return kStrided; }
+  ScalarType scalarType() const { return dtype_; }
+  TypeMeta typeMeta() const { return TypeMeta(dtype_); }
+  TensorOptions options() const { return TensorOptions(dtype_).device(device_); }
+  operator TensorOptions() const { return options(); }
+  /// Such as `CPUFloatType`.
+  std::string toString() const;
+  bool operator==(const DeprecatedTypeProperties&) const = default;
+
+ private:
+  DeviceType device_;
+  ScalarType dtype_;
+};
+std::ostream& operator<<(std::ostream& stream, DeprecatedTypeProperties type);
+
 inline TensorOptions dtype(ScalarType type) { return type; }
 template <class T>
 TensorOptions dtype() {

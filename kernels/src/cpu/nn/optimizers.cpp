@@ -43,13 +43,14 @@ template <Rule kRule, class D>
 int64_t update_vectors(D d, const StepCoefficients& c, const Run<hn::TFromD<D>>& run, int64_t i) {
   using T = hn::TFromD<D>;
   const auto [parameter, gradient, velocity, squares, extra, end] = run;
-  const bool decays = c.weight_decay != 0, nesterov = c.nesterov;
+  const bool decays = c.weight_decay != 0, looks_ahead = c.lookahead != 0, nesterov = c.nesterov;
   const auto rate = hn::Set(d, static_cast<T>(c.rate)), weight_decay = hn::Set(d, static_cast<T>(c.weight_decay));
   const auto shrink = hn::Set(d, static_cast<T>(c.shrink)), momentum = hn::Set(d, static_cast<T>(c.momentum));
   const auto gradient_share = hn::Set(d, static_cast<T>(c.gradient_share));
   const auto square_decay = hn::Set(d, static_cast<T>(c.square_decay));
   const auto square_share = hn::Set(d, static_cast<T>(1 - c.square_decay));
   const auto root_scale = hn::Set(d, static_cast<T>(c.root_scale)), eps = hn::Set(d, static_cast<T>(c.eps));
+  const auto lookahead = hn::Set(d, static_cast<T>(c.lookahead));
 
   for (const auto lanes = static_cast<int64_t>(hn::Lanes(d)); i + lanes <= end; i += lanes) {
     auto p = hn::LoadU(d, parameter + i), g = hn::LoadU(d, gradient + i);
@@ -69,8 +70,9 @@ int64_t update_vectors(D d, const StepCoefficients& c, const Run<hn::TFromD<D>>&
       auto square = hn::MulAdd(hn::Mul(square_share, g), g, hn::Mul(square_decay, hn::LoadU(d, squares + i)));
       hn::StoreU(square, d, squares + i);
       if constexpr (kRule == Rule::Adam) {
-        const auto mean = hn::MulAdd(momentum, hn::LoadU(d, velocity + i), hn::Mul(gradient_share, g));
+        auto mean = hn::MulAdd(momentum, hn::LoadU(d, velocity + i), hn::Mul(gradient_share, g));
         hn::StoreU(mean, d, velocity + i);
+        if (looks_ahead) mean = hn::MulAdd(lookahead, hn::Sub(g, mean), mean);
         if (extra) {
           const auto greatest = hn::LoadU(d, extra + i);
           square = hn::IfThenElse(hn::Gt(greatest, square), greatest, square);
@@ -78,6 +80,10 @@ int64_t update_vectors(D d, const StepCoefficients& c, const Run<hn::TFromD<D>>&
         }
         p = hn::Mul(p, shrink);
         direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(square), root_scale, eps));
+      } else if constexpr (kRule == Rule::Adadelta) {
+        const auto steps = hn::LoadU(d, extra + i);
+        direction = hn::Mul(hn::Div(hn::Sqrt(hn::Add(steps, eps)), hn::Sqrt(hn::Add(square, eps))), g);
+        hn::StoreU(hn::MulAdd(hn::Mul(square_share, direction), direction, hn::Mul(square_decay, steps)), d, extra + i);
       } else {
         if (extra) {
           const auto mean = hn::MulAdd(square_decay, hn::LoadU(d, extra + i), hn::Mul(square_share, g));
@@ -116,6 +122,8 @@ void update_run(const StepCoefficients& c, const Run<T>& run) {
       return update_by<Rule::RmsProp>(c, run);
     case Rule::Adagrad:
       return update_by<Rule::Adagrad>(c, run);
+    case Rule::Adadelta:
+      return update_by<Rule::Adadelta>(c, run);
   }
 }
 

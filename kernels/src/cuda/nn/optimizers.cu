@@ -28,7 +28,7 @@ struct Update {
   const void* gradient;
   T *velocity, *squares, *extra;
   int64_t count;
-  T rate, weight_decay, shrink, momentum, gradient_share, square_decay, square_share, root_scale, eps;
+  T rate, weight_decay, shrink, momentum, gradient_share, square_decay, square_share, root_scale, eps, lookahead;
   Rule rule;
   ScalarType dtype;
   bool nesterov;
@@ -53,6 +53,7 @@ Update<T> update_of(const ParameterUpdate& given) {
           T(1 - c.square_decay),
           T(c.root_scale),
           T(c.eps),
+          T(c.lookahead),
           c.rule,
           given.parameter.dtype(),
           c.nesterov};
@@ -77,7 +78,11 @@ __device__ __forceinline__ void step(const Update<T>& c, T& p, T g, T& velocity,
       velocity = std::fma(c.momentum, velocity, c.gradient_share * g);
       if (c.extra) square = extra = extra > square ? extra : square;
       p *= c.shrink;
-      direction = velocity / std::fma(std::sqrt(square), c.root_scale, c.eps);
+      const T mean = c.lookahead != 0 ? std::fma(c.lookahead, g - velocity, velocity) : velocity;
+      direction = mean / std::fma(std::sqrt(square), c.root_scale, c.eps);
+    } else if (c.rule == Rule::Adadelta) {
+      direction = std::sqrt(extra + c.eps) / std::sqrt(square + c.eps) * g;
+      extra = std::fma(c.square_share * direction, direction, c.square_decay * extra);
     } else {
       if (c.extra) {
         extra = std::fma(c.square_decay, extra, c.square_share * g);

@@ -39,6 +39,16 @@ PULLBACK_BINARY_FORMS(remainder);
 Tensor remainder(const Scalar& self, const Tensor& other);
 PULLBACK_BINARY_FORMS(fmod);
 
+/// The greatest common divisor and the least common multiple of integers.
+PULLBACK_FORMS(gcd, const Tensor& other);
+PULLBACK_FORMS(lcm, const Tensor& other);
+
+/// `self * 2 ^ exponent`, and its inverse: a mantissa whose magnitude is from 1/2 up to 1, and an int32 exponent.
+PULLBACK_FORMS(ldexp, const Tensor& exponent);
+std::tuple<Tensor, Tensor> frexp(const Tensor& self);
+/// The floating number next to `self` on the way to `other`.
+PULLBACK_FORMS(nextafter, const Tensor& other);
+
 /// Signs and magnitudes. The sign of NaN is zero.
 PULLBACK_BINARY_FORMS(copysign);
 PULLBACK_FORMS(neg);

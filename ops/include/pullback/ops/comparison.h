@@ -99,6 +99,11 @@ PULLBACK_BINARY_FORMS(bitwise_or);
 PULLBACK_BINARY_FORMS(bitwise_xor);
 PULLBACK_BINARY_FORMS(bitwise_left_shift);
 PULLBACK_BINARY_FORMS(bitwise_right_shift);
+Tensor bitwise_and(const Scalar& self, const Tensor& other);
+Tensor bitwise_or(const Scalar& self, const Tensor& other);
+Tensor bitwise_xor(const Scalar& self, const Tensor& other);
+Tensor bitwise_left_shift(const Scalar& self, const Tensor& other);
+Tensor bitwise_right_shift(const Scalar& self, const Tensor& other);
 
 PULLBACK_OPERATOR(==);
 PULLBACK_OPERATOR(!=);

@@ -90,6 +90,50 @@ Tensor index_put(const Tensor& self, ArrayRef<indexing::TensorIndex> indices, co
 Tensor& index_put_(const Tensor& self, ArrayRef<indexing::TensorIndex> indices, const Tensor& values,
                    bool accumulate = false);
 
+namespace detail {
+/// A list of optional tensors as an index. An absent one stands for a whole dimension.
+template <class Tensors>
+std::vector<indexing::TensorIndex> as_indices(const Tensors& tensors) {
+  std::vector<indexing::TensorIndex> indices;
+  for (const std::optional<Tensor>& item : tensors.vec())
+    indices.push_back(item && item->defined() ? indexing::TensorIndex(*item) : indexing::Slice());
+  return indices;
+}
+}  // namespace detail
+
+/// \cond
+template <class T>
+[[gnu::always_inline]] inline Tensor Tensor::index(const List<T>& indices) const {
+  return index(detail::as_indices(indices));
+}
+template <class T>
+[[gnu::always_inline]] inline Tensor Tensor::index_put(const List<T>& indices, const Tensor& values,
+                                                       bool accumulate) const {
+  return index_put(detail::as_indices(indices), values, accumulate);
+}
+template <class T>
+[[gnu::always_inline]] inline Tensor& Tensor::index_put_(const List<T>& indices, const Tensor& values,
+                                                         bool accumulate) const {
+  return index_put_(detail::as_indices(indices), values, accumulate);
+}
+/// \endcond
+
+/// The same three with a list of optional tensors.
+template <class T>
+[[gnu::always_inline]] inline Tensor index(const Tensor& self, const List<T>& indices) {
+  return self.index(indices);
+}
+template <class T>
+[[gnu::always_inline]] inline Tensor index_put(const Tensor& self, const List<T>& indices, const Tensor& values,
+                                               bool accumulate = false) {
+  return self.index_put(indices, values, accumulate);
+}
+template <class T>
+[[gnu::always_inline]] inline Tensor& index_put_(const Tensor& self, const List<T>& indices, const Tensor& values,
+                                                 bool accumulate = false) {
+  return self.index_put_(indices, values, accumulate);
+}
+
 /// Whole slices along `dim`, at the positions in a vector.
 PULLBACK_WITH_OUT(index_select, const Tensor& self, int64_t dim, const Tensor& index);
 PULLBACK_WITH_OUT(index_add, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,

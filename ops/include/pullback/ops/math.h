@@ -15,6 +15,9 @@ namespace pullback {
 PULLBACK_BINARY_FORMS(pow);
 Tensor pow(const Scalar& base, const Tensor& exponent);
 Tensor& pow_out(const Tensor& out, const Scalar& base, const Tensor& exponent);
+/// `pow` in float64.
+PULLBACK_BINARY_FORMS(float_power);
+Tensor float_power(const Scalar& base, const Tensor& exponent);
 PULLBACK_FORMS(sqrt);
 PULLBACK_FORMS(rsqrt);
 PULLBACK_FORMS(hypot, const Tensor& other);
@@ -78,6 +81,21 @@ PULLBACK_FORMS(lgamma);
 PULLBACK_FORMS(digamma);
 Tensor polygamma(int64_t order, const Tensor& self);
 Tensor& polygamma_out(const Tensor& out, int64_t order, const Tensor& self);
+/// The logarithm of the multivariate gamma function in `p` dimensions.
+PULLBACK_FORMS(mvlgamma, int64_t p);
+
+/// The normal distribution's cumulative probability, its logarithm and its inverse.
+Tensor special_ndtr(const Tensor& self);
+Tensor special_log_ndtr(const Tensor& self);
+Tensor special_ndtri(const Tensor& self);
+/// `exp(self ^ 2) * erfc(self)`, without overflow.
+Tensor special_erfcx(const Tensor& self);
+/// `-self * log(self)`: zero at zero, and minus infinity below.
+Tensor special_entr(const Tensor& self);
+/// `self * log1p(other)`, and zero where `self` is.
+Tensor special_xlog1py(const Tensor& self, const Tensor& other);
+Tensor special_xlog1py(const Tensor& self, const Scalar& other);
+Tensor special_xlog1py(const Scalar& self, const Tensor& other);
 
 }  // namespace pullback
 #pragma GCC visibility pop

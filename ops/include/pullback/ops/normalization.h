@@ -36,6 +36,9 @@ Tensor layer_norm(const Tensor& input, IntArrayRef normalized_shape, const std::
 Tensor rms_norm(const Tensor& input, IntArrayRef normalized_shape, const std::optional<Tensor>& weight = {},
                 std::optional<double> eps = std::nullopt);
 
+/// `v` scaled so that each of its slices along `dim` has the norm in `g`. With a `dim` of -1, the whole has.
+Tensor _weight_norm(const Tensor& v, const Tensor& g, int64_t dim = 0);
+
 /// The cosine of the angle between vectors along `dim`, always within [-1, 1]. A norm below `eps` counts as `eps`.
 Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, int64_t dim = 1, double eps = 1e-8);
 

@@ -5,6 +5,7 @@
 /// for each layer and direction, the input's weight, the state's, their biases if `has_biases`, and an LSTM's
 /// projection if its two states differ in size. They return the outputs and the last states.
 
+#include <optional>
 #include <tuple>
 
 #include "pullback/engine/tensor.h"
@@ -24,6 +25,16 @@ std::tuple<Tensor, Tensor> rnn_tanh(const Tensor& input, const Tensor& hx, Tenso
 std::tuple<Tensor, Tensor> rnn_relu(const Tensor& input, const Tensor& hx, TensorList params, bool has_biases,
                                     int64_t num_layers, double dropout, bool train, bool bidirectional,
                                     bool batch_first);
+
+/// One step on `[batch, features]`, which gives the next state.
+std::tuple<Tensor, Tensor> lstm_cell(const Tensor& input, TensorList hx, const Tensor& w_ih, const Tensor& w_hh,
+                                     const std::optional<Tensor>& b_ih = {}, const std::optional<Tensor>& b_hh = {});
+Tensor gru_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, const Tensor& w_hh,
+                const std::optional<Tensor>& b_ih = {}, const std::optional<Tensor>& b_hh = {});
+Tensor rnn_tanh_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, const Tensor& w_hh,
+                     const std::optional<Tensor>& b_ih = {}, const std::optional<Tensor>& b_hh = {});
+Tensor rnn_relu_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, const Tensor& w_hh,
+                     const std::optional<Tensor>& b_ih = {}, const std::optional<Tensor>& b_hh = {});
 
 }  // namespace pullback
 #pragma GCC visibility pop

@@ -14,8 +14,9 @@
 #pragma GCC visibility push(default)
 namespace pullback::detail {
 
-template <size_t>
-using TensorArgument = const Tensor&;
+// nvcc cannot expand a pack over an alias that ignores its parameter.
+template <size_t kPosition>
+using TensorArgument = std::enable_if_t<kPosition + 1 != 0, const Tensor&>;
 
 inline constexpr size_t kMaxTensorArguments = 12;
 

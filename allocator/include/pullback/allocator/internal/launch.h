@@ -18,9 +18,6 @@ inline Device resolve(Device device) { return device.is_cpu() ? device : resolve
 /// neither writes nor trains.
 void enqueue(Device device, std::function<void()> work, bool updates = false);
 
-/// Makes a GPU the thread's current device for CUDA, and gives the stream's `cudaStream_t`.
-void* native_stream(Stream stream);
-
 /// While it is set, the host waits for each launch on a GPU, so that a failure is thrown by the op that caused it.
 extern std::atomic<bool> waits_after_launches;
 

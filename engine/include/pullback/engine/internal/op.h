@@ -117,6 +117,8 @@ Tensor allocate_zeros(IntArrayRef sizes, ScalarType dtype, Device device);
 /// A tensor over `storage`, starting `offset` elements in. Throws if it does not fit.
 Tensor wrap_storage(Ref<Storage> storage, Ref<const Geometry> geometry, int64_t offset = 0);
 
+/// Whether it is floating but not float64, and autocast is on for its device.
+bool is_autocast(const Tensor& tensor);
 /// Under autocast, a floating operand other than float64 in the autocast dtype; otherwise the tensor itself.
 Tensor autocast_down(const Tensor& tensor);
 /// Under autocast, a 16-bit floating operand in float32; otherwise the tensor itself.

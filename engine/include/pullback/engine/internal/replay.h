@@ -1,9 +1,9 @@
 #pragma once
 
 #include "pullback/allocator/internal/launch.h"
-#include "pullback/core/dtype.h"
 #include "pullback/core/function_ref.h"
 #include "pullback/core/module_label.h"
+#include "pullback/engine/modes.h"
 
 namespace pullback {
 
@@ -17,7 +17,7 @@ class ForwardSettings {
   void replay(FunctionRef<void()> code) const;
 
  private:
-  ScalarType autocast_;
+  detail::AutocastDtypes autocast_;
   StreamState streams_;
   Ref<const ModuleLabel> module_;
 };

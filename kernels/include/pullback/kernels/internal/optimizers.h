@@ -9,7 +9,7 @@ namespace pullback::kernels {
 
 /// The numbers of one step of one parameter. Each rule reads those that it knows.
 struct StepCoefficients {
-  enum class Rule { Sgd, Adam, RmsProp, Adagrad };
+  enum class Rule { Sgd, Adam, RmsProp, Adagrad, Adadelta };
 
   Rule rule = Rule::Sgd;
   double rate = 0;
@@ -20,6 +20,7 @@ struct StepCoefficients {
   double square_decay = 0;    ///< What `squares` keeps of itself.
   double root_scale = 1;      ///< Multiplies the root of `squares`.
   double eps = 0;
+  double lookahead = 0;  ///< Moves Adam's direction this far from `velocity` to the gradient.
   bool nesterov = false;
 
   bool operator==(const StepCoefficients&) const = default;
@@ -31,7 +32,7 @@ struct ParameterUpdate {
   View parameter, gradient;
   View velocity;  ///< The momentum buffer, or Adam's mean gradient.
   View squares;   ///< The mean or the sum of the squared gradients.
-  View extra;     ///< AMSGrad's greatest `squares`, or centred RMSprop's mean gradient.
+  View extra;     ///< AMSGrad's greatest `squares`, centred RMSprop's mean gradient, or Adadelta's mean squared step.
   /// A 16-bit parameter's unrounded values, to which the step is applied. An element that does not round to the
   /// parameter's is out of date, and starts again from the parameter's.
   View master;
