@@ -209,7 +209,11 @@ TEST_CASE("Lists and dictionaries register what they hold") {
   CHECK((numbers->named_parameters().keys() == Names{"0", "1"} && !numbers[0].requires_grad()));
   nn::ParameterDict named;
   named->insert("w", ones({1}));
-  named->update(OrderedDict<std::string, Tensor>{{"v", ones({2})}, {"w", ones({3})}});
+  using Parameters = OrderedDict<std::string, Tensor>;
+  CHECK_REFUSED(named->update(Parameters{{"w", ones({2})}, {"v", ones({2})}}), Error, "'v'");
+  CHECK(named["w"].numel() == 1);
+  named->insert("v", ones({2}));
+  named->update(Parameters{{"w", ones({3})}});
   CHECK((named->keys() == Names{"w", "v"} && named["w"].numel() == 3));
 }
 

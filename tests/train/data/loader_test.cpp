@@ -156,8 +156,9 @@ TEST_CASE("leaving a loop ends the workers, and the next epoch is whole") {
   CHECK(Seen().add_epoch(loader).targets == up_to(50));
 
   auto first = loader->begin();
+  loader->join();
   auto second = loader->begin();
-  CHECK_REFUSED(*first, ValueError, "later begin()");
+  CHECK_REFUSED(*first, ValueError, "join()");
   first = {};
   CHECK(holds((++second)->target, {2, 3}));
   CHECK_REFUSED(*loader->end(), IndexError, "end");

@@ -1,5 +1,6 @@
 #include "pullback/train/data/loader.h"
 
+#include <map>
 #include <utility>
 
 #include "data/prefetcher.h"
@@ -29,7 +30,7 @@ class Loader {
 
   // Returns the number of the new pass.
   uint64_t start() {
-    join();
+    suspend();
     if (!std::exchange(resumes, false)) position = {false, new_key(), 0};
     const SiteScope users_code;
     position.in_epoch = false;
@@ -47,6 +48,33 @@ class Loader {
     position.in_epoch = true;
     return pass;
   }
+
+  // Goes on with a pass that a later one interrupted, as a loaded position does. Returns its new number.
+  uint64_t resume(uint64_t number) {
+    const auto found = suspended_.extract(number);
+    PULLBACK_CHECK(
+        found, ValueError,
+        "this iterator's epoch was ended by load() or join() of its loader or, with enforce_ordering(false), "
+        "by a later begin().");
+    suspend();
+    position = found.mapped();
+    resumes = true;
+    return start();
+  }
+
+  // For a pass that has lost its last iterator.
+  void leave(uint64_t number) {
+    suspended_.erase(number);
+    if (number != pass) return;
+    end_pass();
+    was_left_ = true;
+  }
+
+  // After a look at a batch from inside a loop, the position is that loop's.
+  const Position& position_to_save() const {
+    return was_left_ && !suspended_.empty() ? suspended_.rbegin()->second : position;
+  }
+  bool is_ordered() const { return options.enforce_ordering || options.workers < 2; }
 
   // Null at the end of the epoch.
   std::shared_ptr<void> next() {
@@ -76,8 +104,8 @@ class Loader {
   }
 
   void join() {
-    timed_out_ = false;
-    end_pass();
+    suspend();
+    suspended_.clear();
   }
 
   const FullDataLoaderOptions options;
@@ -87,6 +115,12 @@ class Loader {
   uint64_t pass = 0;
 
  private:
+  void suspend() {
+    if (position.in_epoch && !resumes && is_ordered()) suspended_[pass] = position;
+    timed_out_ = was_left_ = false;
+    end_pass();
+  }
+
   uint64_t new_key() {
     const kernels::PhiloxState philox_state = take_philox_state();
     const uint64_t key = substream(philox_state.seed, philox_state.number);
@@ -160,7 +194,8 @@ class Loader {
 
   Generator sampler_generator_;
   uint64_t requested_batches_ = 0, requested_examples_ = 0;
-  bool exhausted_ = false, timed_out_ = false;
+  bool exhausted_ = false, timed_out_ = false, was_left_ = false;
+  std::map<uint64_t, Position> suspended_;  // By the numbers of their passes.
   std::unique_ptr<Prefetcher> prefetcher_;  // Last, so that its threads end before the source dies.
 };
 
@@ -169,15 +204,11 @@ class Pass {
  public:
   explicit Pass(std::shared_ptr<Loader> loader) : loader_(std::move(loader)), number_(loader_->start()) {}
   Pass(const Pass&) = delete;
-  ~Pass() {
-    if (loader_->pass == number_) loader_->end_pass();
-  }
+  ~Pass() { loader_->leave(number_); }
 
   void* current() {
     if (!batch_ && !ended_) {
-      PULLBACK_CHECK(loader_->pass == number_, ValueError,
-                     "this iterator's epoch was ended by a later begin(), load() or join() of its loader. Nested loops "
-                     "need a loader each.");
+      if (loader_->pass != number_) number_ = loader_->resume(number_);
       batch_ = loader_->next();
       ended_ = !batch_;
     }
@@ -228,7 +259,9 @@ namespace {
 
 struct SavedLoader {
   explicit SavedLoader(const Loader& loader)
-      : position(loader.position), batch_size(loader.options.batch_size), examples(loader.source->size().value_or(0)) {}
+      : position(loader.position_to_save()),
+        batch_size(loader.options.batch_size),
+        examples(loader.source->size().value_or(0)) {}
   serialize::Fields fields() {
     return {{"in_epoch", position.in_epoch},
             {"epoch_key", position.key},
@@ -245,7 +278,7 @@ struct SavedLoader {
 
 void LoaderHandle::save(serialize::OutputArchive& archive) const {
   PULLBACK_OP("save");
-  PULLBACK_CHECK(!loader_->position.in_epoch || options().enforce_ordering || options().workers < 2, ValueError,
+  PULLBACK_CHECK(!loader_->position.in_epoch || loader_->is_ordered(), ValueError,
                  "a loader with enforce_ordering(false) has no position within an epoch. Save between epochs.");
   archive.write(SavedLoader(*loader_).fields());
 }

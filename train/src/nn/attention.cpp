@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "nn/computed_field.h"
 #include "nn/layer.h"
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/factories.h"
@@ -199,6 +200,7 @@ std::tuple<Tensor, Tensor> MultiheadAttentionImpl::forward(Tensor query, Tensor 
                                                            Tensor key_padding_mask, bool need_weights, Tensor attn_mask,
                                                            bool average_attn_weights) {
   PULLBACK_CALL(query, key, value, key_padding_mask, attn_mask);
+  detail::ComputedField::refresh(*out_proj, /*is_called=*/true);  // Its fields are read, and it is not called.
   return call.finish(functional::multi_head_attention_forward(
       query, key, value,
       AttentionOptions(options.embed_dim(), options.num_heads(), in_proj_weight, in_proj_bias, bias_k, bias_v,

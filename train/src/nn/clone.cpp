@@ -1,5 +1,6 @@
 #include "nn/clone.h"
 
+#include "nn/computed_field.h"
 #include "nn/slots.h"
 #include "nn/type_names.h"
 #include "pullback/engine/internal/op.h"
@@ -141,6 +142,7 @@ void Cloner::rebuild(const Module& original, Module& copy, FunctionRef<void()> r
     const Resetting resetting(copy, substitutes, dropped);
     reset();
   }
+  ComputedField::prepare_clone(original, copy);
   check_rebuilt(original, "parameter", original.parameters_, copy.parameters_);
   check_rebuilt(original, "buffer", original.buffers_, copy.buffers_);
   check_rebuilt(original, "submodule", original.children_, copy.children_);
@@ -161,6 +163,7 @@ void Cloner::rebuild(const Module& original, Module& copy, FunctionRef<void()> r
   }
   copy_ties(original, copy, device);
   dropped.check_unused();
+  ComputedField::refresh(copy, /*is_called=*/false);
 }
 
 // Lists each module with its clone, and on the way joins the clones of a module that is registered twice.

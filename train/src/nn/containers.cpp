@@ -288,7 +288,7 @@ void ParameterListImpl::pretty_print(std::ostream& stream) const {
 ParameterDictImpl::ParameterDictImpl() = default;
 ParameterDictImpl::ParameterDictImpl(const OrderedDict<std::string, Tensor>& parameters) {
   PULLBACK_ENTRY();
-  update(parameters);
+  for (const auto& [name, parameter] : parameters) insert(name, parameter);
 }
 
 Tensor& ParameterDictImpl::insert(const std::string& key, const Tensor& parameter) {

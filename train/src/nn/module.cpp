@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "nn/clone.h"
+#include "nn/computed_field.h"
 #include "nn/slots.h"
 #include "nn/type_names.h"
 #include "pullback/engine/internal/captured_state.h"
@@ -238,6 +239,17 @@ void Module::zero_grad(bool set_to_none) {
   detail::Slots::update(*this, /*recurse=*/false);
   for (const auto& item : parameters_)
     if (item->defined()) clear_grad(*item, set_to_none);
+}
+
+Module& Module::requires_grad_(bool on) {
+  PULLBACK_OP("requires_grad_");
+  for (const Tensor& parameter : parameters())
+    if (parameter.is_floating_point()) parameter.requires_grad_(on);
+  return *this;
+}
+
+ModuleRef::ModuleRef(Module* module) : module_(module) {
+  PULLBACK_CHECK(module, ValueError, "the module is a null pointer. Construct it first.");
 }
 
 // Streams and archives

@@ -28,6 +28,10 @@ Tensor layer_norm(const Tensor& input, const LayerNormFuncOptions& options) {
       pullback::layer_norm(input, options.normalized_shape(), options.weight(), options.bias(), options.eps()));
 }
 
+Tensor rms_norm(const Tensor& input, const RMSNormFuncOptions& options) {
+  PULLBACK_FORWARD(pullback::rms_norm(input, options.normalized_shape(), options.weight(), options.eps()));
+}
+
 Tensor group_norm(const Tensor& input, const GroupNormFuncOptions& options) {
   PULLBACK_FORWARD(pullback::group_norm(input, options.num_groups(), options.weight(), options.bias(), options.eps()));
 }
@@ -170,6 +174,21 @@ void LayerNormImpl::reset() {
 void LayerNormImpl::reset_parameters() { PULLBACK_FORWARD(reset_affine(weight, bias)); }
 
 PULLBACK_DEFINE_MODULE(LayerNorm, layer_norm(input, options.normalized_shape(), weight, bias, options.eps()),
+                       .value(IntArrayRef(options.normalized_shape()))
+                           .field("eps", options.eps())
+                           .field("elementwise_affine", options.elementwise_affine()));
+
+PULLBACK_DEFINE_CONSTRUCTOR(RMSNorm);
+
+void RMSNormImpl::reset() {
+  PULLBACK_OP("RMSNorm");
+  weight = add_parameter(*this, "weight", options.normalized_shape(), options.elementwise_affine());
+  reset_parameters();
+}
+
+void RMSNormImpl::reset_parameters() { PULLBACK_FORWARD(reset_affine(weight, {})); }
+
+PULLBACK_DEFINE_MODULE(RMSNorm, rms_norm(input, options.normalized_shape(), weight, options.eps()),
                        .value(IntArrayRef(options.normalized_shape()))
                            .field("eps", options.eps())
                            .field("elementwise_affine", options.elementwise_affine()));

@@ -59,6 +59,13 @@ void check(const RecurrentSettings& settings) {
     logging::warn_once("dropout acts between layers, so with num_layers = 1 it does nothing.");
 }
 
+detail::RNNOptionsBase::rnn_options_base_mode_t mode_of(Kind kind) {
+  if (kind == Kind::Lstm) return kLSTM;
+  if (kind == Kind::Gru) return kGRU;
+  if (kind == Kind::Tanh) return kRNN_TANH;
+  return kRNN_RELU;
+}
+
 std::string suffix_of(int64_t layer, int64_t direction) {
   return "_l" + std::to_string(layer) + (direction ? "_reverse" : "");
 }
@@ -175,6 +182,14 @@ void detail::RecurrentBase<Derived, Options>::reset() {
   const RecurrentSettings settings(*this, options);
   PULLBACK_OP(settings.name);
   check(settings);
+  options_base = RNNOptionsBase(settings.input_size, settings.hidden_size)
+                     .num_layers(settings.layers)
+                     .bias(settings.bias)
+                     .batch_first(settings.batch_first)
+                     .dropout(settings.dropout)
+                     .bidirectional(settings.directions == 2)
+                     .proj_size(settings.proj_size)
+                     .mode(mode_of(settings.kind));
   add_layers(*this, settings);
   reset_parameters();
 }
@@ -208,6 +223,9 @@ void detail::CellBase<Derived, Options>::reset() {
   const RecurrentSettings settings(*this, options);
   PULLBACK_OP(settings.name);
   check(settings);
+  options_base = RNNCellOptionsBase(settings.input_size, settings.hidden_size)
+                     .bias(settings.bias)
+                     .num_chunks(recurrence::gate_count(settings.kind));
   weight_ih = add_parameter(*this, "weight_ih", {settings.gate_rows(), settings.input_size});
   weight_hh = add_parameter(*this, "weight_hh", {settings.gate_rows(), settings.hidden_size});
   bias_ih = add_parameter(*this, "bias_ih", settings.gate_rows(), settings.bias);

@@ -15,6 +15,12 @@ inline void check_not_negative(const char* name, double value) {
   PULLBACK_CHECK(value >= 0, ValueError, "{} must be zero or more, not {}.", name, value);
 }
 
+/// For a schedule's count of steps. A negative int that became unsigned is refused too.
+inline void check_length(const char* name, unsigned steps, int least) {
+  PULLBACK_CHECK(static_cast<int>(steps) >= least, ValueError, "{} must be at least {}, not {}.", name, least,
+                 static_cast<int>(steps));
+}
+
 [[noreturn]] void throw_foreign(const OptimizerRecord& found, const std::type_info& wanted);
 
 /// Options and state can be replaced through the optimizer's accessors, so their type is checked where they are used.

@@ -28,6 +28,7 @@ class StateChanges {
   ~StateChanges() {
     for (auto& [tensor, earlier] : replaced_) *tensor = std::move(earlier);
     for (int64_t* count : counted_) --*count;
+    for (const auto& [number, earlier] : multiplied_) *number = earlier;
     for (const auto key : added_) states_.erase(key);
   }
 
@@ -47,13 +48,18 @@ class StateChanges {
     counted_.push_back(&steps);
     return ++steps;
   }
-  void keep() { replaced_.clear(), counted_.clear(), added_.clear(); }
+  double multiply(double& number, double factor) {
+    multiplied_.emplace_back(&number, number);
+    return number *= factor;
+  }
+  void keep() { replaced_.clear(), counted_.clear(), multiplied_.clear(), added_.clear(); }
 
  private:
   Optimizer::StateMap& states_;
   std::vector<Optimizer::StateMap::key_type> added_;
   std::vector<std::pair<Tensor*, Tensor>> replaced_;
   std::vector<int64_t*> counted_;
+  std::vector<std::pair<double*, double>> multiplied_;
 };
 
 // Describes one parameter's step to the kernel, which wants dense operands with equal strides.
@@ -100,6 +106,11 @@ class Step {
 
   // Returns the number of this step, from 1.
   double count(int64_t& steps) { return static_cast<double>(changes_.count(steps)); }
+  double multiply(double& number, double factor) { return changes_.multiply(number, factor); }
+  // For state that was made before the first step, when the parameter may have had another shape.
+  void drop_if_misshapen(Tensor& tensor) const {
+    if (tensor.defined() && tensor.sizes() != parameter_.sizes()) changes_.replace(tensor, {});
+  }
 
   ParameterUpdate update;
 
@@ -170,16 +181,13 @@ void describe_sgd(OptimizerOptions& group_options, Step& step) {
   step.update.velocity = step.buffer(velocity);
 }
 
-bool decouples(const AdamOptions& options) { return options.decoupled_weight_decay(); }
+bool decouples(const auto& options) { return options.decoupled_weight_decay(); }
 bool decouples(const AdamWOptions&) { return true; }
 
-template <class Options>
-void describe_adam(OptimizerOptions& group_options, Step& step) {
-  const auto& options = downcast<Options>(group_options);
-  auto& state = step.state<AdamParamState>();
+// Describes a step of plain Adam, which its relatives then change. Returns the step's number.
+double describe_moments(const auto& options, auto& state, Step& step) {
   step.update.velocity = step.buffer(state.exp_avg());
   step.update.squares = step.buffer(state.exp_avg_sq());
-  if (options.amsgrad()) step.update.extra = step.buffer(state.max_exp_avg_sq());
   const double count = step.count(state.step());
   const auto [beta1, beta2] = options.betas();
   const bool decoupled = decouples(options);
@@ -191,6 +199,57 @@ void describe_adam(OptimizerOptions& group_options, Step& step) {
                               .gradient_share = 1 - beta1,
                               .square_decay = beta2,
                               .root_scale = 1 / std::sqrt(1 - std::pow(beta2, count)),
+                              .eps = options.eps()};
+  return count;
+}
+
+template <class Options>
+void describe_adam(OptimizerOptions& group_options, Step& step) {
+  const auto& options = downcast<Options>(group_options);
+  auto& state = step.state<AdamParamState>();
+  describe_moments(options, state, step);
+  if (options.amsgrad()) step.update.extra = step.buffer(state.max_exp_avg_sq());
+}
+
+void describe_radam(OptimizerOptions& group_options, Step& step) {
+  const double count = describe_moments(downcast<RAdamOptions>(group_options), step.state<AdamParamState>(), step);
+  auto& c = step.update.coefficients;
+  // The length of the plain average that the squares' average is like: now, and in the limit.
+  const double kept = std::pow(c.square_decay, count), limit = 2 / (1 - c.square_decay) - 1;
+  const double length = limit - 2 * count * kept / (1 - kept);
+  if (length > 5) {
+    c.rate *= std::sqrt((1 - kept) * (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length));
+    c.root_scale = 1;
+  } else {
+    c.root_scale = 0, c.eps = 1;
+  }
+}
+
+void describe_nadam(OptimizerOptions& group_options, Step& step) {
+  const auto& options = downcast<NAdamOptions>(group_options);
+  auto& state = step.state<NAdamParamState>();
+  const double count = describe_moments(options, state, step);
+  auto& c = step.update.coefficients;
+  const auto momentum_at = [&](double n) {
+    return c.momentum * (1 - std::pow(0.96, n * options.momentum_decay()) / 2);
+  };
+  const double now = momentum_at(count), next = momentum_at(count + 1),
+               product = step.multiply(state.mu_product(), now);
+  const double of_gradient = (1 - now) / (1 - product), of_mean = next / (1 - product * next);
+  c.rate = options.lr() * (of_gradient + of_mean);
+  c.lookahead = of_gradient / (of_gradient + of_mean);
+}
+
+void describe_adadelta(OptimizerOptions& group_options, Step& step) {
+  const auto& options = downcast<AdadeltaOptions>(group_options);
+  auto& state = step.state<AdadeltaParamState>();
+  step.update.squares = step.buffer(state.square_avg());
+  step.update.extra = step.buffer(state.acc_delta());
+  step.count(state.step());
+  step.update.coefficients = {.rule = Rule::Adadelta,
+                              .rate = options.lr(),
+                              .weight_decay = options.weight_decay(),
+                              .square_decay = options.rho(),
                               .eps = options.eps()};
 }
 
@@ -212,11 +271,27 @@ void describe_rmsprop(OptimizerOptions& group_options, Step& step) {
 void describe_adagrad(OptimizerOptions& group_options, Step& step) {
   const auto& options = downcast<AdagradOptions>(group_options);
   auto& state = step.state<AdagradParamState>();
+  if (state.step() == 0) step.drop_if_misshapen(state.sum());
   step.update.squares = step.buffer(state.sum(), options.initial_accumulator_value());
   step.update.coefficients = {.rule = Rule::Adagrad,
                               .rate = options.lr() / (1 + (step.count(state.step()) - 1) * options.lr_decay()),
                               .weight_decay = options.weight_decay(),
                               .eps = options.eps()};
+}
+
+void make_first_state(Optimizer&) {}
+
+// Programs read or edit it before the first step.
+void make_first_state(Adagrad& optimizer) {
+  PULLBACK_OP("Adagrad");
+  for (OptimizerParamGroup& group : optimizer.param_groups())
+    for (const Tensor& parameter : group.params()) {
+      if (!parameter.is_floating_point()) continue;
+      auto state = std::make_unique<AdagradParamState>();
+      state->sum(allocate_like(parameter, compute_dtype(parameter.scalar_type())));
+      kernels::fill(raw(state->sum()), downcast<AdagradOptions>(group.options()).initial_accumulator_value());
+      optimizer.state()[parameter.unsafeGetTensorImpl()] = std::move(state);
+    }
 }
 
 // Every number of these optimizers' options is zero or more.
@@ -256,9 +331,15 @@ const Options& untouched_options() {
 
 #define PULLBACK_DEFINE_OPTIMIZER(Name, describe_step)                                      \
   Name::Name(const std::vector<OptimizerParamGroup>& groups, const Name##Options& defaults) \
-      : Optimizer(groups, (PULLBACK_CONSTRUCTING(#Name), defaults.clone())) {}              \
+      : Optimizer(groups, (PULLBACK_CONSTRUCTING(#Name), defaults.clone())) {               \
+    PULLBACK_ENTRY();                                                                       \
+    make_first_state(*this);                                                                \
+  }                                                                                         \
   Name::Name(std::vector<Tensor> params, const Name##Options& defaults)                     \
-      : Optimizer(std::move(params), (PULLBACK_CONSTRUCTING(#Name), defaults.clone())) {}   \
+      : Optimizer(std::move(params), (PULLBACK_CONSTRUCTING(#Name), defaults.clone())) {    \
+    PULLBACK_ENTRY();                                                                       \
+    make_first_state(*this);                                                                \
+  }                                                                                         \
   Tensor Name::step(LossClosure closure) {                                                  \
     Tensor loss = evaluate(closure);                                                        \
     PULLBACK_OP(#Name "::step");                                                            \
@@ -276,6 +357,9 @@ PULLBACK_DEFINE_OPTIMIZER(Adam, describe_adam<AdamOptions>)
 PULLBACK_DEFINE_OPTIMIZER(AdamW, describe_adam<AdamWOptions>)
 PULLBACK_DEFINE_OPTIMIZER(RMSprop, describe_rmsprop)
 PULLBACK_DEFINE_OPTIMIZER(Adagrad, describe_adagrad)
+PULLBACK_DEFINE_OPTIMIZER(RAdam, describe_radam)
+PULLBACK_DEFINE_OPTIMIZER(NAdam, describe_nadam)
+PULLBACK_DEFINE_OPTIMIZER(Adadelta, describe_adadelta)
 
 Fields SGDOptions::fields() {
   return {{"lr", lr_},
@@ -360,5 +444,52 @@ Fields AdagradOptions::fields() {
 }
 void AdagradOptions::validate() const { check_numbers(*this); }
 Fields AdagradParamState::fields() { return {{"step", step_}, {"sum", sum_}, Field::optional("master", master_)}; }
+
+RAdamOptions::RAdamOptions() = default;
+Fields RAdamOptions::fields() {
+  return {{"lr", lr_},
+          {"betas", betas_},
+          {"eps", eps_},
+          {"weight_decay", weight_decay_},
+          Field::optional("decoupled_weight_decay", decoupled_weight_decay_)};
+}
+void RAdamOptions::validate() const { check_numbers(*this), check_betas(betas_); }
+
+// Adam's files have all of RAdam's entries, and this one more.
+void RAdamOptions::serialize(serialize::InputArchive& archive) {
+  if (archive.file().entries.find(archive.prefix() + "amsgrad"))
+    archive.file().source->refuse("holds another kind of optimizer: Adam or AdamW, and not RAdam.");
+  OptimizerOptions::serialize(archive);
+}
+
+NAdamOptions::NAdamOptions() = default;
+Fields NAdamOptions::fields() {
+  return {{"lr", lr_},
+          {"betas", betas_},
+          {"eps", eps_},
+          {"weight_decay", weight_decay_},
+          {"momentum_decay", momentum_decay_},
+          Field::optional("decoupled_weight_decay", decoupled_weight_decay_)};
+}
+void NAdamOptions::validate() const { check_numbers(*this), check_betas(betas_); }
+Fields NAdamParamState::fields() {
+  return {{"step", step_},
+          {"mu_product", mu_product_},
+          {"exp_avg", exp_avg_},
+          {"exp_avg_sq", exp_avg_sq_},
+          Field::optional("master", master_)};
+}
+
+AdadeltaOptions::AdadeltaOptions() = default;
+Fields AdadeltaOptions::fields() {
+  return {{"lr", lr_}, {"rho", rho_}, {"eps", eps_}, {"weight_decay", weight_decay_}};
+}
+void AdadeltaOptions::validate() const {
+  check_numbers(*this);
+  PULLBACK_CHECK(rho_ <= 1, ValueError, "rho must be from 0 to 1, not {}.", rho_);
+}
+Fields AdadeltaParamState::fields() {
+  return {{"step", step_}, {"square_avg", square_avg_}, {"acc_delta", acc_delta_}, Field::optional("master", master_)};
+}
 
 }  // namespace pullback::optim

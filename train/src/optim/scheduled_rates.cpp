@@ -123,6 +123,14 @@ void ScheduledRates::advance(std::vector<double>& rates, Curve& curve, Rate rate
   has_loaded_schedule_ = false;
 }
 
+void ScheduledRates::remove_curve(Optimizer& optimizer, const Curve& curve) {
+  unscheduled_ = unscheduled(current_rates(optimizer));
+  std::erase_if(curves_, [&](const std::weak_ptr<Curve>& each) { return each.lock().get() == &curve; });
+  for (size_t group = 0; group < unscheduled_.size(); ++group)
+    optimizer.param_groups()[group].options().set_lr(is_held_at_zero(group) ? 0
+                                                                            : scheduled(group, unscheduled_[group]));
+}
+
 void ScheduledRates::scale_those_at_zero(const std::vector<double>& rates, double factor) {
   for (size_t group = 0; group < std::min(rates.size(), unscheduled_.size()); ++group)
     if (rates[group] == 0) unscheduled_[group] *= factor;

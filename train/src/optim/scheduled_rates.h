@@ -36,6 +36,8 @@ class ScheduledRates {
   /// These take the groups' rates and give their next ones. They change nothing if `rate` throws.
   std::shared_ptr<Curve> add_curve(std::vector<double>& rates, Rate rate);
   void advance(std::vector<double>& rates, Curve& curve, Rate rate, unsigned steps);
+  /// Takes the curve's factor out of the optimizer's rates.
+  void remove_curve(Optimizer& optimizer, const Curve& curve);
   /// For a cut that a rate of zero would not show.
   void scale_those_at_zero(const std::vector<double>& rates, double factor);
 

@@ -20,12 +20,6 @@ double warmup_factor(unsigned step, unsigned warmup_steps) {
   return step < warmup_steps ? (step + 1.0) / warmup_steps : 1;
 }
 
-// A negative int that became unsigned is refused too.
-void check_length(const char* name, unsigned steps, int least) {
-  PULLBACK_CHECK(static_cast<int>(steps) >= least, ValueError, "{} must be at least {}, not {}.", name, least,
-                 static_cast<int>(steps));
-}
-
 Rate scaled_rate(std::function<double(unsigned)> factor) {
   PULLBACK_CHECK(factor, ValueError, "the function that gives the factor is empty.");
   return [factor = std::move(factor)](unsigned step, double first) { return first * factor(step); };
@@ -49,6 +43,42 @@ Rate cosine_rate(unsigned total_steps, double eta_min, unsigned warmup_steps) {
   };
 }
 
+Rate exponential_rate(double gamma) {
+  check_not_negative("gamma", gamma);
+  return [=](unsigned step, double first) { return first * std::pow(gamma, step); };
+}
+
+Rate multi_step_rate(std::vector<int64_t> milestones, double gamma) {
+  check_not_negative("gamma", gamma);
+  std::ranges::sort(milestones);
+  PULLBACK_CHECK(milestones.empty() || milestones[0] >= 0, ValueError, "a milestone must be zero or more, not {}.",
+                 milestones[0]);
+  return [=](unsigned step, double first) {
+    return first * std::pow(gamma, std::ranges::upper_bound(milestones, int64_t{step}) - milestones.begin());
+  };
+}
+
+Rate linear_rate(double start, double end, unsigned steps) {
+  check_not_negative("start_factor", start);
+  check_not_negative("end_factor", end);
+  check_length("total_iters", steps, 1);
+  return [=](unsigned step, double first) { return first * std::lerp(start, end, std::min(1.0, 1.0 * step / steps)); };
+}
+
+Rate restarting_rate(unsigned first_period, unsigned growth, double eta_min) {
+  check_length("T_0", first_period, 1);
+  check_length("T_mult", growth, 1);
+  check_not_negative("eta_min", eta_min);
+  return [=](uint64_t step, double first) {
+    uint64_t period = first_period;
+    if (growth == 1) step %= period;
+    for (; step >= period; period *= growth) step -= period;
+    if (step == 0) return first;
+    return eta_min + (first - eta_min) *
+                         (1 + std::cos(std::numbers::pi * static_cast<double>(step) / static_cast<double>(period))) / 2;
+  };
+}
+
 double checked(double rate, unsigned steps) {
   PULLBACK_CHECK(std::isfinite(rate), ValueError, "the schedule gave a rate of {} after {} steps.", rate, steps);
   return rate;
@@ -63,6 +93,7 @@ auto checked(const Rate& rate) {
 
 void LRScheduler::step() {
   PULLBACK_OP("LRScheduler::step");
+  PULLBACK_CHECK(!is_withdrawn_, ValueError, "this schedule is a stage of a SequentialLR. Step that instead.");
   set_lrs(get_lrs());
   ++step_count_;
 }
@@ -78,6 +109,9 @@ void LRScheduler::set_lrs(const std::vector<double>& rates) {
 }
 
 serialize::Fields LRScheduler::fields() { return {{"step_count", step_count_}}; }
+
+Rate LRScheduler::closed_form() const { return {}; }
+void LRScheduler::withdraw() const { is_withdrawn_ = true; }
 
 void LRScheduler::save(serialize::OutputArchive& archive) const {
   Stateful::save(archive);
@@ -106,6 +140,12 @@ std::vector<double> StepLR::get_lrs() {
   return rates;
 }
 
+Rate StepLR::closed_form() const {
+  return [size = step_size_, gamma = gamma_](unsigned step, double first) {
+    return first * std::pow(gamma, step == 0 ? 0 : (step - 1) / size);
+  };
+}
+
 ClosedFormLR::ClosedFormLR(Optimizer& optimizer, Rate rate) : LRScheduler(optimizer), rate_(std::move(rate)) {
   PULLBACK_OP("ClosedFormLR");
   PULLBACK_CHECK(rate_, ValueError, "the function that gives the rate is empty.");
@@ -124,6 +164,13 @@ std::vector<double> ClosedFormLR::get_lrs() {
 }
 
 serialize::Fields ClosedFormLR::fields() { return {{"step_count", step_count_}, {"base_lrs", curve_->first}}; }
+
+Rate ClosedFormLR::closed_form() const { return rate_; }
+
+void ClosedFormLR::withdraw() const {
+  LRScheduler::withdraw();
+  ScheduledRates::of(optimizer_).remove_curve(optimizer_, *curve_);
+}
 
 void ClosedFormLR::load(serialize::InputArchive& archive) {
   PULLBACK_OP("load");
@@ -147,6 +194,49 @@ WarmupLR::WarmupLR(Optimizer& optimizer, unsigned warmup_steps)
 CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, unsigned total_steps, double eta_min, unsigned warmup_steps)
     : ClosedFormLR(optimizer,
                    (PULLBACK_CONSTRUCTING("CosineAnnealingLR"), cosine_rate(total_steps, eta_min, warmup_steps))) {}
+
+ExponentialLR::ExponentialLR(Optimizer& optimizer, double gamma)
+    : ClosedFormLR(optimizer, (PULLBACK_CONSTRUCTING("ExponentialLR"), exponential_rate(gamma))) {}
+
+MultiStepLR::MultiStepLR(Optimizer& optimizer, std::vector<int64_t> milestones, double gamma)
+    : ClosedFormLR(optimizer, (PULLBACK_CONSTRUCTING("MultiStepLR"), multi_step_rate(std::move(milestones), gamma))) {}
+
+LinearLR::LinearLR(Optimizer& optimizer, double start_factor, double end_factor, unsigned total_iters)
+    : ClosedFormLR(optimizer, (PULLBACK_CONSTRUCTING("LinearLR"), linear_rate(start_factor, end_factor, total_iters))) {
+}
+
+CosineAnnealingWarmRestarts::CosineAnnealingWarmRestarts(Optimizer& optimizer, unsigned T_0, unsigned T_mult,
+                                                         double eta_min)
+    : ClosedFormLR(optimizer,
+                   (PULLBACK_CONSTRUCTING("CosineAnnealingWarmRestarts"), restarting_rate(T_0, T_mult, eta_min))) {}
+
+SequentialLR::SequentialLR(Optimizer& optimizer, const std::vector<Stage>& schedulers, std::vector<int64_t> milestones)
+    : ClosedFormLR(optimizer,
+                   (PULLBACK_CONSTRUCTING("SequentialLR"), take_over(optimizer, schedulers, std::move(milestones)))) {}
+
+Rate SequentialLR::take_over(Optimizer& optimizer, const std::vector<Stage>& stages, std::vector<int64_t> milestones) {
+  PULLBACK_CHECK(milestones.size() + 1 == stages.size(), ValueError,
+                 "there must be one milestone between each two schedules, but there are {} for {}.", milestones.size(),
+                 stages.size());
+  PULLBACK_CHECK(milestones.empty() || (milestones[0] >= 0 && std::ranges::is_sorted(milestones)), ValueError,
+                 "the milestones must be zero or more, and in order, but are {}.", IntArrayRef(milestones));
+  std::vector<Rate> rates;
+  for (const auto& [schedule] : stages) {
+    PULLBACK_CHECK(&schedule->optimizer_ == &optimizer, ValueError, "schedule {} is of another optimizer.",
+                   rates.size());
+    PULLBACK_CHECK(schedule->step_count_ == 0, ValueError, "schedule {} has been stepped. Give it a new one.",
+                   rates.size());
+    PULLBACK_CHECK(schedule->closed_form(), ValueError,
+                   "schedule {} is no function of the step and the first rate alone. Write it as a LambdaLR.",
+                   rates.size());
+    rates.push_back(schedule->closed_form());
+  }
+  for (const auto& [schedule] : stages) schedule->withdraw();
+  return [=](unsigned step, double first) {
+    const size_t stage = std::ranges::upper_bound(milestones, int64_t{step}) - milestones.begin();
+    return rates[stage](step - static_cast<unsigned>(stage == 0 ? 0 : milestones[stage - 1]), first);
+  };
+}
 
 ReduceLROnPlateauScheduler::ReduceLROnPlateauScheduler(Optimizer& optimizer, SchedulerMode mode, float factor,
                                                        int patience, double threshold, ThresholdMode threshold_mode,

@@ -3,6 +3,7 @@
 /// \file
 /// Includes datasets, images, samplers, transforms and loaders.
 
+#include "pullback/train/data/chunks.h"
 #include "pullback/train/data/datasets.h"
 #include "pullback/train/data/example.h"
 #include "pullback/train/data/images.h"

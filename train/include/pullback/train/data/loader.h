@@ -68,10 +68,11 @@ template <class Dataset, class Sampler>
 struct SampledSource final : BatchSource {
   SampledSource(Dataset dataset, Sampler sampler, size_t workers)
       : sampler(std::move(sampler)), known_size(dataset.size()) {
-    datasets.reserve(workers + 1);
+    // Even a lone worker gets a copy: the copy constructor is where a dataset opens what each worker needs.
+    datasets.reserve(workers);
     if constexpr (std::is_copy_constructible_v<Dataset>)
-      for (size_t i = 1; i < workers; ++i) datasets.push_back(dataset);
-    datasets.push_back(std::move(dataset));
+      while (datasets.size() < workers) datasets.push_back(dataset);
+    if (datasets.empty()) datasets.push_back(std::move(dataset));
   }
   bool is_stateful() const override { return false; }
   std::optional<size_t> size() const override { return known_size; }
@@ -135,7 +136,7 @@ class LoaderHandle {
   virtual ~LoaderHandle();
 
   const FullDataLoaderOptions& options() const noexcept;
-  /// Ends the current pass, and waits for the workers.
+  /// Ends every pass, and waits for the workers.
   void join();
   /// The position. Saved inside the loop, it makes the first `begin` after a load go on with the next batch.
   void save(serialize::OutputArchive& archive) const;
@@ -187,7 +188,7 @@ class DataLoaderBase : public detail::LoaderHandle {
   using BatchType = Batch;
   using BatchRequestType = BatchRequest;
 
-  /// Starts an epoch, and ends any earlier one.
+  /// Starts an epoch. An iterator of an earlier one goes on from its own place when it is next used.
   [[gnu::always_inline]] Iterator<Batch> begin() { return Iterator<Batch>(start()); }
   Iterator<Batch> end() { return {}; }
 

@@ -28,8 +28,8 @@ concept HasOneForward = requires {
   &T::forward;
 };
 template <class T>
-concept HasForward = HasOneForward<T> || requires(T& module, Tensor input) {
-  module.forward(input);
+concept HasForward = HasOneForward<T> || requires(T& callee, Tensor input) {
+  callee.forward(input);
 };
 
 /// The module in a holder or a pointer, or a copy of a bare one.
@@ -299,10 +299,11 @@ class ParameterDictImpl : public detail::ParameterContainer<ParameterDictImpl> {
 
   /// Throws if the name is taken.
   Tensor& insert(const std::string& key, const Tensor& parameter);
-  /// Adds parameters, or replaces those whose names are taken.
+  /// Replaces parameters. Throws, and changes none, if a name is new.
   template <class Container>
   void update(const Container& parameters) {
-    for (const auto& item : parameters) (contains(item.key()) ? get(item.key()) : insert(item.key(), *item)) = *item;
+    for (const auto& item : parameters) get(item.key());
+    for (const auto& item : parameters) get(item.key()) = item.value();
   }
   Tensor pop(const std::string& key);
   void clear();

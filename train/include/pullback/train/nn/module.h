@@ -25,6 +25,7 @@ class AnyModule;
 namespace detail {
 
 class Cloner;
+struct ComputedField;
 struct DefaultArgument;
 struct Hooks;
 class Slots;
@@ -145,6 +146,8 @@ class Module : public std::enable_shared_from_this<Module> {
   virtual void to(Device device, bool non_blocking = false);
   /// Makes the parameters' gradients undefined, or fills them with zeros in place.
   virtual void zero_grad(bool set_to_none = true);
+  /// Freezes or thaws every floating parameter of this module and of those below it.
+  Module& requires_grad_(bool on = true);
 
   /// Hooks run around a library module's `forward`, and around any module's when `operator()` or a container calls it.
   /// Each returns an id for `remove_hook`.
@@ -201,6 +204,7 @@ class Module : public std::enable_shared_from_this<Module> {
   friend class Cloneable;
   friend class AnyModule;
   friend class detail::Cloner;
+  friend struct detail::ComputedField;
   friend class detail::ModuleCall;
   friend class detail::Slots;
 
@@ -225,10 +229,27 @@ class Module : public std::enable_shared_from_this<Module> {
   OrderedDict<std::string, std::shared_ptr<Module>> children_;
   /// The names whose tensors came by assignment to a field, and whether each replaced a defined one.
   std::vector<std::pair<std::string, bool>> assigned_;
+  std::vector<detail::ComputedField> computed_;
   std::string name_;
   Ref<ModuleLabel> label_;
   std::shared_ptr<const detail::Hooks> hooks_;
   bool is_training_ = true;
+};
+
+/// A parameter that takes a module, its holder or a pointer to it.
+class ModuleRef {
+ public:
+  ModuleRef(Module& module) : module_(&module) {}
+  ModuleRef(const detail::ModuleOwner& holder) : module_(holder.module_ptr().get()) {}
+  ModuleRef(Module* module);
+  template <class T>
+  ModuleRef(const std::shared_ptr<T>& module) : ModuleRef(module.get()) {}
+
+  Module& operator*() const { return *module_; }
+  Module* operator->() const { return module_; }
+
+ private:
+  Module* module_;
 };
 
 /// Prints the tree as libtorch does.

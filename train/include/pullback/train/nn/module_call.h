@@ -67,21 +67,21 @@ class ModuleCall {
   Hooked* hooked_ = nullptr;
 };
 
-/// `module.forward(*arguments...)` as a ModuleCall.
+/// `callee.forward(*arguments...)` as a ModuleCall.
 template <class Impl, class... Arguments>
-[[gnu::always_inline]] inline decltype(auto) call_forward(Impl& module,
+[[gnu::always_inline]] inline decltype(auto) call_forward(Impl& callee,
                                                           std::remove_reference_t<Arguments>*... arguments) {
-  using Result = decltype(module.forward(static_cast<Arguments&&>(*arguments)...));
-  ModuleCall call(module);
+  using Result = decltype(callee.forward(static_cast<Arguments&&>(*arguments)...));
+  ModuleCall call(callee);
   if (call.is_hooked()) {
     (call.add_borrowed_input(arguments), ...);
     call.run_pre_hooks();
   }
   if constexpr (std::is_void_v<Result>) {
-    module.forward(static_cast<Arguments&&>(*arguments)...);
+    callee.forward(static_cast<Arguments&&>(*arguments)...);
     call.run_hooks();
   } else {
-    Result result = module.forward(static_cast<Arguments&&>(*arguments)...);
+    Result result = callee.forward(static_cast<Arguments&&>(*arguments)...);
     call.run_hooks(result);
     return result;
   }

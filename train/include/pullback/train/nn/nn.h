@@ -24,3 +24,4 @@
 #include "pullback/train/nn/spatial.h"
 #include "pullback/train/nn/transformer.h"
 #include "pullback/train/nn/utils.h"
+#include "pullback/train/nn/weight_norm.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 /// \file
-/// Batch, instance, layer, group and local response normalisation. The formulas are in ops/normalization.h.
+/// Batch, instance, layer, RMS, group and local response normalisation. The formulas are in ops/normalization.h.
 
 #include <cstddef>
 #include <cstdint>
@@ -38,6 +38,14 @@ struct LayerNormOptions {
   LayerNormOptions(std::vector<int64_t> normalized_shape) : normalized_shape_(std::move(normalized_shape)) {}
   TORCH_ARG(std::vector<int64_t>, normalized_shape);
   TORCH_ARG(double, eps) = 1e-5;
+  TORCH_ARG(bool, elementwise_affine) = true;
+};
+
+struct RMSNormOptions {
+  RMSNormOptions(std::vector<int64_t> normalized_shape) : normalized_shape_(std::move(normalized_shape)) {}
+  TORCH_ARG(std::vector<int64_t>, normalized_shape);
+  /// Unless set, the machine epsilon of the dtype that it computes in.
+  TORCH_ARG(std::optional<double>, eps);
   TORCH_ARG(bool, elementwise_affine) = true;
 };
 
@@ -88,6 +96,13 @@ struct LayerNormFuncOptions {
   TORCH_ARG(double, eps) = 1e-5;
 };
 
+struct RMSNormFuncOptions {
+  RMSNormFuncOptions(std::vector<int64_t> normalized_shape) : normalized_shape_(std::move(normalized_shape)) {}
+  TORCH_ARG(std::vector<int64_t>, normalized_shape);
+  TORCH_ARG(Tensor, weight);
+  TORCH_ARG(std::optional<double>, eps);
+};
+
 struct GroupNormFuncOptions {
   GroupNormFuncOptions(int64_t num_groups) : num_groups_(num_groups) {}
   TORCH_ARG(int64_t, num_groups);
@@ -107,6 +122,7 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
                   const BatchNormFuncOptions& options = {});
 Tensor instance_norm(const Tensor& input, const InstanceNormFuncOptions& options = {});
 Tensor layer_norm(const Tensor& input, const LayerNormFuncOptions& options);
+Tensor rms_norm(const Tensor& input, const RMSNormFuncOptions& options);
 Tensor group_norm(const Tensor& input, const GroupNormFuncOptions& options);
 /// Divides by `(k + alpha * m) ^ beta`, where `m` is the mean square of `size` neighbouring channels.
 Tensor local_response_norm(const Tensor& input, const LocalResponseNormFuncOptions& options);
@@ -175,6 +191,19 @@ class LayerNormImpl : public Cloneable<LayerNormImpl> {
   Tensor bias;
 };
 using LayerNorm = ModuleHolder<LayerNormImpl>;
+
+/// Divides by the root mean square over the last dimensions, which have `normalized_shape`, and scales each element.
+class RMSNormImpl : public Cloneable<RMSNormImpl> {
+ public:
+  PULLBACK_CONSTRUCTORS(RMSNormImpl, RMSNormOptions);
+  void reset_parameters();
+  Tensor forward(Tensor input);
+  void pretty_print(std::ostream& stream) const override;
+
+  RMSNormOptions options;
+  Tensor weight;
+};
+using RMSNorm = ModuleHolder<RMSNormImpl>;
 
 /// Standardises each group of a sample's channels, and then scales and shifts each channel.
 class GroupNormImpl : public Cloneable<GroupNormImpl> {

@@ -55,10 +55,23 @@ struct LSTMCellOptions {
 };
 using GRUCellOptions = LSTMCellOptions;
 
+namespace detail {
+
+/// What `options_base` holds: the options of any of these modules, or of any cell, as `reset` found them.
+struct RNNOptionsBase {
+  using rnn_options_base_mode_t =
+      enumtype::OneOf<enumtype::kLSTM, enumtype::kGRU, enumtype::kRNN_TANH, enumtype::kRNN_RELU>;
+  PULLBACK_RECURRENT_ARGS(RNNOptionsBase);
+  TORCH_ARG(rnn_options_base_mode_t, mode) = kLSTM;
+  TORCH_ARG(int64_t, proj_size) = 0;
+};
+struct RNNCellOptionsBase {
+  PULLBACK_CELL_ARGS(RNNCellOptionsBase);
+  TORCH_ARG(int64_t, num_chunks) = 1;
+};
+
 #undef PULLBACK_RECURRENT_ARGS
 #undef PULLBACK_CELL_ARGS
-
-namespace detail {
 
 /// What RNN, GRU and LSTM share.
 template <class Derived, class Options>
@@ -77,6 +90,7 @@ class RecurrentBase : public Cloneable<Derived> {
   void flatten_parameters() {}
 
   Options options;
+  RNNOptionsBase options_base{0, 0};
 };
 
 /// What their cells share.
@@ -92,6 +106,7 @@ class CellBase : public Cloneable<Derived> {
   void pretty_print(std::ostream& stream) const override;
 
   Options options;
+  RNNCellOptionsBase options_base{0, 0};
   Tensor weight_ih;
   Tensor weight_hh;
   Tensor bias_ih;

@@ -1,8 +1,9 @@
 #pragma once
 
 /// \file
-/// The optimizers that update all their parameters in one fused pass. State is made at a parameter's first step. For a
-/// 16-bit parameter it is float32, and includes `master`: the parameter's values before they were rounded.
+/// The optimizers that update all their parameters in one fused pass. State is made at a parameter's first step, but
+/// Adagrad's at once. For a 16-bit parameter it is float32, and includes `master`: the parameter's values before they
+/// were rounded.
 
 #include <cstdint>
 #include <memory>
@@ -165,6 +166,94 @@ class Adagrad : public Optimizer {
  public:
   explicit Adagrad(const std::vector<OptimizerParamGroup>& param_groups, const AdagradOptions& defaults = {});
   explicit Adagrad(std::vector<Tensor> params, const AdagradOptions& defaults = {});
+  Tensor step(LossClosure closure = nullptr) override;
+
+ private:
+  std::unique_ptr<OptimizerParamState> make_state() const override;
+};
+
+struct RAdamOptions : OptimizerCloneableOptions<RAdamOptions> {
+  using betas_t = std::tuple<double, double>;
+  RAdamOptions();
+  RAdamOptions(double lr);
+  using OptimizerOptions::serialize;
+  void serialize(serialize::InputArchive& archive) override;
+  PULLBACK_OPTIMIZER_OPTION(double, lr) = 1e-3;
+  PULLBACK_OPTIMIZER_OPTION(betas_t, betas){0.9, 0.999};
+  PULLBACK_OPTIMIZER_OPTION(double, eps) = 1e-8;
+  PULLBACK_OPTIMIZER_OPTION(double, weight_decay) = 0;
+  PULLBACK_OPTIMIZER_OPTION(bool, decoupled_weight_decay) = false;
+  PULLBACK_OPTIONS_OVERRIDES;
+};
+using RAdamParamState = AdamParamState;
+
+/// Adam that needs no warm-up: it uses the squares only as far as their estimate can be trusted.
+class RAdam : public Optimizer {
+ public:
+  explicit RAdam(const std::vector<OptimizerParamGroup>& param_groups, const RAdamOptions& defaults = {});
+  explicit RAdam(std::vector<Tensor> params, const RAdamOptions& defaults = {});
+  Tensor step(LossClosure closure = nullptr) override;
+
+ private:
+  std::unique_ptr<OptimizerParamState> make_state() const override;
+};
+
+struct NAdamOptions : OptimizerCloneableOptions<NAdamOptions> {
+  using betas_t = std::tuple<double, double>;
+  NAdamOptions();
+  NAdamOptions(double lr);
+  PULLBACK_OPTIMIZER_OPTION(double, lr) = 2e-3;
+  PULLBACK_OPTIMIZER_OPTION(betas_t, betas){0.9, 0.999};
+  PULLBACK_OPTIMIZER_OPTION(double, eps) = 1e-8;
+  PULLBACK_OPTIMIZER_OPTION(double, weight_decay) = 0;
+  PULLBACK_OPTIMIZER_OPTION(double, momentum_decay) = 4e-3;
+  PULLBACK_OPTIMIZER_OPTION(bool, decoupled_weight_decay) = false;
+  PULLBACK_OPTIONS_OVERRIDES;
+};
+
+struct NAdamParamState : OptimizerCloneableParamState<NAdamParamState> {
+  serialize::Fields fields() override;
+  TORCH_ARG(int64_t, step) = 0;
+  TORCH_ARG(double, mu_product) = 1;
+  TORCH_ARG(Tensor, exp_avg);
+  TORCH_ARG(Tensor, exp_avg_sq);
+  TORCH_ARG(Tensor, master);
+};
+
+/// Adam with Nesterov's momentum.
+class NAdam : public Optimizer {
+ public:
+  explicit NAdam(const std::vector<OptimizerParamGroup>& param_groups, const NAdamOptions& defaults = {});
+  explicit NAdam(std::vector<Tensor> params, const NAdamOptions& defaults = {});
+  Tensor step(LossClosure closure = nullptr) override;
+
+ private:
+  std::unique_ptr<OptimizerParamState> make_state() const override;
+};
+
+struct AdadeltaOptions : OptimizerCloneableOptions<AdadeltaOptions> {
+  AdadeltaOptions();
+  AdadeltaOptions(double lr);
+  PULLBACK_OPTIMIZER_OPTION(double, lr) = 1;
+  PULLBACK_OPTIMIZER_OPTION(double, rho) = 0.9;
+  PULLBACK_OPTIMIZER_OPTION(double, eps) = 1e-6;
+  PULLBACK_OPTIMIZER_OPTION(double, weight_decay) = 0;
+  PULLBACK_OPTIONS_OVERRIDES;
+};
+
+struct AdadeltaParamState : OptimizerCloneableParamState<AdadeltaParamState> {
+  serialize::Fields fields() override;
+  TORCH_ARG(int64_t, step) = 0;
+  TORCH_ARG(Tensor, square_avg);
+  TORCH_ARG(Tensor, acc_delta);
+  TORCH_ARG(Tensor, master);
+};
+
+/// Scales each gradient by the ratio of the recent steps' size to the recent gradients'.
+class Adadelta : public Optimizer {
+ public:
+  explicit Adadelta(const std::vector<OptimizerParamGroup>& param_groups, const AdadeltaOptions& defaults = {});
+  explicit Adadelta(std::vector<Tensor> params, const AdadeltaOptions& defaults = {});
   Tensor step(LossClosure closure = nullptr) override;
 
  private:
