@@ -10,6 +10,7 @@ function(add_example_test name)
 endfunction()
 
 add_example_test(custom_function $<TARGET_FILE:example_custom_function>)
+add_example_test(scan_kernel $<TARGET_FILE:example_scan_kernel>)
 add_example_test(gradient_penalty $<TARGET_FILE:example_gradient_penalty> --steps 3)
 add_example_test(two_devices $<TARGET_FILE:example_two_devices> --steps 20)
 add_example_test(pinn $<TARGET_FILE:example_pinn> --steps 2 --points 64)

@@ -81,6 +81,21 @@ expect_lines "$work/plain" "pkg-config, -O0 -g"
 output=$(readelf --debug-dump=info "$work/plain" 2>/dev/null | grep -m1 DW_TAG_formal_parameter || true)
 expect DW_TAG_formal_parameter # The user's -g was not lowered to line tables.
 
+mkdir "$work/kernel"
+cat >"$work/kernel/CMakeLists.txt" <<TEXT
+cmake_minimum_required(VERSION 3.18)
+project(kernel CXX)
+find_package(pullback REQUIRED)
+find_package(Catch2 REQUIRED)
+add_executable(scan_kernel "$here/../../examples/scan_kernel.cpp")
+target_link_libraries(scan_kernel PRIVATE pullback::torch Catch2::Catch2WithMain)
+TEXT
+quietly cmake -S "$work/kernel" -B "$work/kernel/build" -G Ninja -DCMAKE_CXX_COMPILER="$compiler" -DCMAKE_PREFIX_PATH="$work/prefix"
+quietly cmake --build "$work/kernel/build"
+output=$("$work/kernel/build/scan_kernel")
+expect 'All tests passed'
+echo "ok: a user's kernel, tested with the matcher"
+
 # The prefix itself offers pullback, and must not shadow a real libtorch.
 mkdir "$work/probe"
 cat >"$work/probe/CMakeLists.txt" <<TEXT

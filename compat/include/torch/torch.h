@@ -1,10 +1,9 @@
 #pragma once
 
+#include "pullback/compat/jit.h"
 #include "pullback/pullback.h"
 #include "torch/types.h"
 
-namespace torch::jit {
-using ::pullback::IValue;
-using ::pullback::pickle_load;
-using ::pullback::pickle_save;
-}  // namespace torch::jit
+namespace at {
+using ::pullback::nn::utils::rnn::pad_sequence;
+}

@@ -1,31 +1,58 @@
 #pragma once
 
-// libtorch's spellings of what is in namespace pullback. Every other header of libtorch's that we stand in for leads
-// here or to <torch/torch.h>.
+// libtorch's spellings of what is in namespace pullback. compat/headers.txt says where libtorch's other headers lead.
 
 // Programs rely on libtorch to include these.
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <bitset>
 #include <cassert>
 #include <chrono>
+#include <cinttypes>
+#include <climits>
 #include <cmath>
+#include <complex>
+#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
+#include <deque>
 #include <functional>
 #include <iomanip>
 #include <iostream>
+#include <iterator>
+#include <limits>
+#include <list>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <numeric>
 #include <optional>
+#include <queue>
+#include <set>
 #include <sstream>
+#include <stack>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <tuple>
+#include <typeindex>
+#include <unordered_map>
+#include <unordered_set>
+#include <variant>
 #include <vector>
 
+#include "pullback/compat/autocast.h"
+#include "pullback/compat/checks.h"
+#include "pullback/compat/containers.h"
+#include "pullback/compat/dispatch.h"
+#include "pullback/compat/kernels.h"
+#include "pullback/compat/numbers.h"
+#include "pullback/compat/pointers.h"
+#include "pullback/compat/special.h"
 #include "pullback/core/irange.h"
 #include "pullback/engine/ivalue_containers.h"
 #include "pullback/ops/ops.h"
@@ -42,6 +69,11 @@ using std::nullopt;
 using std::nullopt_t;
 using std::optional;
 using std::string_view;
+
+template <class T, unsigned kInline = 0>
+using SmallVector = std::vector<T>;
+using SymInt = int64_t;
+using SymIntArrayRef = IntArrayRef;
 
 // What libtorch's generic lists and dicts are constructed from.
 using AnyType = ::pullback::detail::AnyType;
@@ -60,6 +92,7 @@ inline void init_num_threads() {}
 inline void set_num_interop_threads(int) {}
 inline int get_num_interop_threads() { return get_num_threads(); }
 
+using TensorBase = Tensor;
 using CPUGeneratorImpl = Generator;
 template <class Impl>
 Generator make_generator(uint64_t seed = Generator::kDefaultSeed) {
@@ -69,7 +102,11 @@ Generator make_generator(uint64_t seed = Generator::kDefaultSeed) {
 
 namespace torch {
 using namespace ::at;
+
+inline bool equal_if_defined(const Tensor& a, const Tensor& b) {
+  return a.defined() && b.defined() ? a.equal(b) : a.defined() == b.defined();
 }
+}  // namespace torch
 
 namespace caffe2 {
 using ::pullback::TypeMeta;
@@ -81,12 +118,4 @@ using ::pullback::TypeMeta;
 #define TORCH_VERSION "2.14.0"
 
 #define TORCH_API
-#define TORCH_CHECK(condition, ...) PULLBACK_REQUIRE(condition, __VA_ARGS__)
-#define TORCH_CHECK_INDEX(condition, ...) PULLBACK_REQUIRE_WITH(IndexError, condition, __VA_ARGS__)
-#define TORCH_CHECK_VALUE(condition, ...) PULLBACK_REQUIRE_WITH(ValueError, condition, __VA_ARGS__)
-#define TORCH_CHECK_TYPE(condition, ...) PULLBACK_REQUIRE_WITH(TypeError, condition, __VA_ARGS__)
-#define TORCH_INTERNAL_ASSERT TORCH_CHECK
-#define AT_ASSERT TORCH_CHECK
-#define AT_ASSERTM TORCH_CHECK
-#define AT_ERROR(...) throw ::pullback::Error(::pullback::str(__VA_ARGS__))
-#define TORCH_WARN(...) ::pullback::detail::warn_from_user(::pullback::str(__VA_ARGS__))
+#define C10_API
