@@ -8,6 +8,7 @@
 #include "pullback/ops/random.h"
 #include "pullback/train/data/data.h"
 #include "pullback/train/io/checkpoint.h"
+#include "support/standard_error.h"
 #include "support/testing.h"
 
 using namespace pullback;
@@ -117,11 +118,16 @@ TEST_CASE("a worker's exception reaches the loop in its turn, with its type") {
     const Numbered faulty(20, [](size_t i) { return i == 9 ? throw std::out_of_range("nine") : constant({0}); });
     const auto loader = loader_of(faulty, DataLoaderOptions(2).workers(workers));
     Seen seen;
+    const StandardError log;
     CHECK_THROWS_AS(seen.add_epoch(loader), std::out_of_range);
+    CHECK(mentions(log.text(), {"the dataset's example 9"}));
     CHECK(seen.targets == up_to(8));
     const Numbered ragged(20, [](size_t i) { return sample(i == 9 ? 3 : 2); });
     CHECK_REFUSED(Seen().add_epoch(loader_of(ragged, DataLoaderOptions(2).workers(workers))), ShapeError, "[3]", "[2]",
-                  "batch 4");
+                  "batch 4", "the dataset's example 9", "Stack (loader_test.cpp:");
+    const Numbered broken(20, [](size_t i) { return sample(2).view(i == 13 ? 3 : 2); });
+    CHECK_REFUSED(Seen().add_epoch(loader_of(broken, DataLoaderOptions(2).workers(workers))), ShapeError,
+                  "the dataset's example 13, for batch 6", "the loop at loader_test.cpp:");
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "data/prefetcher.h"
 #include "data/randomness.h"
+#include "pullback/core/internal/log.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/train/io/archive.h"
 
@@ -32,6 +33,7 @@ class Loader {
   uint64_t start() {
     suspend();
     if (!std::exchange(resumes, false)) position = {false, new_key(), 0};
+    loop_ = caller.site;
     const SiteScope users_code;
     position.in_epoch = false;
     // The sampler runs ahead of the loop, so it must not share a generator with it.
@@ -137,12 +139,22 @@ class Loader {
     exhausted_ = !request.make || (options.drop_last && share.whole < options.batch_size);
     if (exhausted_) return {};
     const uint64_t first = std::exchange(requested_examples_, requested_examples_ + share.whole) + share.first;
-    return [request = std::move(request), key = position.key, first, number = requested_batches_++](size_t worker) {
-      const BatchRandomness randomness(key, first, request.examples);
+    return [request = std::move(request), key = position.key, first, number = requested_batches_++,
+            loop = loop_](size_t worker) {
+      const BatchRandomness randomness(key, first, request.examples, request.indices, loop);
+      const auto task = [&] {
+        const std::optional<size_t> index = randomness.failed_example();
+        return message("the loop at {} was making {}batch {} of its epoch, counting from 0.", loop,
+                       index ? message("the dataset's example {}, for ", *index) : "", number);
+      };
       try {
         return request.make(worker);
       } catch (Error& error) {
-        error.add_context(message("A data loader was making batch {} of its epoch, counting from 0.", number));
+        error.add_context("The data loader of " + task());
+        throw;
+      } catch (const std::exception&) {
+        // The user's own exception has no room for a note.
+        logging::log(logging::Level::Warn, "an exception was thrown while the data loader of {}", task());
         throw;
       }
     };
@@ -192,6 +204,7 @@ class Loader {
     return nullptr;
   }
 
+  CallSite loop_;
   Generator sampler_generator_;
   uint64_t requested_batches_ = 0, requested_examples_ = 0;
   bool exhausted_ = false, timed_out_ = false, was_left_ = false;

@@ -1,5 +1,6 @@
 #include "data/randomness.h"
 
+#include <exception>
 #include <utility>
 
 #include "pullback/core/internal/pool.h"
@@ -23,13 +24,24 @@ uint64_t substream(uint64_t key, uint64_t number) {
   return scramble(scramble(key) + (number + 1) * 0x9e3779b97f4a7c15);
 }
 
-BatchRandomness::BatchRandomness(uint64_t epoch_key, uint64_t first_position, size_t examples)
+BatchRandomness::BatchRandomness(uint64_t epoch_key, uint64_t first_position, size_t examples, ArrayRef<size_t> indices,
+                                 CallSite loop)
     : epoch_key_(epoch_key),
       first_position_(first_position),
       examples_(examples),
+      indices_(indices),
+      loop_(loop),
       outer_(std::exchange(current, this)) {}
 
 BatchRandomness::~BatchRandomness() { current = outer_; }
+
+std::optional<size_t> BatchRandomness::failed_example() const {
+  return failed_slot_ && *failed_slot_ < indices_.size() ? std::optional(indices_[*failed_slot_]) : std::nullopt;
+}
+
+ArrayRef<size_t> BatchRandomness::current_indices() { return current ? current->indices_ : ArrayRef<size_t>(); }
+
+const void* BatchRandomness::current_loop() { return current ? current->loop_.address : nullptr; }
 
 kernels::PhiloxState BatchRandomness::take(const std::optional<Generator>& generator) {
   if (generator) return take_from_outer(generator);
@@ -44,7 +56,9 @@ ExampleScope::ExampleScope(size_t slot) : outermost_(current && !current->slot_)
 }
 
 ExampleScope::~ExampleScope() {
-  if (outermost_) current->slot_.reset();
+  if (!outermost_) return;
+  current->failed_slot_ = std::uncaught_exceptions() > 0 ? current->slot_ : std::nullopt;
+  current->slot_.reset();
 }
 
 }  // namespace pullback::data::detail

@@ -2,10 +2,17 @@
 
 #include <algorithm>
 
+#include "data/randomness.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/random.h"
 #include "pullback/ops/shapes.h"
 #include "pullback/ops/spatial.h"
+
+/// `PULLBACK_OP` for a transform. A loader's worker has none of the user's code on its stack, so the line is the
+/// loop's.
+#define PULLBACK_TRANSFORM(...)                                            \
+  const EntryScope in_loop(data::detail::BatchRandomness::current_loop()); \
+  PULLBACK_OP(__VA_ARGS__)
 
 namespace pullback::data::transforms::detail {
 namespace {
@@ -14,12 +21,17 @@ template <class AnyExample>
 Tensor stack_member(const std::vector<AnyExample>& examples, Tensor AnyExample::*member, const char* name) {
   std::vector<Tensor> tensors;
   tensors.reserve(examples.size());
+  const auto name_example = [&](size_t slot) {
+    const ArrayRef<size_t> indices = data::detail::BatchRandomness::current_indices();
+    return indices.size() == examples.size() ? message("the dataset's example {}", indices[slot])
+                                             : message("the batch's example {}", slot);
+  };
   for (const AnyExample& example : examples) {
     const Tensor &tensor = example.*member, &first = examples[0].*member;
     PULLBACK_CHECK(tensor.sizes() == first.sizes(), ShapeError,
-                   "the {} of the batch's first example is {}, but that of its example {} is {}. Resize or pad the "
+                   "the {} of {} is {}, but that of {} is {}. Resize or pad the "
                    "examples to one shape, or leave out Stack.",
-                   name, first, tensors.size(), tensor);
+                   name, name_example(0), first, name_example(tensors.size()), tensor);
     tensors.push_back(tensor);
   }
   return pullback::stack(tensors);
@@ -52,12 +64,12 @@ Tensor window(const Tensor& image, const int64_t (&starts)[2], IntArrayRef size)
 }  // namespace
 
 Example<> stack(const std::vector<Example<>>& examples) {
-  PULLBACK_OP("Stack");
+  PULLBACK_TRANSFORM("Stack");
   return {stack_member(examples, &Example<>::data, "data"), stack_member(examples, &Example<>::target, "target")};
 }
 
 TensorExample stack(const std::vector<TensorExample>& examples) {
-  PULLBACK_OP("Stack");
+  PULLBACK_TRANSFORM("Stack");
   return stack_member(examples, &TensorExample::data, "data");
 }
 
@@ -68,19 +80,19 @@ Tensor per_channel(ArrayRef<double> values) {
 }
 
 Tensor normalize(const Tensor& image, const Tensor& mean, const Tensor& stddev) {
-  PULLBACK_OP("Normalize", image, or_cpu(mean), or_cpu(stddev));
+  PULLBACK_TRANSFORM("Normalize", image, or_cpu(mean), or_cpu(stddev));
   return image.sub(mean.to(image.device())).div(stddev.to(image.device()));
 }
 
 Tensor random_flip(const Tensor& image, double probability) {
-  PULLBACK_OP("RandomHorizontalFlip", image);
+  PULLBACK_TRANSFORM("RandomHorizontalFlip", image);
   PULLBACK_CHECK(probability >= 0 && probability <= 1, ValueError, "the probability must be from 0 to 1, not {}.",
                  probability);
   return rand({}, kDouble).item<double>() < probability ? image.flip(-1) : image;
 }
 
 Tensor random_crop(const Tensor& image, IntArrayRef size, int64_t padding) {
-  PULLBACK_OP("RandomCrop", image);
+  PULLBACK_TRANSFORM("RandomCrop", image);
   check_image(image);
   PULLBACK_CHECK(padding >= 0 && padding <= INT32_MAX, ValueError, "the padding cannot be {}.", padding);
   int64_t starts[2];
@@ -94,7 +106,7 @@ Tensor random_crop(const Tensor& image, IntArrayRef size, int64_t padding) {
 }
 
 Tensor center_crop(const Tensor& image, IntArrayRef size) {
-  PULLBACK_OP("CenterCrop", image);
+  PULLBACK_TRANSFORM("CenterCrop", image);
   check_image(image);
   int64_t starts[2];
   for (int axis = 0; axis < 2; ++axis) {
@@ -116,7 +128,7 @@ Dims resized(int64_t rows, int64_t columns, const ImageSize& size) {
 }
 
 Tensor resize(const Tensor& image, const ImageSize& size) {
-  PULLBACK_OP("Resize", image);
+  PULLBACK_TRANSFORM("Resize", image);
   check_image(image);
   PULLBACK_CHECK(image.numel() > 0, ShapeError, "the image is empty: it is {}.", image);
   const int64_t rows = image.size(-2), columns = image.size(-1);

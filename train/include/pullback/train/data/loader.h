@@ -53,6 +53,8 @@ class BatchSource {
     size_t examples = 0;
     /// Makes the batch, or null at the end of a stateful dataset. It is empty once the sampler has run out.
     std::function<std::shared_ptr<void>(size_t worker)> make;
+    /// The examples' places in the dataset, where the sampler gives those.
+    std::vector<size_t> indices{};
   };
 
   virtual ~BatchSource() = default;
@@ -85,10 +87,14 @@ struct SampledSource final : BatchSource {
     auto wanted = sampler.next(batch_size);
     if (!wanted) return {};
     const size_t examples = wanted->size();
-    return {examples, [this, wanted = std::move(*wanted)](size_t worker) mutable -> std::shared_ptr<void> {
+    std::vector<size_t> indices;
+    if constexpr (std::is_same_v<decltype(wanted), std::optional<std::vector<size_t>>>) indices = *wanted;
+    return {examples,
+            [this, wanted = std::move(*wanted)](size_t worker) mutable -> std::shared_ptr<void> {
               Dataset& dataset = datasets[worker % datasets.size()];
               return std::make_shared<typename Dataset::BatchType>(dataset.get_batch(std::move(wanted)));
-            }};
+            },
+            std::move(indices)};
   }
 
   std::vector<Dataset> datasets;
