@@ -8,6 +8,7 @@
 
 #include "caching_allocator.h"
 #include "pullback/allocator/accelerator.h"
+#include "pullback/allocator/internal/graph_report.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/core/internal/escape.h"
@@ -93,6 +94,12 @@ std::string table_of(const std::vector<MemoryHolder>& holders, size_t max_rows) 
   return table;
 }
 
+std::string graphs_on(Device device, size_t max_rows) try {
+  return graph_report ? graph_report(device, max_rows) : "";
+} catch (const std::bad_alloc&) {
+  return "";
+}
+
 std::string json_of(const CachingAllocator::BlockFacts& block) {
   const char* state = block.state == State::Free ? "free" : block.state == State::Used ? "used" : "draining";
   const std::string facts = message(R"("size": {}, "state": "{}")", block.size, state);
@@ -124,10 +131,10 @@ void fail_allocation(size_t bytes, Device device, bool pinned) {
   const auto holders = holders_in(pinned ? pinned_allocator() : allocator_of(device), stats.in_use);
   fail<OutOfMemoryError>(
       "{} is out of memory: {} bytes ({}) were requested, with {} in use, {} cached and a largest free block of {}. "
-      "Check the shapes, use a smaller batch, or drop tensors that hold a graph.{}{}",
+      "Check the shapes, use a smaller batch, or drop tensors that hold a graph.{}{}{}",
       pinned ? "the pinned pool" : device.str(), bytes, readable_bytes(bytes), readable_bytes(stats.in_use),
       readable_bytes(stats.cached), readable_bytes(stats.largest_free_block),
-      holders.empty() ? "" : " The largest holders:", table_of(holders, 5));
+      holders.empty() ? "" : " The largest holders:", table_of(holders, 5), pinned ? "" : graphs_on(device, 3));
 }
 
 MemoryStats memory_stats(Device device) {
@@ -165,9 +172,9 @@ std::vector<MemoryHolder> memory_holders(Device device) {
 
 std::string memory_report(Device device, size_t max_rows) {
   const MemoryStats stats = memory_stats(device);
-  return resolve_sites(message("{}: {} in use, {} at the peak, {} cached{}\n", resolve(device),
+  return resolve_sites(message("{}: {} in use, {} at the peak, {} cached{}{}\n", resolve(device),
                                readable_bytes(stats.in_use), readable_bytes(stats.peak), readable_bytes(stats.cached),
-                               table_of(memory_holders(device), max_rows)));
+                               table_of(memory_holders(device), max_rows), graphs_on(resolve(device), max_rows)));
 }
 
 std::string memory_snapshot(Device device) {

@@ -75,13 +75,21 @@ bool is_library_header(const SourceLine& line) {
   return false;
 }
 
-// A function's name without its parameters, which can run to pages.
+// A function's name without its parameters and template arguments, which can run to pages.
 std::string short_name(std::string name) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)::";
   for (size_t at; (at = name.find(kAnonymous)) != std::string::npos;) name.erase(at, kAnonymous.size());
   if (name.find("{lambda") != std::string::npos || name.find("::$_") != std::string::npos || name == "operator()")
     return "a lambda";
-  return name.substr(0, name.find_first_of("(<["));
+  std::string outside;
+  int depth = 0;
+  for (const char c : name) {
+    if (depth == 0 && (c == '(' || c == '[')) break;
+    depth += c == '<';
+    if (depth == 0) outside += c;
+    depth -= depth > 0 && c == '>';
+  }
+  return outside;
 }
 
 // What addr2line takes: the address as the binary's own file numbers it.

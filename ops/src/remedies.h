@@ -17,6 +17,14 @@ inline constexpr char kTooFewElements[] =
     "A mean of no elements is NaN, and so is a variance of one. Check for an empty selection or a batch of one.";
 inline constexpr char kClosedRow[] =
     "The softmax of a row that is all -inf, or that holds +inf, is NaN. Leave each row of a mask one open position, or "
-    "mask with a large finite number such as -1e9.";
+    "mask with a large finite number such as -1e4, which float16 holds too.";
+inline constexpr char kStepFunction[] =
+    "Its slope is zero everywhere. To pass the gradient straight through, write `x + (f(x) - x).detach()`.";
+inline constexpr char kSaturated[] =
+    "It is saturated: its operand is far from zero, where it is flat. Scale or normalise the operand; before a loss, "
+    "pass the logits to one that takes them.";
+inline constexpr char kClamped[] =
+    "Every element is outside its bounds, where it is flat. Widen them, or use a smooth bound such as tanh or "
+    "softplus.";
 
 }  // namespace pullback::remedies

@@ -2,6 +2,7 @@
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/function.h"
 #include "pullback/ops/ops.h"
+#include "support/standard_error.h"
 #include "support/testing.h"
 
 using namespace pullback;
@@ -22,6 +23,38 @@ struct Mute : autograd::Function<Mute> {
   static Tensor forward(autograd::AutogradContext*, const Tensor& x) { return x * 2; }
   static autograd::variable_list backward(autograd::AutogradContext*, const autograd::variable_list&) {
     return {Tensor()};
+  }
+};
+
+// x^3, whose backward uses a square that forward made, or else makes it again.
+struct Cube : autograd::Function<Cube> {
+  enum class Keeps { Square, SquareInData, MaskAndInput };
+  static inline std::string squared;
+
+  static Tensor forward(autograd::AutogradContext* context, const Tensor& x, Keeps keeps) {
+    AT(line, const Tensor square = x * x);
+    squared = line;
+    if (keeps == Keeps::SquareInData) context->saved_data["square"] = square;
+    context->save_for_backward(keeps == Keeps::MaskAndInput ? std::vector{x, (square > 0).type_as(x) * square.sign()}
+                                                            : std::vector{square});
+    return square * x;
+  }
+  static autograd::variable_list backward(autograd::AutogradContext* context, autograd::variable_list grads) {
+    const autograd::variable_list saved = context->get_saved_variables();
+    const Tensor square = saved.size() == 2             ? saved[0].square() * saved[1]
+                          : context->saved_data.empty() ? saved[0]
+                                                        : context->saved_data["square"].toTensor();
+    return {3 * square * grads[0], Tensor()};
+  }
+};
+
+struct Product : autograd::Function<Product> {
+  static Tensor forward(autograd::AutogradContext* context, const Tensor& x, const Tensor& w) {
+    context->save_for_backward({x});
+    return x.mm(w);
+  }
+  static autograd::variable_list backward(autograd::AutogradContext* context, autograd::variable_list grads) {
+    return {Tensor(), context->get_saved_variables()[0].t().mm(grads[0])};
   }
 };
 
@@ -135,4 +168,87 @@ TEST_CASE("a Function's backward may use a saved leaf that has died") {
   const DetectAnomalyGuard anomalies;
   const Tensor y = Square::apply(leaf({3}));
   CHECK_NOTHROW(y.backward());
+}
+
+TEST_CASE("a gradient of zeros is traced to the op at which it vanished") {
+  const DetectAnomalyGuard anomalies;
+  const auto check = [](const std::string& line, FunctionRef<Tensor(const Tensor&)> flat, const char* remedy) {
+    const Tensor weight = leaf({0.3, 1.6}, {2, 1}), loss = (flat(weight * 2).t() - 5).square().sum();
+    loss.backward();
+    expect(explain_grad(loss, weight), Cause::Vanished, line);
+    CHECK(mentions(explain_grad(weight).text, {line, remedy}));
+  };
+  // clang-format off
+  check(HERE, [](const Tensor& x) { return x.round(); }, "straight through");
+  check(HERE, [](const Tensor& x) { return x.softmax(1); }, "one element");
+  check(HERE, [](const Tensor& x) { return (x - 9).relu(); }, "dead");
+  check(HERE, [](const Tensor& x) { return (x + 99).sigmoid(); }, "saturated");
+  check(HERE, [](const Tensor& x) { return (x - 40).sigmoid(); }, "all but vanished");
+  check(HERE, [](const Tensor& x) { return x * zeros_like(x); }, "all zeros");
+  check(HERE, [](const Tensor& x) { const Tensor y = x.sin(); return y - y; }, "cancel");
+  // clang-format on
+}
+
+TEST_CASE("a gradient that has another way, or that is merely small, has not vanished") {
+  const DetectAnomalyGuard anomalies;
+  const Tensor weight = leaf({0.3}), other = leaf({0.3}), steep = leaf({-30});
+  const Tensor loss = weight.round() + weight + other * 1e-12 + steep.sigmoid().log();
+  loss.backward();
+  CHECK(explain_grad(loss, weight).cause == Cause::None);
+  CHECK(explain_grad(loss, other).cause == Cause::None);
+  CHECK(explain_grad(loss, steep).cause == Cause::None);
+}
+
+TEST_CASE("without anomaly mode, zeros are traced to a flat op on the way or to the call that wrote them") {
+  const Tensor weight = leaf({0.3});
+  AT(rounded, const Tensor loss = weight.tanh().round().exp());
+  loss.backward();
+  expect(explain_grad(loss, weight), Cause::Vanished, rounded);
+  CHECK(mentions(explain_grad(weight).text, {"is zero", "PULLBACK_ANOMALY"}));
+  AT(zeroed, weight.grad().zero_());
+  expect(explain_grad(weight), Cause::Cleared, zeroed);
+}
+
+TEST_CASE("anomaly mode tells of a saved intermediate when a derivative needs its history, and only then") {
+  const Tensor x = leaf({2}), seed = leaf({1});
+  const auto log_of = [&](FunctionRef<Tensor()> cube, const Tensor& input) {
+    const StandardError log;
+    const DetectAnomalyGuard anomalies;
+    autograd::grad(autograd::grad({cube() + x * x}, {x}, {seed}, true, true), {input});
+    return log.text();
+  };
+  const auto kept = [&] { return Cube::apply(x, Cube::Keeps::Square); };
+  CHECK(log_of(kept, seed) == "");
+  CHECK(log_of([&] { return Cube::apply(x, Cube::Keeps::MaskAndInput); }, x) == "");
+  CHECK(mentions(log_of(kept, x), {"[saved-intermediate]", "Cube", Cube::squared}));
+  CHECK(mentions(log_of([&] { return Cube::apply(x, Cube::Keeps::SquareInData); }, x), {"[saved-intermediate]"}));
+}
+
+TEST_CASE("errors that come from autocast, inference mode or a checkpoint say so") {
+  const Tensor x = ones({2, 2}), w = ones({2, 2}).requires_grad_();
+  Tensor y, served;
+  std::string guard;
+  {
+    AT(line, const AutocastGuard autocast(kHalf));
+    guard = line;
+    y = Product::apply(x, w);
+    CHECK(mentions(explain_nan([&] {
+                     const DetectAnomalyGuard anomalies;
+                     return (x * 300).mm(x * 300);
+                   }()),
+                   {"autocast to float16"}));
+  }
+  CHECK_REFUSED(y.mm(w), TypeError, "autocast, which was turned on at " + guard);
+  CHECK_REFUSED(y.sum().backward(), TypeError, "The forward of Product", "autocast");
+
+  AT(
+      made, served = [&] { return InferenceMode(), w * 2; }());
+  CHECK_REFUSED(served.sum().backward(), AutogradError, "no history");
+  CHECK_REFUSED(served.backward(x), AutogradError, "InferenceMode", made);
+  CHECK_REFUSED(served * w, AutogradError, "InferenceMode", made);
+
+  std::vector<Tensor> cache;
+  const auto attend = [&](const Tensor& h) { return cache.push_back(h), cat(cache).exp() + h; };
+  AT(segment, y = checkpoint(attend, w));
+  CHECK_REFUSED(y.sum().backward(), ShapeError, "checkpoint (" + segment);
 }

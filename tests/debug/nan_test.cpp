@@ -234,3 +234,20 @@ TEST_CASE("the mode changes no bit and no history, and keeps no memory") {
   }
   CHECK(memory_stats().in_use == before);
 }
+
+TEST_CASE("the remedies of these messages work when they are followed") {
+  const Tensor scores = ones({1, 2}, kHalf), barred = ones({1, 2}, kBool);
+  const autograd::DetectAnomalyGuard anomalies;
+  CHECK(mentions(explain_nan(scores.masked_fill(barred, -INFINITY).softmax(1)), {"-1e4"}));
+  CHECK(holds(scores.masked_fill(barred, -1e4).softmax(1), {0.5, 0.5}));
+
+  const Tensor query = ones({1, 4, 3, 2}), keys = ones({1, 2, 3, 2});
+  CHECK_REFUSED(scaled_dot_product_attention(query, keys, keys), ShapeError, "enable_gqa = true");
+  CHECK(close(scaled_dot_product_attention(query, keys, keys, {}, 0, false, {}, true), query, 1e-6));
+
+  const Tensor logits = sample({2, 3, 5}), labels = ones({2, 3}, kLong);
+  CHECK_REFUSED(cross_entropy_loss(logits, labels), ShapeError, "input.flatten(0, -2)", "input.movedim(-1, 1)");
+  CHECK_REFUSED(cross_entropy_loss(logits, labels.flatten()), ShapeError, "input.flatten(0, -2)");
+  CHECK(close(cross_entropy_loss(logits.flatten(0, -2), labels.flatten()),
+              cross_entropy_loss(logits.movedim(-1, 1), labels)));
+}

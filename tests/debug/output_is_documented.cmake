@@ -1,5 +1,8 @@
-# Fails unless every paragraph that PROGRAM prints stands in PAGE, word for word.
-execute_process(COMMAND ${PROGRAM} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
+# Fails unless every paragraph that PROGRAM prints or logs stands in PAGE, word for word.
+execute_process(COMMAND ${PROGRAM} OUTPUT_VARIABLE output ERROR_VARIABLE log COMMAND_ERROR_IS_FATAL ANY)
+if(log)
+  string(APPEND output "\n${log}")
+endif()
 file(READ ${PAGE} page)
 string(REPLACE ";" "," output "${output}")
 string(REPLACE ";" "," page "${page}")

@@ -72,6 +72,11 @@ if(PULLBACK_GDB AND NOT PULLBACK_SANITIZE)
 endif()
 
 if(PULLBACK_BUILD_EXAMPLES)
-  add_debug_test(manual ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:example_find_the_nan>
-                 -DPAGE=${PROJECT_SOURCE_DIR}/docs/debugging.md -P ${here}/output_is_documented.cmake)
+  foreach(topic nan mistake)
+    add_debug_test(manual_${topic} ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:example_find_the_${topic}>
+                   -DPAGE=${PROJECT_SOURCE_DIR}/docs/debugging.md -P ${here}/output_is_documented.cmake)
+  endforeach()
+  add_debug_test(suppress_variable $<TARGET_FILE:example_find_the_mistake> EXPECT "missing-zero-grad"
+                 ENVIRONMENT PULLBACK_SUPPRESS=loss-input,unregistered-layer)
+  set_tests_properties(debug_suppress_variable PROPERTIES FAIL_REGULAR_EXPRESSION "loss-input|unregistered-layer")
 endif()

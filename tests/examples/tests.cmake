@@ -6,7 +6,11 @@ endif()
 function(add_example_test name)
   add_test(NAME example_${name} COMMAND ${ARGN})
   build_programs_for(examples ${ARGN})
-  set_tests_properties(example_${name} PROPERTIES LABELS examples TIMEOUT 900)
+  set_tests_properties(example_${name} PROPERTIES LABELS examples TIMEOUT 900 RESOURCE_LOCK example_${name})
+  # They are sound programs, so no check for mistakes may have anything to say.
+  add_test(NAME example_${name}_watched COMMAND ${ARGN})
+  set_tests_properties(example_${name}_watched PROPERTIES LABELS examples TIMEOUT 900 ENVIRONMENT PULLBACK_ANOMALY=1
+                       FAIL_REGULAR_EXPRESSION "pullback warning" RESOURCE_LOCK example_${name})
 endfunction()
 
 add_example_test(custom_function $<TARGET_FILE:example_custom_function>)

@@ -55,6 +55,7 @@ Ref<Node> make_root(const variable_list& outputs, const variable_list& given) {
   auto root = NodeBuilder::make<Root>(outputs.size(), 0, std::move(seeds));
   for (size_t i = 0; i < outputs.size(); ++i) NodeBuilder::connect(*root, i, edge_of(outputs[i]));
   NodeBuilder::finish(*root, TensorList());
+  for (const Edge& edge : root->next_edges()) live_nodes::note_backward_from(*edge.function);
   return root;
 }
 

@@ -113,7 +113,7 @@ void Pass::run(uint32_t index, Results& results) {
   enter(step);
   tell_tracers([&](Tracer& tracer) { tracer.note_backward_step(node); });
   const bool watched = watch::active() && index != 0;
-  if (watched) watch::begin_step(node);
+  if (watched) watch::begin_step(index);
   try {
     const Ref<const NodeHooks> hooks = node.has_hooks() ? node.hooks() : nullptr;
     if (hooks) hooks->run_on_gradients(node, grads);

@@ -45,6 +45,7 @@ class Pass {
   const Plan& plan() const { return plan_; }
   CallSite site() const { return site_; }
   bool creates_graph() const { return options_.create_graph; }
+  bool accumulates() const { return options_.accumulate; }
   bool uses_accelerators() const { return !streams_used_.empty(); }
   /// Whether some node runs on another stream than the caller's for that device.
   bool mixes_streams() const { return mixes_streams_; }

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "debug/mode_checks.h"
 #include "debug/settings.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/core/internal/global_mutex.h"
@@ -30,27 +31,29 @@ unsigned checks_for(AnomalyOptions options) {
 class Requests {
  public:
   void set(unsigned checks) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     setting_ = checks;
     overruled_ = checks == 0;
-    publish();
+    publish(lock);
   }
 
   void count_guard(unsigned checks, int change) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     for (int bit = 0; bit < kCheckCount; ++bit) guards_[bit] += checks >> bit & 1 ? change : 0;
     if (change > 0) overruled_ = false;
-    publish();
+    publish(lock);
   }
 
  private:
-  void publish() {
+  void publish(std::unique_lock<std::mutex>& lock) {
     unsigned checks = setting_;
     for (int bit = 0; bit < kCheckCount; ++bit) checks |= guards_[bit] > 0 && !overruled_ ? 1 << bit : 0;
     const unsigned before = wanted_checks.exchange(checks);
     watch::watchers += (checks != 0) - (before != 0);
     waits_after_launches = checks != 0;
     settings_generation += checks != before;
+    lock.unlock();
+    if (before && !checks) Suspicion::close_all();
   }
 
   std::mutex& mutex_ = new_global_mutex();

@@ -3,6 +3,7 @@
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/reduce.h"
 
 namespace pullback::debug {
 namespace {
@@ -16,17 +17,30 @@ int64_t poison_bits(ScalarType dtype) {
   return dtype == kDouble ? 0x7ffdeadbeef00000 : dtype == kFloat ? 0x7fdeadbe : dtype == kHalf ? 0x7ead : 0x7fde;
 }
 
+// The numbers that `write` leaves in a contiguous view on the device.
+std::vector<double> fetched(IntArrayRef sizes, Device device, FunctionRef<void(const StridedView&)> write) {
+  StridedView out{nullptr, Geometry::packed(sizes, kDouble, device)};
+  std::vector<double> values(out.numel());
+  const size_t bytes = values.size() * sizeof(double);
+  const Ref<Storage> staging = device.is_cpu() ? nullptr : Storage::allocate(bytes, device);
+  out.data = staging ? staging->data() : values.data();
+  write(out);
+  if (staging) copy_between_devices({values.data(), kCPU}, {out.data, device}, bytes, false);
+  return values;
+}
+
+// Over every dimension but `kept`, or over all if that is negative.
+std::vector<double> reduced(kernels::ReduceOp fold, const StridedView& view, int64_t kept) {
+  const kernels::DimMask all = view.dim() == 0 ? 0 : ~kernels::DimMask{0} >> (64 - view.dim());
+  const kernels::DimMask dims = kept < 0 ? all : all & ~(kernels::DimMask{1} << kept);
+  return fetched(kept < 0 ? Dims() : Dims{view.size(kept)}, view.device(),
+                 [&](const StridedView& out) { kernels::reduce(fold, out, view, dims, kernels::Finish{}); });
+}
+
 }  // namespace
 
 std::vector<double> read_elements(const StridedView& view, IntArrayRef sizes) {
-  StridedView copy{nullptr, Geometry::packed(sizes, kDouble, view.device())};
-  std::vector<double> values(copy.numel());
-  const size_t bytes = values.size() * sizeof(double);
-  const Ref<Storage> staging = view.device().is_cpu() ? nullptr : Storage::allocate(bytes, view.device());
-  copy.data = staging ? staging->data() : values.data();
-  kernels::copy(copy, view);
-  if (staging) copy_between_devices({values.data(), kCPU}, {copy.data, view.device()}, bytes, false);
-  return values;
+  return fetched(sizes, view.device(), [&](const StridedView& out) { kernels::copy(out, view); });
 }
 
 double read_element(const StridedView& view, IntArrayRef index) {
@@ -34,6 +48,14 @@ double read_element(const StridedView& view, IntArrayRef index) {
   for (int64_t dim = 0; dim < view.dim(); ++dim)
     if (view.size(dim) > 1) offset += view.stride(dim) * index[index.size() - view.dim() + dim];
   return read_elements(view.restrided({}, {}, offset), {}).front();
+}
+
+double largest_magnitude(const StridedView& view) {
+  return view && view.numel() > 0 ? reduced(kernels::ReduceOp::AbsMax, view, -1).front() : 0;
+}
+
+std::vector<double> peaks_along(const StridedView& view, int64_t dim) {
+  return reduced(kernels::ReduceOp::Max, view, dim);
 }
 
 std::vector<int64_t> index_of(int64_t position, IntArrayRef sizes) {

@@ -13,6 +13,11 @@ std::vector<double> read_elements(const StridedView& view, IntArrayRef sizes);
 /// `index` counts in a shape that `view` broadcasts to.
 double read_element(const StridedView& view, IntArrayRef index);
 
+/// Of a floating view. It is NaN if an element is, and zero if there is none.
+double largest_magnitude(const StridedView& view);
+/// The largest element at each position along `dim`, of a view that has some.
+std::vector<double> peaks_along(const StridedView& view, int64_t dim);
+
 std::vector<int64_t> index_of(int64_t position, IntArrayRef sizes);
 
 /// Fills a floating view with a NaN whose bits no computation on numbers gives.

@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <ostream>
 
+#include "debug/elements.h"
+#include "debug/leaf_record.h"
 #include "debug/lineage.h"
+#include "debug/op_facts.h"
 #include "debug/report.h"
 #include "debug/settings.h"
 #include "debug/walk.h"
@@ -88,27 +91,78 @@ GradExplanation why_unreached(TensorList outputs, const Tensor& tensor) {
                   title_of(node_of(tensor)->site()), watched ? "" : " ", watched ? "" : kHowToTrace)};
 }
 
-// The custom function nearest to `target` among those with a way to it.
-const Node* function_before(const Node& target, std::vector<Node*> nodes) {
+// The nearest to `target` among the nodes that have a way to it and that `matches` accepts.
+const Node* nearest_before(const Node& target, std::vector<Node*> nodes, FunctionRef<bool(const Node&)> matches) {
   std::sort(nodes.begin(), nodes.end(),
             [](const Node* a, const Node* b) { return a->sequence_nr() < b->sequence_nr(); });
   std::unordered_set<const Node*> on_the_way{&target};
-  const Node* nearest = nullptr;
   for (const Node* node : nodes)
     for (const autograd::Edge& edge : node->next_edges()) {
       if (!on_the_way.contains(edge.function.get())) continue;
+      if (matches(*node)) return node;
       on_the_way.insert(node);
-      if (!nearest && node->kind() == Node::Kind::Function) nearest = node;
     }
-  return nearest;
+  return nullptr;
+}
+
+GradExplanation where_it_vanished(const debug::Vanishing& at) {
+  const std::string title = title_of(at.place.site, at.place.module.get());
+  const char* remedy = debug::OpFacts(at.place.site.op).notes().vanishing;
+  if (at.before == 0)
+    return {Cause::Vanished, at.place.site,
+            message("Its gradient is zero: the gradients that reach the result of {} cancel.", title)};
+  return {Cause::Vanished, at.place.site,
+          message("Its gradient {}: one of up to {:.3g} reached {}, whose backward returned {}. {}",
+                  at.after == 0 ? "is zero" : "has all but vanished", at.before, title,
+                  at.after == 0 ? "zeros" : message("at most {:.3g}", at.after),
+                  remedy ? remedy
+                         : "The op's slope is zero there: look for an operand that is all zeros, or a loss that is at "
+                           "its minimum.")};
+}
+
+// Without anomaly mode, the kinds of op on the way are all that is known.
+GradExplanation guess_where_it_vanished(const Tensor& tensor, const std::vector<Node*>& graph) {
+  const auto is_flat = [](const Node& node) { return debug::OpFacts(node.site().op).has(OpNotes::kFlat); };
+  const auto may_be_flat = [](const Node& node) { return debug::OpFacts(node.site().op).notes().vanishing != nullptr; };
+  const Node* suspect = nearest_before(*node_of(tensor), graph, is_flat);
+  if (!suspect) suspect = nearest_before(*node_of(tensor), graph, may_be_flat);
+  constexpr const char* kHowToTell = "run backward with PULLBACK_ANOMALY=1 or under DetectAnomalyGuard.";
+  if (!suspect)
+    return {Cause::Vanished, {}, message("Its gradient is zero. To find where it vanished, {}", kHowToTell)};
+  const std::string title = title_of(suspect->site(), suspect->module());
+  return {Cause::Vanished, suspect->site(),
+          is_flat(*suspect)
+              ? message("Its gradient is zero, and {} is on the way. {}", title,
+                        debug::OpFacts(suspect->site().op).notes().vanishing)
+              : message("Its gradient is zero, and may have vanished at {}. To be sure, {}", title, kHowToTell)};
+}
+
+// For a tensor whose grad() is defined.
+GradExplanation from_values(const Tensor& tensor, const GradState& state, const std::vector<Node*>& graph) {
+  const double largest =
+      state.grad.is_floating_point() && state.grad.numel() > 0 ? debug::largest_magnitude(raw(state.grad)) : 1;
+  if (const CallSite clearing = state.grad.storage().last_write(); largest == 0 && debug::was_zeroed(state))
+    return {Cause::Cleared, clearing,
+            message("The backward at {} gave it a gradient, which {} has since filled with zeros.",
+                    CallSite{nullptr, state.filled_by}, title_of(clearing))};
+  // Its gradient may hold more than the latest backward gave.
+  const debug::LeafRecord* record = state.loop.record.get();
+  if (record && record->vanishing && largest <= 4 * record->largest) return where_it_vanished(*record->vanishing);
+  if (largest != 0 || !state.filled_by || !node_of(tensor)) return {Cause::None, {}, "It has a gradient."};
+  if (record && record->largest > 0)
+    return {Cause::Vanished,
+            {},
+            message("Its gradient is zero, although terms of up to {:.3g} reached it: they cancel.", record->largest)};
+  return guess_where_it_vanished(tensor, graph);
 }
 
 // For a tensor whose grad() backward would fill. `graph` is the loss's, if there is one.
 GradExplanation from_events(const Tensor& tensor, const std::vector<Node*>& graph) {
   const GradState& state = impl_of(tensor).ensure_grad_state();
-  if (state.grad.defined()) return {Cause::None, {}, "It has a gradient."};
+  if (state.grad.defined()) return from_values(tensor, state, graph);
   if (const CallSite backward{"backward", state.starved_by}; backward.address) {
-    const Node* function = function_before(*node_of(tensor), graph);
+    const Node* function =
+        nearest_before(*node_of(tensor), graph, [](const Node& node) { return node.kind() == Node::Kind::Function; });
     return {Cause::FunctionReturnedNothing, function ? function->site() : backward,
             message("The backward at {} reached it with no gradient: {} returned an undefined tensor. Return the "
                     "gradient for that argument.",
@@ -170,6 +224,9 @@ std::ostream& operator<<(std::ostream& stream, const GradExplanation& explanatio
 
 std::string watch::why_no_history(const Tensor& tensor) {
   if (!cuts_of(tensor).empty() || !tensor.is_floating_point()) return why_off(tensor).text;
+  if (tensor.is_inference())
+    return message("It was made under InferenceMode, at {}, in which ops record nothing.",
+                   tensor.storage().last_write());
   if (!modes.grad) return "This thread is under a NoGradGuard or InferenceMode, in which ops record nothing.";
   return debug::checks(debug::kStacks) ? "" : kHowToTrace;
 }

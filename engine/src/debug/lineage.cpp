@@ -107,7 +107,26 @@ void Heritage::add(const Tensor& operand) {
   if (!leaves_ || !leaves_->may_hold(sink.get())) leaves_ = united(leaves_, just(sink));
 }
 
+bool Heritage::suspect(const Ref<Suspicion>& suspicion) {
+  if (!suspicion || !suspicion->is_open() || suspicion == marks_.suspicion) return false;
+  if (marks_.suspicion && marks_.suspicion->is_open()) return suspicion->dismiss(), false;
+  marks_.suspicion = suspicion;
+  return true;
+}
+
+bool Heritage::comes_from_gradient() const {
+  const auto is_gradient = [](const Cut& cut) { return cut.cause == Cause::NoCreateGraph; };
+  return cuts_from_ && std::any_of(cuts_from_->cuts.begin(), cuts_from_->cuts.end(), is_gradient);
+}
+
+void Heritage::dismiss_suspicion() const {
+  if (marks_.suspicion) marks_.suspicion->dismiss();
+}
+
 void Heritage::add(const Lineage& lineage) {
+  suspect(lineage.marks.suspicion);
+  if (!marks_.function_call && modes.function_call && lineage.marks.function_call == modes.function_call)
+    marks_.function_call = modes.function_call, marks_.intermediate = lineage.marks.intermediate;
   if (&lineage == cuts_from_.get()) return;
   if (!cuts_from_ || cuts_from_->cuts.empty()) return void(cuts_from_ = Ref(const_cast<Lineage*>(&lineage)));
   if (std::all_of(lineage.cuts.begin(), lineage.cuts.end(), [&](const Cut& cut) { return has(*cuts_from_, cut); }))
@@ -131,7 +150,34 @@ Ref<Lineage> Heritage::cut_by(Cause cause, CallSite site) const {
   return lineage;
 }
 
+Marks Heritage::marks_for(const TensorImpl& result, CallSite site) const {
+  if (!marks_.suspicion && !modes.function_call) return {};
+  const OpFacts op(site.op);
+  if (op.ignores_values()) return {};
+  Marks marks = marks_;
+  if (marks.suspicion && result.node) marks.suspicion->note_joined_graph();
+  if (marks.suspicion && !marks.suspicion->is_open()) marks.suspicion.reset();
+  const bool is_constant = op.has(OpNotes::kOverwrites) && !op.has(OpNotes::kElementwise);
+  if (!isFloatingType(result.view.dtype()) || op.has(OpNotes::kFlat) || is_constant)
+    marks.function_call = 0;
+  else if (!marks.function_call && leaves_ && !result.node && !modes.pass)
+    marks.function_call = modes.function_call, marks.intermediate = site;
+  return marks;
+}
+
 Ref<Lineage> Heritage::for_result(const TensorImpl& result, CallSite site) const {
+  Ref<Lineage> history = history_for(result, site);
+  Marks marks = marks_for(result, site);
+  if (history ? history->marks.suspicion == marks.suspicion && history->marks.function_call == marks.function_call
+              : !marks.suspicion && !marks.function_call)
+    return history;
+  Ref<Lineage> lineage = with_cuts_of(history);
+  if (history) lineage->leaves = history->leaves;
+  lineage->marks = std::move(marks);
+  return lineage;
+}
+
+Ref<Lineage> Heritage::history_for(const TensorImpl& result, CallSite site) const {
   if (result.node && !result.is_grad_leaf()) return share_or_make(leaves_);
   if (!leaves_ && !cuts_from_) return nullptr;
   const OpFacts op(site.op);

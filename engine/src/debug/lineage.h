@@ -1,5 +1,6 @@
 #pragma once
 
+#include "debug/mode_checks.h"
 #include "pullback/engine/explain.h"
 #include "tensor/tensor_impl.h"
 
@@ -24,9 +25,19 @@ struct Cut {
   uint64_t sequence_nr;  ///< Of the newest node that it hid.
 };
 
+/// What the checks for mistakes send along with a tensor's values.
+struct Marks {
+  Ref<Suspicion> suspicion;
+  /// If the values vary smoothly with an argument of a custom Function, whose forward computed them without history:
+  /// the number of that call, and the op.
+  uint32_t function_call = 0;
+  CallSite intermediate;
+};
+
 struct Lineage final : Annotation, pool::Pooled {
   Ref<const Leaves> leaves;  ///< Those that the tensor's history still reaches.
   pool::Vector<Cut> cuts;    ///< The oldest first.
+  Marks marks;
 };
 
 inline const Lineage* lineage_of(const TensorImpl& tensor) { return static_cast<Lineage*>(tensor.annotation.get()); }
@@ -35,6 +46,12 @@ inline const Lineage* lineage_of(const TensorImpl& tensor) { return static_cast<
 class Heritage {
  public:
   void add(const Tensor& operand);
+  /// False if there is nothing new to pass on. One open suspicion stands for any that join it.
+  bool suspect(const Ref<Suspicion>& suspicion);
+  /// Whether some operand was computed from a gradient that has no history.
+  bool comes_from_gradient() const;
+  void dismiss_suspicion() const;
+  void forget_intermediates() { marks_.function_call = 0; }
   /// The record for a result of the op at `site`.
   Ref<Lineage> for_result(const TensorImpl& result, CallSite site) const;
   /// The record for a result that has no history, for this reason.
@@ -42,11 +59,17 @@ class Heritage {
 
  private:
   void add(const Lineage& lineage);
+  Ref<Lineage> history_for(const TensorImpl& result, CallSite site) const;
+  Marks marks_for(const TensorImpl& result, CallSite site) const;
   Ref<Lineage> share_or_make(const Ref<const Leaves>& leaves) const;
 
   Ref<const Leaves> leaves_;
   Ref<Lineage> cuts_from_;  // Its cuts are those of every operand so far.
   uint64_t sequence_nr_ = 0;
+  Marks marks_;
 };
+
+/// Passes a suspicion, which may be null, to the results of the op that this thread is running.
+void suspect_running_op(const Ref<Suspicion>& suspicion);
 
 }  // namespace pullback::debug

@@ -15,7 +15,8 @@ std::unordered_map<std::string_view, OpNotes> gather_notes() {
     for (const char* const* name = entry->names; *name; ++name) {
       OpNotes& notes = all[*name];
       notes.traits |= entry->notes.traits;
-      for (const auto remedy : {&OpNotes::nan, &OpNotes::nan_of_infinities, &OpNotes::infinity, &OpNotes::slope})
+      for (const auto remedy :
+           {&OpNotes::nan, &OpNotes::nan_of_infinities, &OpNotes::infinity, &OpNotes::slope, &OpNotes::vanishing})
         if (entry->notes.*remedy) notes.*remedy = entry->notes.*remedy;
     }
   return all;

@@ -18,6 +18,8 @@ class OpFacts {
   bool is_optimizer_step() const { return base_.ends_with("::step"); }
   /// It reads only the shape and type of its operand.
   bool ignores_values() const { return base_.ends_with("_like") || base_.starts_with("new_"); }
+  /// It reads only the shape and type of every operand but the first.
+  bool ignores_later_values() const { return base_ == "to" || base_.ends_with("_as"); }
 
  private:
   std::string_view base_;  // Without the mark of an in-place or `_out` form.

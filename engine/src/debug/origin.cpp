@@ -5,6 +5,7 @@
 
 #include "debug/elements.h"
 #include "debug/op_facts.h"
+#include "graph/thread_modes.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/core/internal/entry.h"
 #include "pullback/core/internal/global_mutex.h"
@@ -48,6 +49,8 @@ Ref<Origin> new_origin(OriginKind kind, CallSite site, const StridedView& view, 
   origin->site = site;
   origin->module = Ref<const ModuleLabel>(caller.module);
   origin->is_nan = is_nan;
+  origin->under_autocast = AutocastGuard::is_enabled();
+  origin->during_backward = modes.pass != nullptr;
   origin->count = tally.count;
   origin->geometry = view.geometry;
   origin->index = index_of(tally.first, view.sizes());
@@ -189,6 +192,13 @@ Findings examine(const Tensor& tensor, CallSite reader) {
     return origin->kind == OriginKind::Uninitialised && from_empty &&
            !is_poison(view, index_of(census.nans.first, view.sizes()));
   });
+  // What is left of it may be only a part.
+  for (Ref<const Origin>& origin : findings.nans)
+    if (origin->kind == OriginKind::Uninitialised && from_empty) {
+      Ref<Origin> rest = new_origin(origin->kind, origin->site, view, true, census.nans);
+      rest->module = origin->module;
+      origin = std::move(rest);
+    }
 
   for (const bool nan : {true, false}) {
     const Tally tally = nan ? census.nans : census.infinities;

@@ -26,6 +26,7 @@ struct Origin : Counted {
   CallSite site;
   Ref<const ModuleLabel> module;
   bool is_nan;
+  bool under_autocast, during_backward;
   int64_t count;
   Ref<const Geometry> geometry;
   std::vector<int64_t> index;

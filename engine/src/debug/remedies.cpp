@@ -25,10 +25,16 @@ std::string remedy_for(const Origin& origin) {
   if (op.is_optimizer_step())
     return "The optimizer's step spoiled these weights. Lower the learning rate or clip the gradients; the option "
            "stop_on_infinity finds where a gradient overflows.";
-  if (origin.is_nan) return text(origin.causes.empty() ? op.notes().nan : op.notes().nan_of_infinities);
-  if (!op.notes().infinity && origin.geometry->dtype() == kHalf && !op.has(OpNotes::kMasks))
-    return "float16 ends at 65504. Use bfloat16 or float32 for this value.";
-  return text(op.notes().infinity);
+  if (const char* own = !origin.is_nan          ? op.notes().infinity
+                        : origin.causes.empty() ? op.notes().nan
+                                                : op.notes().nan_of_infinities)
+    return own;
+  if (origin.geometry->dtype() != kHalf || op.has(OpNotes::kMasks) || !origin.causes.empty()) return "";
+  // An operand that overflowed as it was cast makes a NaN at once.
+  if (origin.under_autocast)
+    return "It ran under autocast to float16, which ends at 65504. Use AutocastGuard(kBFloat16), or run this op on "
+           "float32 operands under AutocastGuard(kHalf, false).";
+  return origin.is_nan ? "" : "float16 ends at 65504. Use bfloat16 or float32 for this value.";
 }
 
 }  // namespace pullback::debug

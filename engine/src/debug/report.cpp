@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "debug/growth.h"
+#include "debug/op_facts.h"
+#include "debug/walk.h"
 #include "pullback/core/internal/entry.h"
 #include "pullback/core/internal/stack.h"
 #include "pullback/engine/explain.h"
@@ -55,6 +58,9 @@ std::string story_of(const Origin& origin) {
       return message("was made by the backward of {}: {}{}.", title, extent_of(origin, "gradient"),
                      operands_at_index(origin));
     case OriginKind::Uninitialised:
+      if (origin.count < origin.geometry->numel())
+        return message("is memory from {}, {}, in which nothing has written {} of the elements, the first at {}.",
+                       title, *origin.geometry, origin.count, IntArrayRef(origin.index));
       return message("is memory from {}, {}, that nothing has written.", title, *origin.geometry);
     case OriginKind::Data:
       break;
@@ -115,6 +121,14 @@ std::string explain(const Origins& origins, CallSite shown) {
   return text;
 }
 
+bool involves_overflow(const Origins& origins) {
+  return std::any_of(origins.begin(), origins.end(), [](const Ref<const Origin>& origin) {
+    const OpFacts op(origin->site.op);
+    const bool is_computed = origin->kind != OriginKind::Data && !op.has(OpNotes::kMasks);
+    return (!origin->is_nan && is_computed) || op.is_optimizer_step() || involves_overflow(origin->causes);
+  });
+}
+
 autograd::CallReport report_of(CallSite site, const ModuleLabel* module) {
   return {site.op ? site.op : "", module ? module->path() : "", source_lines(site.address)};
 }
@@ -137,7 +151,9 @@ std::string explain_nan(const Tensor& tensor) {
   if (origins.empty()) return message("The {} tensor has no NaN and no infinity.", tensor);
 
   const debug::Origin& first = *origins.front();
-  if (first.site.op) return resolve_sites(debug::explain(origins).substr(1));
+  if (first.site.op)
+    return resolve_sites(debug::explain(origins).substr(1) +
+                         (debug::involves_overflow(origins) ? debug::explain_growth(debug::nodes_behind(tensor)) : ""));
   const std::string source =
       first.last_write.op ? message(" Its memory was last written by {}.", debug::title_of(first.last_write)) : "";
   return resolve_sites(

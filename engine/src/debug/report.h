@@ -16,6 +16,9 @@ std::string callers_of(CallSite site);
 /// Paragraphs, each starting with a newline. The stack of `shown` is not repeated.
 std::string explain(const Origins& origins, CallSite shown = {});
 
+/// Whether weights that grew could be behind them.
+bool involves_overflow(const Origins& origins);
+
 autograd::CallReport report_of(CallSite site, const ModuleLabel* module = nullptr);
 std::vector<autograd::OriginReport> report_of(const Origins& origins);
 

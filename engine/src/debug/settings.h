@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "graph/thread_modes.h"
+
 namespace pullback::debug {
 
 /// What anomaly mode is asked to do at the moment.
@@ -11,6 +13,6 @@ extern std::atomic<unsigned> wanted_checks;
 /// Changes whenever the checks do.
 extern std::atomic<unsigned> settings_generation;
 
-inline bool checks(Check check) { return wanted_checks.load(std::memory_order_relaxed) & check; }
+inline bool checks(Check check) { return (wanted_checks.load(std::memory_order_relaxed) | modes.checks) & check; }
 
 }  // namespace pullback::debug

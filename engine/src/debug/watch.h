@@ -18,6 +18,10 @@ void recorded(autograd::Node& node);
 
 /// What to note in place of the return address of a call that is not an op.
 const void* stack_at(const void* address);
+/// The number for a custom Function's call that is starting; zero if it is not followed.
+uint32_t next_function_call();
+/// If that call's forward computed the tensor's values from its arguments, without history, the op that did.
+std::optional<CallSite> intermediate_in(const Tensor& tensor, uint32_t function_call);
 /// A custom Function's results have their history.
 void function_returned(TensorList inputs, TensorList outputs);
 
@@ -28,7 +32,7 @@ void returning_gradients(const autograd::Pass& pass, TensorList grads);
 
 /// Around each node of a backward pass, on the thread that runs it. If the node or its hooks threw, `end_step` is
 /// called from the handler.
-void begin_step(autograd::Node& node);
+void begin_step(uint32_t step);
 void end_step(bool failed) noexcept;
 /// Within a step, while the saved values are held. These may throw.
 void before_formula(TensorList grads);

@@ -8,7 +8,10 @@
 
 #include "backward/pass.h"
 #include "debug/elements.h"
+#include "debug/flow_checks.h"
 #include "debug/frame.h"
+#include "debug/gradient_flow.h"
+#include "debug/growth.h"
 #include "debug/lineage.h"
 #include "debug/node_record.h"
 #include "debug/op_facts.h"
@@ -39,6 +42,8 @@ uintptr_t fingerprint(const Node& node) { return reinterpret_cast<uintptr_t>(&no
 // Infinite gradients are let through, and summed in buffers that keep no record. So their origins travel by edge.
 class PassWatch final : public Annotation {
  public:
+  explicit PassWatch(const autograd::Plan& plan) : flow(plan) {}
+
   void send(const Node& consumer, const Findings& findings) {
     const std::lock_guard lock(mutex_);
     arriving_[&consumer].add(findings);
@@ -53,6 +58,10 @@ class PassWatch final : public Annotation {
 
   /// For the gradients of a pass without create_graph.
   Ref<Lineage> lineage;
+  GradientFlow flow;
+  /// What GradScaler multiplied the loss by, and where. Zero without one.
+  double loss_scale = 0;
+  CallSite scaled_at;
 
  private:
   std::mutex mutex_;
@@ -62,8 +71,33 @@ class PassWatch final : public Annotation {
 
 PassWatch* watch_of(const autograd::Pass& pass) { return static_cast<PassWatch*>(pass.annotation.get()); }
 
-const Origins& fatal_in(const Findings& findings) {
-  return findings.nans.empty() && checks(kStopOnInfinity) ? findings.infinities : findings.nans;
+// Whether a smaller loss scale could avoid it. Nothing of forward's can be avoided so, and neither can an infinite
+// slope, which float16 alone confuses with a large one.
+bool is_scalers_overflow(const Ref<const Origin>& origin) {
+  if (!origin->during_backward || origin->kind == OriginKind::Uninitialised) return false;
+  if (!origin->causes.empty()) return std::all_of(origin->causes.begin(), origin->causes.end(), is_scalers_overflow);
+  const auto is_pole = [](const Origin::OperandValue& operand) { return !operand.is_gradient && operand.value == 0; };
+  return !OpFacts(origin->site.op).notes().slope ||
+         (origin->geometry->dtype() == kHalf &&
+          std::none_of(origin->operands.begin(), origin->operands.end(), is_pole));
+}
+
+// GradScaler finds its scale by overflowing, and skips those steps. Once the scale is 1, it is not the cause.
+const Origins& fatal_in(const Findings& findings, const PassWatch& pass) {
+  static const Origins& kNone = *new Origins;
+  const Origins& origins = findings.nans.empty() && checks(kStopOnInfinity) ? findings.infinities : findings.nans;
+  return pass.loss_scale > 1 && std::all_of(origins.begin(), origins.end(), is_scalers_overflow) ? kNone : origins;
+}
+
+// What led up to the origins.
+std::string background_of(const autograd::Pass& pass, const Origins& origins) {
+  std::vector<Node*> graph;
+  for (const autograd::Plan::Step& step : pass.plan().steps) graph.push_back(step.node);
+  std::string text = involves_overflow(origins) ? explain_growth(graph) : "";
+  if (const PassWatch& watch = *watch_of(pass); watch.loss_scale > 0)
+    text += message("\n{} multiplied the loss by {:g}. This is not an overflow that it can cure by a smaller scale.",
+                    title_of(watch.scaled_at), watch.loss_scale);
+  return text;
 }
 
 const char* name_of(const Origins& origins) { return origins[0]->is_nan ? "NaN" : "an infinity"; }
@@ -84,11 +118,12 @@ std::string history_of(const Node& node) {
 [[noreturn]] void fail_at(const Node& node, const std::string& problem, const Origins& origins, bool masked = false) {
   AnomalyReport report{node.name(), report_of(node.site(), node.module()), {}, report_of(origins)};
   for (const CallSite call : differentiations_of(node)) report.differentiations.push_back(report_of(call));
-  const std::string text = problem + history_of(node) + explain(origins, node.site());
+  const std::string text = problem + history_of(node) + explain(origins, node.site()) +
+                           (masked ? message("\n  {}", kMaskedTooLate) : "") + background_of(*modes.pass, origins);
   latest_anomaly = fingerprint(node);
   const SiteScope site(autograd::backward_site());
   const ModuleScope module(nullptr);
-  throw AnomalyError(masked ? text + "\n  " + kMaskedTooLate : text, std::move(report));
+  throw AnomalyError(text, std::move(report));
 }
 
 // Whether a zero gradient turned into the first NaN.
@@ -108,24 +143,33 @@ bool is_ignored(const Tensor& output, const Tensor& seed) {
                     [](double value, double weight) { return weight == 0 || std::isfinite(value); });
 }
 
-void check_start(const Tensor& tensor, const Findings& findings, const std::string& title) {
-  const Origins& origins = fatal_in(findings);
+void check_start(const autograd::Pass& pass, const Tensor& tensor, const Findings& findings, const std::string& title) {
+  const Origins& origins = fatal_in(findings, *watch_of(pass));
   if (origins.empty()) return;
   const bool is_number = tensor.numel() == 1 && origins[0]->is_nan;
-  throw AnomalyError(message("{} {} {}.{}", title, is_number ? "is" : "holds", name_of(origins), explain(origins)),
+  throw AnomalyError(message("{} {} {}.{}{}", title, is_number ? "is" : "holds", name_of(origins), explain(origins),
+                             background_of(pass, origins)),
                      {"", {}, {}, report_of(origins)});
+}
+
+void find_loss_scale(const autograd::Pass& pass, PassWatch& watch) {
+  if (const PassWatch* outer = modes.pass ? watch_of(*modes.pass) : nullptr)
+    watch.loss_scale = outer->loss_scale, watch.scaled_at = outer->scaled_at;
+  for (const autograd::Plan::Step& step : pass.plan().steps)
+    if (const NodeRecord* record = record_of(*step.node); record && record->loss_scale > 0)
+      watch.loss_scale = record->loss_scale, watch.scaled_at = step.node->site();
 }
 
 class StepWatch final : public Frame {
  public:
-  explicit StepWatch(Node& node) : Frame(Kind::Step, node.site(), {}), node_(node) {}
+  StepWatch(uint32_t step, Node& node) : Frame(Kind::Step, node.site(), {}), step_(step), node_(node) {}
 
   static StepWatch* current() { return static_cast<StepWatch*>(Frame::step()); }
 
   void check_gradients(TensorList grads);
   void check_results(TensorList grads, TensorList results);
   void add_stack_to_current_exception();
-  Ref<NodeRecord> record_for_new_nodes();
+  std::vector<CallSite> differentiations_of_new_nodes() const;
   void finish();
 
  private:
@@ -134,22 +178,24 @@ class StepWatch final : public Frame {
   Findings findings_for(const Tensor& result, TensorList grads) const;
   void note_accumulated() const;
 
+  const uint32_t step_;
   Node& node_;
   PassWatch* const pass_ = watch_of(*modes.pass);
   Findings arriving_ = pass_ ? pass_->arriving_at(node_) : Findings{};
-  Ref<NodeRecord> record_;
   int inner_failures_ = 0;
 };
 
 // Each gradient was checked when it was made. Since then only a sum of infinities, or a hook, can have spoiled it.
 void StepWatch::check_gradients(TensorList grads) {
-  if (!reads_values() || (arriving_.empty() && !node_.has_hooks())) return;
+  if (!reads_values()) return;
+  if (OpFacts(site().op).has(OpNotes::kRectifies) && modes.pass->accumulates()) check_units(modes.pass->plan(), step_);
+  if (arriving_.empty() && !node_.has_hooks()) return;
   for (const Tensor& grad : grads) {
     if (!has_non_finite(raw(grad))) continue;
     const Findings findings =
         arriving_.empty() ? examine(grad, site())
                           : trace(raw(grad), {{{}, arriving_, true}}, OriginKind::Backward, {"add", site().address});
-    if (const Origins& origins = fatal_in(findings); !origins.empty())
+    if (const Origins& origins = fatal_in(findings, *pass_); !origins.empty())
       fail_at(node_,
               message("the gradient for the result of {} has {} after its {}.", title_of(site(), node_.module()),
                       name_of(origins), arriving_.empty() ? "hooks" : "parts were summed"),
@@ -183,13 +229,18 @@ Findings StepWatch::findings_for(const Tensor& result, TensorList grads) const {
 void StepWatch::check_results(TensorList grads, TensorList results) {
   if (pass_ && is_leaf()) note_accumulated();
   if (!reads_values()) return;
+  const double arrived = pass_->flow.arrival_at(step_).largest;
+  if (NodeRecord* record = record_of(node_)) record->gradient = arrived;
   const bool passes_views_on = arriving_.empty() && node_.kind() != Node::Kind::Function && !node_.has_hooks();
   for (size_t i = 0; i < results.size(); ++i) {
     const Tensor& result = results[i];
-    if (!result.defined() || (passes_views_on && !grads.empty() && result.is_alias_of(grads[0]))) continue;
-    if (!has_non_finite(raw(result))) continue;
+    if (!result.defined()) continue;
+    const bool is_view = passes_views_on && !grads.empty() && result.is_alias_of(grads[0]);
+    const double largest = is_view && result.numel() >= grads[0].numel() ? arrived : largest_magnitude(raw(result));
+    pass_->flow.send(step_, i, largest, grads);
+    if (is_view || std::isfinite(largest)) continue;
     const Findings findings = findings_for(result, grads);
-    if (const Origins& origins = fatal_in(findings); !origins.empty())
+    if (const Origins& origins = fatal_in(findings, *pass_); !origins.empty())
       fail_at(node_,
               message("{}, the backward of {}, returned {}{}.", node_.name(), title_of(site(), node_.module()),
                       name_of(origins), results.size() > 1 ? message(" for tensor argument {}", i + 1) : ""),
@@ -200,13 +251,15 @@ void StepWatch::check_results(TensorList grads, TensorList results) {
 }
 
 void StepWatch::note_accumulated() const {
-  const Tensor leaf = autograd::leaf_of(node_);
-  if (!leaf.defined()) return;
-  GradState& state = *impl_of(leaf).grad_state;
-  const std::lock_guard lock(state.mutex);
-  if (!state.grad.defined()) return;
-  if (pass_->lineage && !impl_of(state.grad).node) impl_of(state.grad).annotation = pass_->lineage;
-  if (!arriving_.empty()) remember(state.grad.storage(), raw(state.grad), arriving_);
+  with_leaf(node_, [&](const Tensor&, GradState& state) {
+    if (!state.grad.defined()) return;
+    if (pass_->lineage && !impl_of(state.grad).node) impl_of(state.grad).annotation = pass_->lineage;
+    if (!arriving_.empty()) remember(state.grad.storage(), raw(state.grad), arriving_);
+    const GradientFlow::Arrival& arrival = pass_->flow.arrival_at(step_);
+    LeafRecord& record = state.loop.ensure_record();
+    record.largest = arrival.largest;
+    record.vanishing = arrival.vanishing;
+  });
 }
 
 void StepWatch::add_stack_to_current_exception() {
@@ -224,13 +277,11 @@ void StepWatch::add_stack_to_current_exception() {
   }
 }
 
-Ref<NodeRecord> StepWatch::record_for_new_nodes() {
-  if (record_) return record_;
-  record_ = Ref<NodeRecord>::adopt(new NodeRecord);
-  std::vector<CallSite>& calls = record_->differentiations = differentiations_of(node_);
+std::vector<CallSite> StepWatch::differentiations_of_new_nodes() const {
+  std::vector<CallSite> calls = differentiations_of(node_);
   calls.insert(calls.begin(), autograd::backward_site());
   if (calls.size() > kMaxDifferentiations) calls.pop_back();
-  return record_;
+  return calls;
 }
 
 // A leaf's node was made long before, by a call that has nothing to do with this cost.
@@ -243,32 +294,48 @@ void StepWatch::finish() {
 
 bool debug::met_latest_anomaly(const Node& node) { return latest_anomaly == fingerprint(node); }
 
+void mistakes::note_scaled(const Tensor& scaled_loss, double scale) {
+  if (NodeRecord* record = node_of(scaled_loss) ? record_of(*node_of(scaled_loss)) : nullptr)
+    record->loss_scale = scale;
+}
+
 namespace watch {
 
 void recorded(Node& node) {
-  if (StepWatch* step = StepWatch::current(); step && checks(kStacks)) node.annotate(step->record_for_new_nodes());
+  if (!checks(kStacks) || node.kind() == Node::Kind::Accumulator) return;
+  auto record = Ref<NodeRecord>::adopt(new NodeRecord);
+  if (const StepWatch* step = StepWatch::current()) record->differentiations = step->differentiations_of_new_nodes();
+  node.annotate(std::move(record));
 }
 
 void begin_backward(autograd::Pass& pass, TensorList outputs, TensorList seeds, bool create_graph) {
   if (Frame* frame = Frame::innermost(); frame && OpFacts(frame->site().op).has(OpNotes::kRunsBackward))
     frame->leave_out_of_totals();
   if (!checks(kStacks)) return;
-  const auto watch = Ref<PassWatch>::adopt(new PassWatch);
+  const auto watch = Ref<PassWatch>::adopt(new PassWatch(pass.plan()));
   pass.annotation = watch;
   Heritage heritage;
   for (const Tensor& output : outputs) heritage.add(output);
+  heritage.dismiss_suspicion();
   if (!create_graph) watch->lineage = heritage.cut_by(GradExplanation::Cause::NoCreateGraph, pass.site());
+  if (pass.accumulates() && !modes.pass) check_modes(pass.plan());
+  check_draws(pass.plan());
   if (!checks(kNans)) return;
 
+  find_loss_scale(pass, *watch);
+  if (pass.accumulates() && !modes.pass && outputs[0].numel() == 1)
+    note_loss(read_elements(raw(outputs[0]), outputs[0].sizes())[0] / (watch->loss_scale > 0 ? watch->loss_scale : 1));
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& seed = i < seeds.size() ? seeds[i] : kUndefinedTensor;
     // A nested pass starts from activations, whose NaNs may be masked later.
     if (!modes.pass && has_non_finite(raw(outputs[i])) && !is_ignored(outputs[i], seed))
-      check_start(outputs[i], examine(outputs[i], pass.site()),
+      check_start(pass, outputs[i], examine(outputs[i], pass.site()),
                   outputs.size() == 1 ? "the loss" : message("output {}", i + 1));
+    watch->flow.send(0, i, seed.is_floating_point() ? largest_magnitude(raw(seed)) : 1, {});
     if (!has_non_finite(raw(seed))) continue;
     const Findings findings = examine(seed, pass.site());
-    check_start(seed, findings, "the seed gradient");
+    // A nested pass is seeded with the outer one's gradients, which that one has judged.
+    if (!modes.pass || watch->loss_scale <= 1) check_start(pass, seed, findings, "the seed gradient");
     watch->send(*node_of(outputs[i]), findings);
   }
 }
@@ -279,7 +346,7 @@ void returning_gradients(const autograd::Pass& pass, TensorList grads) {
     if (watch && watch->lineage && grad.defined() && !impl_of(grad).node) impl_of(grad).annotation = watch->lineage;
 }
 
-void begin_step(Node& node) { new StepWatch(node); }
+void begin_step(uint32_t step) { new StepWatch(step, *modes.pass->plan().steps[step].node); }
 void before_formula(TensorList grads) { StepWatch::current()->check_gradients(grads); }
 void after_formula(TensorList grads, TensorList results) { StepWatch::current()->check_results(grads, results); }
 

@@ -48,11 +48,7 @@ void throw_deferred() {
 }
 
 void mark_node(autograd::Node* node, NodeRecord::Nan nan) {
-  if (!node || node->kind() == autograd::Node::Kind::Accumulator) return;
-  auto record = Ref<NodeRecord>::adopt(new NodeRecord);
-  if (const NodeRecord* earlier = record_of(*node)) record->differentiations = earlier->differentiations;
-  record->nan = nan;
-  node->annotate(std::move(record));
+  if (NodeRecord* record = node ? record_of(*node) : nullptr) record->nan = nan;
 }
 
 }  // namespace
@@ -64,8 +60,8 @@ class OpWatch final : public Frame {
     for (const Operands& group : arguments)
       for (const Tensor& operand : group.tensors) {
         if (!operand.defined()) continue;
+        if (operands_.empty() || !facts_.ignores_later_values()) heritage_.add(operand);
         operands_.push_back(operand);
-        heritage_.add(operand);
       }
   }
 
@@ -73,6 +69,7 @@ class OpWatch final : public Frame {
   bool owns_what_happens() const { return tracks_ && modes.pass == pass_; }
   void note_made(const Tensor& tensor);
   void note_write(const Tensor& tensor);
+  void suspect(const Ref<Suspicion>& suspicion) { heritage_.suspect(suspicion); }
   void finish();
 
  private:
@@ -195,6 +192,7 @@ void OpWatch::check_write(const Write& write) {
 // A parameter that is updated in place stays what it was: the start of a history.
 void OpWatch::pass_on_in_place() {
   TensorImpl& self = impl_of(operands_[0]);
+  if (self.is_grad_leaf() && self.grad_state && heritage_.comes_from_gradient()) note_update_by_hand(operands_[0]);
   for (TensorImpl* changed : {&self, self.live_base()}) {
     if (!changed || (changed->grad_state && changed->grad_state->accumulator)) continue;
     const bool recorded = changed->node && modes.grad;
@@ -276,14 +274,34 @@ void writing(const Tensor& tensor) {
   if (OpWatch* op = running_op()) op->note_write(tensor);
 }
 
+uint32_t next_function_call() {
+  static constinit std::atomic<uint32_t> calls{0};
+  return checks(kStacks) ? ++calls : 0;
+}
+
+std::optional<CallSite> intermediate_in(const Tensor& tensor, uint32_t function_call) {
+  const Lineage* lineage = tensor.defined() && function_call ? lineage_of(impl_of(tensor)) : nullptr;
+  if (!lineage || lineage->marks.function_call != function_call) return std::nullopt;
+  return lineage->marks.intermediate;
+}
+
 // A Function's forward runs without recording, which cuts nothing.
 void function_returned(TensorList inputs, TensorList outputs) {
   if (!checks(kStacks)) return;
   Heritage heritage;
   for (const Tensor& input : inputs)
     if (input.defined()) heritage.add(input);
+  // A Function that a backward applies to an intermediate answers for that one's derivative itself.
+  heritage.forget_intermediates();
   for (const Tensor& output : outputs)
     if (output.defined()) impl_of(output).annotation = heritage.for_result(impl_of(output), caller.site);
 }
 
 }  // namespace pullback::watch
+
+void pullback::debug::suspect_running_op(const Ref<Suspicion>& suspicion) {
+  if (watch::OpWatch* op = watch::running_op())
+    op->suspect(suspicion);
+  else if (suspicion)
+    suspicion->dismiss();
+}

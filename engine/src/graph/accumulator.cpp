@@ -77,9 +77,10 @@ void accumulate_into(const Tensor& tensor, Tensor grad) {
   tell_tracers([&](Tracer& tracer) { tracer.note_grad(tensor, false); });
   GradState& state = *impl_of(tensor).grad_state;
   const std::lock_guard lock(state.mutex);
+  if (!geometry.device().is_cpu()) follow_last_stream(state, geometry.device());
+  debug::before_accumulating(tensor, state);
   state.filled_by = backward_site().address;
   state.starved_by = nullptr;
-  if (!geometry.device().is_cpu()) follow_last_stream(state, geometry.device());
   if (state.grad.defined()) {
     PULLBACK_CHECK(state.grad.sizes() == grad.sizes() && state.grad.scalar_type() == grad.scalar_type() &&
                        state.grad.device() == grad.device(),
@@ -89,7 +90,7 @@ void accumulate_into(const Tensor& tensor, Tensor grad) {
       const SiteScope site(backward_site());
       grad = safe_to_read(grad, state.grad);
       kernels::add_gradients(raw(begin_write(state.grad)), raw(state.grad), raw(grad));
-      return;
+      return debug::after_accumulating(state);
     }
   }
   Ref<const Geometry> wanted =
@@ -100,6 +101,7 @@ void accumulate_into(const Tensor& tensor, Tensor grad) {
     impl_of(state.grad = std::move(grad)).view.geometry = std::move(wanted);
   else
     state.grad = copy_as(std::move(wanted), grad);
+  debug::after_accumulating(state);
 }
 
 }  // namespace pullback::autograd

@@ -4,6 +4,7 @@
 
 #include "graph/gradients.h"
 #include "graph/history_check.h"
+#include "graph/kept_results.h"
 #include "graph/node_builder.h"
 #include "graph/saved_tensor.h"
 #include "pullback/core/internal/global_mutex.h"
@@ -65,6 +66,8 @@ class FunctionNode final : public Node {
   std::span<SavedTensor> saved() override { return {reinterpret_cast<SavedTensor*>(this + 1), num_saved_}; }
 
   void apply(const Invocation& call) override {
+    const KeptResults::Attachment attachment(kept.get(), *this);
+    const Setting function_call(modes.function_call, number);
     variable_list grads(call.grads.size());
     for (size_t i = 0; i < grads.size(); ++i) {
       make_private(grads[i] = std::move(call.grads[i]));
@@ -76,11 +79,25 @@ class FunctionNode final : public Node {
     variable_list results = [&] {
       const Setting current(running, {this, call.wanted});
       const SiteScope cleared;
-      return backward_(context_.get(), std::move(grads));
+      try {
+        return backward_(context_.get(), std::move(grads));
+      } catch (TypeError& error) {
+        if (under_autocast_ && !AutocastGuard::is_enabled())
+          error.add_context(
+              message("The forward of {} ({}) ran under autocast, and its backward does not. Put an "
+                      "AutocastGuard in backward too, or convert the gradients and the saved tensors to one dtype.",
+                      site().op, site()));
+        throw;
+      }
     }();
     distribute(results, call);
     history.guard(call.results);
   }
+
+  std::unique_ptr<KeptResults> kept;
+  /// In anomaly mode: the call's number, and what is known of each saved tensor that is an intermediate.
+  uint32_t number = 0;
+  std::vector<Ref<Annotation>> intermediates;
 
  private:
   void distribute(variable_list& given, const Invocation& call) const {
@@ -109,6 +126,7 @@ class FunctionNode final : public Node {
   std::unique_ptr<AutogradContext> context_;
   std::vector<Argument> arguments_;
   size_t num_saved_;
+  const bool under_autocast_ = AutocastGuard::is_enabled();
 };
 
 variable_list AutogradContext::get_saved_variables() const {
@@ -123,6 +141,9 @@ variable_list AutogradContext::get_saved_variables() const {
       if (Tensor leaf = leaf_of(*impl_of(tensor).node);
           leaf.requires_grad() && raw(leaf).data == raw(tensor).data && raw(leaf).geometry == raw(tensor).geometry)
         tensor = std::move(leaf);
+    const auto& intermediates = static_cast<const FunctionNode*>(node_)->intermediates;
+    if (tensors.size() < intermediates.size() && intermediates[tensors.size()] && !impl_of(tensor).node)
+      impl_of(tensor).annotation = intermediates[tensors.size()];
     tensors.push_back(std::move(tensor));
   }
   return tensors;
@@ -146,8 +167,10 @@ struct FunctionCall::State {
   std::vector<Argument> arguments{};
   const bool grad_mode = modes.grad;
   const CallSite outer_site = caller.site;
+  const uint32_t outer_number = modes.function_call;
+  const uint32_t number = grad_mode && watch::active() ? watch::next_function_call() : outer_number;
 
-  void restore() const { modes.grad = grad_mode, caller.site = outer_site; }
+  void restore() const { modes.grad = grad_mode, modes.function_call = outer_number, caller.site = outer_site; }
 
   // The tensor that the caller gets for `output`: one that can take a history without changing anyone else's.
   Tensor own(const Tensor& output, TensorList earlier, bool differentiable) const {
@@ -183,6 +206,7 @@ void FunctionCall::add_other() { state_->arguments.push_back(Argument::Other); }
 
 AutogradContext* FunctionCall::start() {
   modes.grad = false;
+  modes.function_call = state_->number;
   caller.site = {};
   return state_->context.get();
 }
@@ -202,10 +226,14 @@ variable_list FunctionCall::finish(variable_list outputs) {
   }
 
   variable_list differentiable(outputs.size());
+  std::unique_ptr<KeptResults> kept;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].defined()) continue;
     const bool has_gradient = recorded && outputs[i].is_floating_point() && !is_among(outputs[i], constant);
-    if (!is_among(outputs[i], dirty)) outputs[i] = state.own(outputs[i], TensorList(outputs.data(), i), has_gradient);
+    const bool is_dirty = is_among(outputs[i], dirty);
+    if (has_gradient && (is_dirty || !is_among(outputs[i], state.inputs)))
+      KeptResults::take_out(context.saved_data, outputs[i], static_cast<uint32_t>(i), kept);
+    if (!is_dirty) outputs[i] = state.own(outputs[i], TensorList(outputs.data(), i), has_gradient);
     if (has_gradient) differentiable[i] = outputs[i];
   }
   if (!recorded || outputs.empty()) return outputs;
@@ -214,6 +242,11 @@ variable_list FunctionCall::finish(variable_list outputs) {
                                               state.names.node.c_str(), state.backward, std::move(state.context),
                                               std::move(state.arguments));
   for (size_t i = 0; i < state.inputs.size(); ++i) NodeBuilder::connect(*node, i, edge_of(state.inputs[i]));
+  node->kept = std::move(kept);
+  if ((node->number = state.number))
+    for (const Tensor& tensor : context.to_save_)
+      node->intermediates.push_back(watch::intermediate_in(tensor, state.number) ? impl_of(tensor).annotation
+                                                                                 : nullptr);
   save_all(*node, std::exchange(context.to_save_, {}), state.inputs, differentiable);
   NodeBuilder::finish(*node, outputs);
   for (uint32_t i = 0; i < outputs.size(); ++i) {

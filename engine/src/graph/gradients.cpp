@@ -75,14 +75,21 @@ void fit_to_edge(Tensor& grad, const Node& node, size_t edge) {
   const Edge& next = node.next_edges()[edge];
   const Geometry& expected = *next.function->input_geometry(next.input_nr);
   if (&grad.geometry() == &expected) return;
-  const auto refuse = [&](const char* remedy) {
+  const auto refuse = [&](const std::string& remedy) {
     fail_in_backward_of(node, message("returned {} as the gradient of tensor argument {}, which is {}. {}", grad,
                                       edge + 1, expected, remedy));
   };
   if (!grad.is_floating_point()) grad = grad.to(expected.dtype());
   if (!grad.geometry().same_sizes(expected)) {
-    if (!broadcasts_to(expected.sizes(), grad.sizes()))
+    if (!broadcasts_to(expected.sizes(), grad.sizes())) {
+      for (const Edge& other : node.next_edges())
+        if (other.is_valid() && other.function->input_geometry(other.input_nr)->same_sizes(grad.geometry()))
+          refuse(
+              message("That is the shape of tensor argument {}, so they may be swapped: return the gradients in the "
+                      "order of forward's arguments.",
+                      &other - node.next_edges().data() + 1));
       refuse("A gradient has its argument's shape, or a broadcast of it.");
+    }
     grad = sum_to(grad, expected.sizes());
   }
   // An op on an accelerator may take a number from the CPU.

@@ -5,6 +5,7 @@
 #include "debug/op_facts.h"
 #include "graph/node_builder.h"
 #include "graph/saved_tensor.h"
+#include "pullback/engine/internal/mistakes.h"
 
 namespace pullback::autograd {
 namespace {
@@ -19,6 +20,39 @@ class NotDifferentiable final : public Node {
                         "Write the backward with differentiable ops, or as a Function of its own.");
   }
 };
+
+// Its first edge passes the gradient on. The others lead to the function's arguments, whose derivatives lack a term.
+class LacksTerm final : public Node {
+ public:
+  explicit LacksTerm(CallSite intermediate) : Node("LacksTerm", Kind::Formula), intermediate_(intermediate) {}
+
+  void apply(const Invocation& call) override {
+    call.results[0] = call.grads[0];
+    if (std::none_of(call.wanted + 1, call.wanted + num_outputs(), std::identity())) return;
+    const std::string problem = message(
+        "uses a value that forward computed from its arguments, starting with {} ({}), and kept. That value has no "
+        "history, so a derivative of this gradient lacks a term. Save the arguments and compute it again in backward, "
+        "or return it from forward too.",
+        intermediate_.op, intermediate_);
+    if (modes.checks) fail_in_backward_of(*this, problem);
+    mistakes::warn(mistakes::Mistake::SavedIntermediate, "its backward " + problem);
+  }
+
+ private:
+  CallSite intermediate_;
+};
+
+// Gives `result` a node whose edges are `first`, and then those of the function.
+template <class NodeType, class... Arguments>
+void interpose(Tensor& result, ArrayRef<Edge> first, const Node& function, Arguments... arguments) {
+  const auto node = NodeBuilder::make<NodeType>(first.size() + function.num_outputs(), 0, arguments...);
+  size_t index = 0;
+  for (const ArrayRef<Edge> edges : {first, function.next_edges()})
+    for (const Edge& edge : edges) NodeBuilder::connect(*node, index++, edge);
+  NodeBuilder::finish(*node, result.geometry());
+  result = alias_of(result);
+  replace_history(impl_of(result), {node, 0});
+}
 
 }  // namespace
 
@@ -48,14 +82,11 @@ bool HistoryCheck::has_lost_history(const Tensor& result) const {
 void HistoryCheck::guard(std::span<Tensor> results) const {
   if (!creates_graph_) return;
   for (Tensor& result : results) {
-    if (!has_lost_history(result)) continue;
-    const auto node = NodeBuilder::make<NotDifferentiable>(incoming_.size() + function_.num_outputs(), 0);
-    size_t index = 0;
-    for (const ArrayRef<Edge> edges : {ArrayRef<Edge>(incoming_), function_.next_edges()})
-      for (const Edge& edge : edges) NodeBuilder::connect(*node, index++, edge);
-    NodeBuilder::finish(*node, result.geometry());
-    result = alias_of(result);
-    replace_history(impl_of(result), {node, 0});
+    if (has_lost_history(result))
+      interpose<NotDifferentiable>(result, incoming_, function_);
+    else if (const std::optional<CallSite> intermediate = watch::intermediate_in(result, modes.function_call))
+      if (mistakes::is_checked(mistakes::Mistake::SavedIntermediate))
+        interpose<LacksTerm>(result, {edge_of(result)}, function_, *intermediate);
   }
 }
 

@@ -14,7 +14,8 @@ class HistoryCheck {
  public:
   HistoryCheck(const Node& function, TensorList grads);
 
-  /// Gives each result that should have had a history one that throws.
+  /// Gives each result that should have had a history one that throws. In anomaly mode, one whose history lacks a part
+  /// gets one that warns.
   void guard(std::span<Tensor> results) const;
 
   /// `data_ptr` tells of each call, since what is computed through a pointer has no history.

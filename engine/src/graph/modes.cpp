@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "graph/thread_modes.h"
+#include "pullback/engine/internal/mistakes.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/internal/tracer.h"
 #include "pullback/engine/saved_tensor_hooks.h"
@@ -11,6 +12,13 @@ namespace pullback {
 namespace {
 // What `set_autocast_enabled` turns on.
 PULLBACK_THREAD_LOCAL detail::AutocastDtypes chosen_dtypes{};
+
+// This thread's latest call that turned autocast on.
+struct AutocastStart {
+  ScalarType dtype = ScalarType::Undefined;
+  const void* address = nullptr;
+};
+PULLBACK_THREAD_LOCAL AutocastStart latest_autocast{};
 }  // namespace
 
 PULLBACK_THREAD_LOCAL ThreadModes modes{};
@@ -26,6 +34,7 @@ bool InferenceMode::is_enabled() { return modes.inference; }
 AutocastGuard::AutocastGuard(ScalarType dtype, bool enabled) : outer_(modes.autocast) {
   PULLBACK_CHECK(!enabled || isReducedFloatingType(dtype), TypeError,
                  "AutocastGuard takes bfloat16 or float16, not {}.", dtype);
+  if (enabled) latest_autocast = {dtype, __builtin_return_address(0)};
   modes.autocast = enabled ? dtype : ScalarType::Undefined;
 }
 AutocastGuard::~AutocastGuard() { modes.autocast = outer_; }
@@ -37,6 +46,7 @@ bool autocast::is_autocast_enabled(DeviceType type) { return modes.autocast[type
 
 void autocast::set_autocast_enabled(DeviceType type, bool enabled) {
   modes.autocast[type] = enabled ? get_autocast_dtype(type) : ScalarType::Undefined;
+  if (enabled) latest_autocast = {modes.autocast[type], __builtin_return_address(0)};
 }
 
 ScalarType autocast::get_autocast_dtype(DeviceType type) {
@@ -56,6 +66,15 @@ void autocast::set_autocast_dtype(DeviceType type, ScalarType dtype) {
 bool is_autocast(const Tensor& tensor) {
   return tensor.is_floating_point() && tensor.scalar_type() != kDouble &&
          autocast::is_autocast_enabled(tensor.device().type());
+}
+
+std::string mistakes::autocast_hint(ScalarType a, ScalarType b) {
+  const auto [dtype, address] = latest_autocast;
+  if (!address || (a != dtype && b != dtype)) return "";
+  return message(
+      " The {} one may come from autocast, which was turned on at {} and does not cast for this op. Run the op under "
+      "autocast too, or convert that result with `.to(kFloat)`.",
+      dtype, CallSite{nullptr, address});
 }
 
 Tensor autocast_down(const Tensor& tensor) {

@@ -50,15 +50,17 @@ Node::~Node() {
 // Whatever a dying node owns (edges, saved tensors, hooks) may own more nodes. Those wait in a list for the outermost
 // call on this thread, in place of recursing.
 void Node::destroy(Node* node) noexcept {
+  live_nodes::remove(*node);
   node->next_to_destroy_ = std::exchange(graveyard.waiting, node);
   if (std::exchange(graveyard.busy, true)) return;
   while ((node = graveyard.waiting)) {
     graveyard.waiting = node->next_to_destroy_;
     Edge* edges = node->edges();
     const uint32_t num_edges = node->num_edges_, bytes = node->block_bytes_;
+    void* block = &live_nodes::entry_of(*node);
     node->~Node();
     std::destroy_n(edges, num_edges);
-    pool::deallocate(edges, bytes);
+    pool::deallocate(block, bytes);
   }
   graveyard.busy = false;
 }

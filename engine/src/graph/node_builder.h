@@ -5,6 +5,7 @@
 #include <new>
 
 #include "debug/watch.h"
+#include "graph/live_nodes.h"
 #include "graph/thread_modes.h"
 #include "pullback/core/internal/entry.h"
 #include "pullback/engine/internal/tracer.h"
@@ -12,15 +13,16 @@
 
 namespace pullback::autograd {
 
-/// Makes a node in one block: its edges, the node, then whatever its class keeps after itself.
+/// Makes a node in one block: its entry in the table of live nodes, its edges, the node, then whatever its class keeps
+/// after itself.
 class NodeBuilder {
  public:
   /// `NodeType`'s constructor must not throw.
   template <class NodeType, class... Arguments>
   static Ref<NodeType> make(size_t num_edges, size_t trailing_bytes, Arguments&&... arguments) {
-    const size_t bytes = num_edges * sizeof(Edge) + sizeof(NodeType) + trailing_bytes;
+    const size_t bytes = sizeof(live_nodes::Entry) + num_edges * sizeof(Edge) + sizeof(NodeType) + trailing_bytes;
     PULLBACK_CHECK(bytes <= UINT32_MAX, ValueError, "an op cannot record {} operands.", num_edges);
-    auto* edges = static_cast<Edge*>(pool::allocate(bytes));
+    auto* edges = reinterpret_cast<Edge*>(new (pool::allocate(bytes)) live_nodes::Entry + 1);
     for (size_t i = 0; i < num_edges; ++i) new (edges + i) Edge;
     auto* made = new (edges + num_edges) NodeType(std::forward<Arguments>(arguments)...);
     Node& node = *made;
@@ -30,6 +32,8 @@ class NodeBuilder {
     if (caller.module) node.module_ = Ref(caller.module);
     return Ref<NodeType>::adopt(made);
   }
+
+  static uint32_t bytes_of(const Node& node) { return node.block_bytes_; }
 
   static void connect(Node& node, size_t index, Edge edge) { node.edges()[index] = std::move(edge); }
 
@@ -57,6 +61,7 @@ class NodeBuilder {
     if (!device.is_cpu()) node.stream_id_ = current_stream(device).id();
     if (watch::active()) watch::recorded(node);
     tell_tracers([&](Tracer& tracer) { tracer.note_node(node); });
+    if (node.kind_ != Node::Kind::Accumulator) live_nodes::add(node);
   }
 };
 

@@ -19,10 +19,11 @@ struct SavedTensor::Packed {
 void SavedTensor::save(Node& owner, const Tensor& tensor, Role role, uint32_t index) {
   if (!tensor.defined()) return;
   const TensorImpl& impl = impl_of(tensor);
-  PULLBACK_CHECK(!impl.inference, AutogradError,
-                 "backward needs a {} tensor that was made under InferenceMode, and so cannot be saved. Clone it "
-                 "outside the mode, or use NoGradGuard instead.",
-                 tensor);
+  PULLBACK_CHECK(
+      !impl.inference, AutogradError,
+      "backward needs a {} tensor that was made under InferenceMode, at {}, and so cannot be saved. Clone it "
+      "outside the mode, or use NoGradGuard instead.",
+      tensor, impl.storage->last_write());
   if (role == Role::Other) {
     Edge edge = edge_of(tensor);
     other_ = std::move(edge.function);

@@ -26,6 +26,8 @@ class SavedTensor {
   void release() noexcept;
 
   bool is_result() const { return role_ == Role::Result; }
+  /// Whether its memory is still held, and has not been overwritten.
+  bool is_current() const { return storage_ && storage_->version() == version_; }
   /// Null if the value is undefined, packed by a hook or freed.
   Storage* storage() const { return storage_.get(); }
   /// Null if the value is undefined.

@@ -21,6 +21,10 @@ struct ThreadModes {
   bool grad = true;
   bool inference = false;
   detail::AutocastDtypes autocast;
+  /// The checks of anomaly mode that this thread makes even while the mode is off.
+  uint8_t checks = 0;
+  /// In anomaly mode, the number of the custom Function's call whose forward or backward is running.
+  uint32_t function_call = 0;
   const std::shared_ptr<const autograd::SavedTensorHooks>* saved_tensor_hooks = nullptr;
   /// The destination of the running in-place op: whatever is saved of it must be a copy.
   const Storage* about_to_change = nullptr;

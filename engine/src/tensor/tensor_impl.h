@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "debug/loop_state.h"
 #include "graph/hooks.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/engine/internal/op.h"
@@ -25,6 +26,7 @@ struct GradState {
   /// For explain_grad, the return addresses of the latest backward that filled `grad`, of one that has since arrived
   /// with nothing, and of the latest call that could have cleared it.
   const void *filled_by = nullptr, *starved_by = nullptr, *changed_by = nullptr;
+  debug::LoopState loop;
 };
 
 /// A tensor's reference to its storage. The storage lists it, so that `resize_` can move every tensor over that memory.

@@ -178,7 +178,14 @@ void check_operands(const Tensor& query, const Tensor& key, const Tensor& value)
 /// The batch of keys or values as the queries see it: under grouping, each head stands for several.
 Dims served_batch(const Tensor& tensor, const Tensor& query, bool grouped) {
   Dims batch = batch_of(tensor);
-  if (!grouped) return batch;
+  if (!grouped) {
+    const int64_t heads = tensor.dim() >= 3 ? tensor.size(-3) : 1, wanted = query.dim() >= 3 ? query.size(-3) : 1;
+    PULLBACK_CHECK(
+        heads <= 1 || heads >= wanted || wanted % heads != 0, ShapeError,
+        "{} has {} heads, and the query {} has {}. To share each among {} of the query's, pass enable_gqa = true.",
+        tensor, heads, query, wanted, wanted / heads);
+    return batch;
+  }
   PULLBACK_CHECK(query.dim() >= 3 && tensor.dim() >= 3 && tensor.size(-3) > 0 && query.size(-3) % tensor.size(-3) == 0,
                  ShapeError,
                  "the heads of {} do not divide those of the query {}. Pass [..., heads, length, depth], with a whole "

@@ -123,7 +123,15 @@ class Frame : public std::enable_shared_from_this<Frame> {
       const auto keep = [&](const Tensor& tensor) { return std::any(saved.emplace_back(slot_for(tensor)).value); };
       const SavedTensorHooksGuard hooks({keep, [](const std::any& packed) { return std::any_cast<Tensor>(packed); }});
       const PhiloxReplayer replayer(states_);
-      accesses_.rerun([&] { segment_(inputs); });
+      try {
+        accesses_.rerun([&] { segment_(inputs); });
+      } catch (Error& error) {
+        error.add_context(
+            message("It happened while checkpoint ({}) ran its segment again for backward. The segment must do the "
+                    "same each time: capture by value, and keep caches outside.",
+                    site_));
+        throw;
+      }
     });
     check_same(saved);
     for (size_t i = 0; i < saved.size(); ++i)

@@ -11,6 +11,7 @@
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/math.h"
 #include "pullback/ops/shapes.h"
+#include "remedies.h"
 
 namespace pullback {
 
@@ -258,5 +259,14 @@ Tensor& glu_out(const Tensor& out, const Tensor& self, int64_t dim) {
   PULLBACK_OP("glu_out", self, out);
   return write_out(out, glu(self, dim));
 }
+
+PULLBACK_OP_NOTES(("sigmoid"), .traits = kProbabilities);
+PULLBACK_OP_NOTES(("sigmoid", "tanh", "hardsigmoid", "softplus", "elu", "gelu", "silu"),
+                  .vanishing = remedies::kSaturated);
+PULLBACK_OP_NOTES(("hardtanh"), .vanishing = remedies::kClamped);
+PULLBACK_OP_NOTES(("relu", "relu6"), .traits = kRectifies,
+                  .vanishing =
+                      "Its units are dead: no operand that matters is where it has a slope. Check the bias, the "
+                      "initialisation and the learning rate, or use leaky_relu.");
 
 }  // namespace pullback

@@ -139,4 +139,6 @@ Tensor& Tensor::operator&=(const Tensor& other) const { PULLBACK_FORWARD(pullbac
 Tensor& Tensor::operator|=(const Tensor& other) const { PULLBACK_FORWARD(pullback::bitwise_or_(*this, other)); }
 Tensor& Tensor::operator^=(const Tensor& other) const { PULLBACK_FORWARD(pullback::bitwise_xor_(*this, other)); }
 
+PULLBACK_OP_NOTES(("eq", "ne", "lt", "le", "gt", "ge"), .traits = kFlat);
+
 }  // namespace pullback

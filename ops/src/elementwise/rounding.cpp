@@ -5,6 +5,7 @@
 #include "elementwise/define.h"
 #include "elementwise/formulas.h"
 #include "pullback/ops/arithmetic.h"
+#include "remedies.h"
 
 namespace pullback {
 
@@ -46,5 +47,8 @@ PULLBACK_ELEMENTWISE(frac, (), ()) {
   require_floating(self);
   return record("FracBackward0", into(kFrac, {self}), wrt(self, unchanged));
 }
+
+PULLBACK_OP_NOTES(("sign", "sgn", "floor", "ceil", "round", "trunc", "fix", "floor_divide", "heaviside"),
+                  .traits = kFlat, .vanishing = remedies::kStepFunction);
 
 }  // namespace pullback

@@ -172,6 +172,8 @@ PULLBACK_ELEMENTWISE(masked_fill, (const Tensor& mask, const Tensor& value), (ma
   return fill_masked("MaskedFillBackward1", into, self, mask, value.to(self.scalar_type()));
 }
 
-PULLBACK_OP_NOTES(("where", "masked_fill"), .traits = kElementwise | kMasks);
+PULLBACK_OP_NOTES(("where", "masked_fill"), .traits = kElementwise | kMasks,
+                  .vanishing = "The mask bars every element that matters. Check whether it is the wrong way round.");
+PULLBACK_OP_NOTES(("clamp", "clamp_min", "clamp_max", "clip"), .vanishing = remedies::kClamped);
 
 }  // namespace pullback

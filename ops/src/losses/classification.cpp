@@ -3,6 +3,7 @@
 
 #include "autocast.h"
 #include "losses/common.h"
+#include "losses/inputs.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
@@ -98,14 +99,25 @@ int64_t class_dim(const Tensor& scores) {
   return scores.dim() == 1 ? 0 : 1;
 }
 
+/// A sequence model gives its classes last, and then the scores are what must change.
+std::string remedy_for_labels(const Tensor& scores, const Tensor& target, IntArrayRef expected) {
+  if (scores.dim() > 2 && scores.sizes().slice(0, scores.dim() - 1) == target.sizes())
+    return "The classes must be dimension 1, and seem to be last. Pass `input.flatten(0, -2)` and `target.flatten()`, "
+           "or `input.movedim(-1, 1)`.";
+  if (scores.dim() > 2 && target.dim() == 1 && scores.numel() == target.numel() * scores.size(-1))
+    return "The classes must be dimension 1, and seem to be last. Pass `input.flatten(0, -2)`.";
+  if (scores.dim() == 2 && target.dim() == 1 && scores.size(1) == target.numel())
+    return "The input seems to be [classes, samples]. Pass `input.t()`.";
+  return message("Give one class number for each sample, in the shape {}.", expected);
+}
+
 /// Checks a target of class numbers against its scores.
 Tensor labels_for(const Tensor& scores, const Tensor& target) {
   Dims expected = scores.sizes();
   expected.erase_at(class_dim(scores));
   const bool single = scores.dim() == 1 && target.dim() == 1 && target.numel() == 1;
-  PULLBACK_CHECK(expected == target.sizes() || single, ShapeError,
-                 "the target {} does not fit the input {}. Give one class number for each sample, in the shape {}.",
-                 target, scores, expected);
+  PULLBACK_CHECK(expected == target.sizes() || single, ShapeError, "the target {} does not fit the input {}. {}",
+                 target, scores, remedy_for_labels(scores, target, expected));
   return as_labels(single ? target.view(IntArrayRef()) : target);
 }
 
@@ -200,7 +212,9 @@ Tensor probability_loss(const Tensor& log_probs, const Tensor& target, const Ten
 Tensor nll_loss_nd(const Tensor& self, const Tensor& target, const OptionalTensor& weight, int64_t reduction,
                    int64_t ignore_index) {
   PULLBACK_OP("nll_loss", self, target, weight);
-  return label_loss(autocast_up(self), labels_for(self, target), widened(weight), reduction, ignore_index, 0);
+  const Tensor labels = labels_for(self, target);
+  loss_input::expect_log_probabilities(self);
+  return label_loss(autocast_up(self), labels, widened(weight), reduction, ignore_index, 0);
 }
 
 Tensor nll_loss(const Tensor& self, const Tensor& target, const OptionalTensor& weight, int64_t reduction,
@@ -225,6 +239,7 @@ Tensor cross_entropy_loss(const Tensor& self, const Tensor& target, const Option
   PULLBACK_CHECK(label_smoothing >= 0 && label_smoothing <= 1, ValueError,
                  "label_smoothing is {}. Pass a fraction from 0 to 1.", label_smoothing);
   const int64_t dim = class_dim(self);
+  loss_input::expect_logits(self, dim);
   if (!target.is_floating_point() || !target.is_same_size(self)) {
     const Tensor labels = labels_for(self, target);
     if (fuses(self, label_smoothing)) return logit_loss(self, labels, widened(weight), reduction, ignore_index);

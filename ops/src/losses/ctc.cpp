@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "losses/common.h"
+#include "losses/inputs.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/record.h"
@@ -100,6 +101,7 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, IntArrayRef inpu
   check_reduction(reduction);
   PULLBACK_CHECK(log_probs.dim() == 2 || log_probs.dim() == 3, ShapeError,
                  "the log-probabilities {} must be [T, N, C] or [T, C]. Put time first.", log_probs);
+  loss_input::expect_log_probabilities(log_probs);
   const Tensor input = autocast_up(log_probs.dim() == 3 ? log_probs : log_probs.unsqueeze(1));
   const int64_t batch = input.size(1), classes = input.size(2);
   PULLBACK_CHECK(blank >= 0 && blank < classes, IndexError,

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "losses/common.h"
+#include "losses/inputs.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
@@ -198,12 +199,14 @@ Tensor binary_cross_entropy(const Tensor& self, const Tensor& target, const Opti
 Tensor binary_cross_entropy_with_logits(const Tensor& self, const Tensor& target, const OptionalTensor& weight,
                                         const OptionalTensor& pos_weight, int64_t reduction) {
   PULLBACK_OP("binary_cross_entropy_with_logits", self, target, weight, pos_weight);
+  loss_input::expect_logits(self, std::nullopt);
   return binary_loss("BinaryCrossEntropyWithLogitsBackward0", PointwiseLoss::Logistic, same_shaped(self, target),
                      weight, pos_weight, reduction);
 }
 
 Tensor kl_div(const Tensor& self, const Tensor& target, int64_t reduction, bool log_target) {
   PULLBACK_OP("kl_div", self, target);
+  loss_input::expect_log_probabilities(self);
   const Compared pair(self, target);
   const Tensor &x = pair.x, &t = pair.t;
   if (!log_target) return pair.finish(t.xlogy(t).sub(t.mul(where_weighted(x, t))), reduction);

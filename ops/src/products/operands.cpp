@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "pullback/engine/internal/mistakes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/contraction.h"
 
@@ -9,10 +10,11 @@ namespace pullback::products {
 
 void check_dtypes(const Tensor& a, const Tensor& b, const Tensor& addend) {
   PULLBACK_CHECK(a.scalar_type() == b.scalar_type(), TypeError,
-                 "the operands {} and {} must have the same dtype. Convert one with `.to(...)`.", a, b);
+                 "the operands {} and {} must have the same dtype. Convert one with `.to(...)`.{}", a, b,
+                 mistakes::autocast_hint(a.scalar_type(), b.scalar_type()));
   PULLBACK_CHECK(!addend.defined() || addend.scalar_type() == a.scalar_type(), TypeError,
-                 "the added tensor {} must have the dtype of the operands, {}. Convert it with `.to(...)`.", addend,
-                 a.scalar_type());
+                 "the added tensor {} must have the dtype of the operands, {}. Convert it with `.to(...)`.{}", addend,
+                 a.scalar_type(), mistakes::autocast_hint(a.scalar_type(), addend.scalar_type()));
   PULLBACK_CHECK(a.scalar_type() != kBool, TypeError,
                  "the operands are bool. Convert them to a numeric dtype with `.to(...)`.");
 }

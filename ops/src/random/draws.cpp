@@ -202,5 +202,7 @@ Tensor& Tensor::bernoulli_(double p, OptionalGenerator generator) const {
 }
 
 PULLBACK_OP_NOTES(("normal", "uniform", "bernoulli", "random", "exponential"), .traits = kOverwrites);
+PULLBACK_OP_NOTES(("normal", "bernoulli", "poisson"), .traits = kFlat,
+                  .vanishing = "A random draw has no slope. For a normal one, write `mean + std * randn_like(mean)`.");
 
 }  // namespace pullback

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "pullback/engine/internal/mistakes.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/random.h"
 #include "random/draws.h"
@@ -12,7 +13,9 @@ enum class Dropped { Elements, Channels };
 // Whether there is anything to do, once the arguments are checked.
 bool drops(const Tensor& input, double p, bool train) {
   draws::check_probability(p);
-  if (!train || p == 0 || input.numel() == 0) return false;
+  if (p == 0 || input.numel() == 0) return false;
+  mistakes::note_dropout(input, train);
+  if (!train) return false;
   PULLBACK_CHECK(input.is_floating_point(), TypeError, "the input must be floating, not {}. Convert it with to.",
                  input);
   return true;

@@ -5,6 +5,7 @@
 
 #include "factories/creation.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/mistakes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/random.h"
@@ -18,6 +19,11 @@ namespace {
 using draws::checked_parameters;
 using OptionalGenerator = std::optional<Generator>;
 using OptionalFormat = std::optional<MemoryFormat>;
+
+using mistakes::noted_as_draw;
+
+constexpr const char* kReparameterise = "Write `mean + std * randn_like(mean)`";
+constexpr const char* kPassStraight = "Write `p + (sample - p).detach()` to pass it straight through";
 
 ScalarType dtype_for(const Tensor& like, const TensorOptions& options) {
   return options.dtype_opt().value_or(like.scalar_type());
@@ -132,28 +138,35 @@ Tensor normal(double mean, double deviation, IntArrayRef sizes, const OptionalGe
 
 Tensor normal(const Tensor& mean, double deviation, const OptionalGenerator& generator) {
   PULLBACK_OP("normal", mean);
-  return record("NormalBackward1", normal(0, deviation, mean.sizes(), generator, mean.options()).add_(mean.detach()),
-                wrt(mean, draws::kNoSlope));
+  return noted_as_draw(
+      record("NormalBackward1", normal(0, deviation, mean.sizes(), generator, mean.options()).add_(mean.detach()),
+             wrt(mean, draws::kNoSlope)),
+      kReparameterise);
 }
 
 Tensor normal(double mean, const Tensor& deviation, const OptionalGenerator& generator) {
   PULLBACK_OP("normal", deviation);
   const Tensor scale = checked_deviations(deviation);
-  return record("NormalBackward2", randn(scale.sizes(), generator, deviation.options()).mul_(scale).add_(mean),
-                wrt(deviation, draws::kNoSlope));
+  return noted_as_draw(
+      record("NormalBackward2", randn(scale.sizes(), generator, deviation.options()).mul_(scale).add_(mean),
+             wrt(deviation, draws::kNoSlope)),
+      kReparameterise);
 }
 
 Tensor normal(const Tensor& mean, const Tensor& deviation, const OptionalGenerator& generator) {
   PULLBACK_OP("normal", mean, deviation);
   const Dims sizes = broadcast_sizes(mean.sizes(), deviation.sizes());
   const Tensor scale = checked_deviations(deviation);
-  return record("NormalBackward3", randn(sizes, generator, mean.options()).mul_(scale).add_(mean.detach()),
-                wrt(mean, draws::kNoSlope), wrt(deviation, draws::kNoSlope));
+  return noted_as_draw(
+      record("NormalBackward3", randn(sizes, generator, mean.options()).mul_(scale).add_(mean.detach()),
+             wrt(mean, draws::kNoSlope), wrt(deviation, draws::kNoSlope)),
+      kReparameterise);
 }
 
 Tensor bernoulli(const Tensor& p, const OptionalGenerator& generator) {
   PULLBACK_OP("bernoulli", p);
-  return record("BernoulliBackward0", coin_flips(p, p, generator), wrt(p, draws::kNoSlope));
+  return noted_as_draw(record("BernoulliBackward0", coin_flips(p, p, generator), wrt(p, draws::kNoSlope)),
+                       kPassStraight);
 }
 
 Tensor bernoulli(const Tensor& self, double p, const OptionalGenerator& generator) {
@@ -177,7 +190,8 @@ Tensor poisson(const Tensor& rates, const OptionalGenerator& generator) {
   const Tensor checked = checked_parameters(rates, kDouble, 0x1p63, "a rate must be from 0 to 2^63");
   const Tensor counts = allocate(rates.sizes(), kDouble, rates.device());
   kernels::draw_poisson(raw(counts), take_philox_state(generator), raw(checked));
-  return record("PoissonBackward0", counts.to(rates.scalar_type()), wrt(rates, draws::kNoSlope));
+  return noted_as_draw(record("PoissonBackward0", counts.to(rates.scalar_type()), wrt(rates, draws::kNoSlope)),
+                       kPassStraight);
 }
 
 Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, const OptionalGenerator& generator) {

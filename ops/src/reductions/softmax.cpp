@@ -66,6 +66,10 @@ Tensor Tensor::log_softmax(int64_t dim, OptionalDtype dtype) const {
   PULLBACK_FORWARD(pullback::log_softmax(*this, dim, dtype));
 }
 
-PULLBACK_OP_NOTES(("softmax", "log_softmax", "softmin"), .nan_of_infinities = remedies::kClosedRow);
+PULLBACK_OP_NOTES(("softmax", "log_softmax", "softmin"), .nan_of_infinities = remedies::kClosedRow,
+                  .vanishing =
+                      "A softmax is constant over a dimension of one element, flat where one score dwarfs the rest, "
+                      "and adds up to 1 whatever it is given. Check its dimension; for a single score, use sigmoid.");
+PULLBACK_OP_NOTES(("softmax"), .traits = kProbabilities);
 
 }  // namespace pullback

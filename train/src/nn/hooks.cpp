@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <list>
 
+#include "nn/type_names.h"
+#include "pullback/engine/anomaly.h"
 #include "pullback/engine/internal/captured_state.h"
-#include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/mistakes.h"
 #include "pullback/train/nn/module.h"
 
 namespace pullback::nn {
@@ -53,15 +55,33 @@ struct ModuleCall::Hooked {
   std::list<Tensor> stand_ins{};
 };
 
-ModuleCall::ModuleCall(Module& module) : outer_(caller.module) {
-  if (module.hooks_ && !module.hooks_->entries.empty() && outer_ != module.label_.get())
-    hooked_ = new Hooked{module, module.hooks_};
+ModuleCall::ModuleCall(Module& module) : outer_(caller.module), outer_trains_(mistakes::module_modes.running) {
+  if (outer_ == module.label_.get()) return;
+  if (watch::active() && autograd::AnomalyMode::is_enabled() && GradMode::is_enabled()) [[unlikely]]
+    show_parameters(module, outer_ != nullptr);
+  if (module.hooks_ && !module.hooks_->entries.empty()) hooked_ = new Hooked{module, module.hooks_};
   if (hooked_) note_effect("calls a module that has a hook");
   caller.module = module.label_.get();
+  mistakes::ModuleModes& modes = mistakes::module_modes;
+  const bool trains = module.is_training();
+  modes = {trains, trains, modes.running ? modes.running : modes.latest};
+}
+
+void ModuleCall::show_parameters(const Module& module, bool nested) {
+  for (const auto& item : module.parameters_) mistakes::note_use(*item, module.is_training());
+  if (!module.path().empty()) return;
+  const bool is_part = nested || (module.children_.is_empty() && is_library_class(typeid(module)));
+  const char* type = name_of(typeid(module)).c_str();
+  const auto show = [&](const auto& self, const Module& part) -> void {
+    for (const auto& item : part.parameters_) mistakes::note_unregistered(*item, type, is_part);
+    for (const auto& child : part.children_) self(self, *child.value());
+  };
+  show(show, module);
 }
 
 ModuleCall::~ModuleCall() {
   caller.module = outer_;
+  mistakes::module_modes.running = outer_trains_;
   delete hooked_;
 }
 

@@ -1,6 +1,7 @@
 #include "pullback/train/nn/normalization.h"
 
 #include "nn/layer.h"
+#include "pullback/engine/internal/mistakes.h"
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/normalization.h"
@@ -135,6 +136,7 @@ Tensor detail::ChannelNorm<Derived, D, Options>::forward(Tensor input) {
     Tensor output = joint ? synchronized(input, mean, variance, arguments)
                           : functional::batch_norm(input, mean, variance, arguments);
     if (counts) num_batches_tracked.add_(1);
+    if (tracks && watch::active()) mistakes::note_batch_norm(output, measures);
     return call.finish(std::move(output));
   } else {
     check_rank(norm_name<D, Options>(), input, kRank - 1, kRank);

@@ -109,10 +109,8 @@ GradientReport gradient_report(const nn::Module& module, const Tensor& loss) {
     row.name = item.key();
     row.sizes = item->sizes().vec();
     row.missing = !(item->is_leaf() || item->retains_grad()) || !item->grad().defined();
-    if (row.missing)
-      row.why = loss.defined() ? explain_grad(loss, *item) : explain_grad(*item);
-    else
-      measure(item->grad().detach(), row);
+    if (!row.missing) measure(item->grad().detach(), row);
+    if (row.missing || row.zero_share == 1) row.why = loss.defined() ? explain_grad(loss, *item) : explain_grad(*item);
   }
   return report;
 }
@@ -121,14 +119,15 @@ std::ostream& operator<<(std::ostream& stream, const GradientReport& report) {
   std::vector<std::vector<std::string>> table{{"parameter", "shape", "norm", "zeros", "NaN", "inf", ""}};
   std::vector<std::string> reasons;
   for (const GradientReport::Row& row : report.rows) {
-    if (!row.missing) {
+    if (row.missing)
+      table.push_back({row.name, describe(row.sizes), "-", "-", "-", "-"});
+    else
       table.push_back({row.name, describe(row.sizes), message("{:.3e}", row.norm),
                        message("{:.1f}%", 100 * row.zero_share), with_commas(row.nans), with_commas(row.infinities)});
-      continue;
-    }
+    if (!row.missing && row.why.text.empty()) continue;
     const size_t note = std::find(reasons.begin(), reasons.end(), row.why.text) - reasons.begin();
     if (note == reasons.size()) reasons.push_back(row.why.text);
-    table.push_back({row.name, describe(row.sizes), "-", "-", "-", "-", message("missing ({})", note + 1)});
+    table.back().push_back(message("{} ({})", row.missing ? "missing" : "zero", note + 1));
   }
   print_table(stream, "llrrrrl", table);
   for (size_t i = 0; i < reasons.size(); ++i) stream << '(' << i + 1 << ") " << reasons[i] << '\n';

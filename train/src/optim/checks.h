@@ -41,7 +41,7 @@ struct Trained {
 /// Lists each such parameter once, in order.
 std::vector<Trained> trained_by(Optimizer& optimizer);
 
-/// Checks every gradient against its parameter, and warns if there is none.
+/// Checks every gradient against its parameter, and warns if there is none or the loop has gone wrong.
 void check_gradients(const Optimizer& optimizer, const std::vector<Trained>& trained);
 
 /// Runs the user's closure with recording on. An empty one gives an undefined tensor.

@@ -9,12 +9,23 @@
 
 #include "gradient_lists.h"
 #include "optim/checks.h"
-#include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/mistakes.h"
 
 namespace pullback::optim {
 namespace {
 
 double largest_of(ScalarType dtype) { return dtype == kDouble ? DBL_MAX : dtype == kFloat ? FLT_MAX : 0x1.fep127; }
+
+// The search for the first scale skips steps too, but ends before the scale falls below one.
+void check_skips(int64_t in_a_row, double scale) {
+  constexpr int64_t kMaxSkips = 24, kMaxSkipsAtAnyScale = 200;
+  if (in_a_row < (scale < 1 ? kMaxSkips : kMaxSkipsAtAnyScale)) return;
+  mistakes::warn(mistakes::Mistake::SkippedSteps,
+                 message("the last {} steps were all skipped, and the scale has fallen to {:.3g}, so the gradients are "
+                         "infinite or NaN for some other reason than the scale. Check that zero_grad() is called; "
+                         "PULLBACK_ANOMALY=1 finds where they are made.",
+                         in_a_row, scale));
+}
 
 }  // namespace
 
@@ -28,6 +39,7 @@ struct GradScaler::Gradients {
 
   std::unordered_map<const void*, Record> unscaled;
   std::atomic<int64_t> backwards = 0;
+  int64_t skips_in_a_row = 0;
 };
 
 GradScaler::GradScaler(const GradScalerOptions& options)
@@ -47,6 +59,7 @@ Tensor GradScaler::scale(const Tensor& loss) const {
   PULLBACK_OP("GradScaler::scale", loss);
   if (!options_.enabled()) return loss;
   Tensor scaled = (isReducedFloatingType(loss.scalar_type()) ? loss.to(kFloat) : loss).mul(scale_);
+  mistakes::note_scaled(scaled, scale_);
   if (scaled.requires_grad())
     scaled.register_hook([weak = std::weak_ptr(gradients_)](const Tensor&) {
       if (const auto gradients = weak.lock()) ++gradients->backwards;
@@ -129,7 +142,9 @@ void GradScaler::update() {
   if (!options_.enabled()) return;
   PULLBACK_CHECK(!unscaled_.empty(), ValueError,
                  "no gradient has been checked. Call the scaler's step(optimizer) first.");
-  if (!std::all_of(unscaled_.begin(), unscaled_.end(), [](const Unscaled& each) { return each.finite; })) {
+  const bool skipped =
+      !std::all_of(unscaled_.begin(), unscaled_.end(), [](const Unscaled& each) { return each.finite; });
+  if (skipped) {
     scale_ = std::max<double>(scale_ * options_.backoff_factor(), FLT_MIN);
     good_steps_ = 0;
   } else if (++good_steps_ >= options_.growth_interval()) {
@@ -138,6 +153,8 @@ void GradScaler::update() {
   }
   unscaled_.clear();
   gradients_->unscaled.clear();
+  gradients_->skips_in_a_row = skipped ? gradients_->skips_in_a_row + 1 : 0;
+  check_skips(gradients_->skips_in_a_row, scale_);
 }
 
 serialize::Fields GradScaler::fields() { return {{"scale", scale_}, {"good_steps", good_steps_}}; }

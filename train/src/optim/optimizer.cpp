@@ -10,7 +10,8 @@
 #include "pullback/core/internal/type_name.h"
 #include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/leaf_grads.h"
-#include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/mistakes.h"
+#include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/node.h"
 
 namespace pullback::optim {
@@ -89,7 +90,12 @@ void check_gradients(const Optimizer& optimizer, const std::vector<Trained>& tra
     PULLBACK_CHECK(each.parameter.is_floating_point(), TypeError, "a parameter must be floating, but one is {}.",
                    each.parameter);
   }
-  if (trained.empty())
+  mistakes::StepCheck check;
+  for (const OptimizerParamGroup& group : optimizer.param_groups()) {
+    const double rate = mistakes::reads_values() ? group.options().get_lr() : 0;
+    for (const Tensor& parameter : group.params()) check.add(parameter, rate);
+  }
+  if (!check.finish() && trained.empty())
     logging::warn_once(
         "none of the {} parameters has a gradient, so this step changes nothing. Call backward() after zero_grad() and "
         "before step(); if you do, explain_grad(loss, parameter) says where the gradient is lost.",
@@ -213,6 +219,7 @@ void Optimizer::append(OptimizerParamGroup& group, const std::vector<Tensor>& pa
     if (is_new) group.params_.push_back(parameter);
     group.listing_.push_back(found->second);
   }
+  mistakes::note_optimized(parameters);
 }
 
 void Optimizer::add_param_group(const OptimizerParamGroup& param_group) {
@@ -235,6 +242,8 @@ void Optimizer::zero_grad(bool set_to_none) {
   for (const OptimizerParamGroup& group : param_groups_)
     for (const Tensor& parameter : group.params()) clear_grad(parameter, set_to_none);
 }
+
+PULLBACK_OP_NOTES(("zero_grad"), .traits = kZeros);
 
 OptimizerOptions& Optimizer::defaults() noexcept { return *defaults_; }
 const OptimizerOptions& Optimizer::defaults() const noexcept { return *defaults_; }

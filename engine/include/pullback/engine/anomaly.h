@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "pullback/core/error.h"
@@ -91,6 +92,19 @@ class AnomalyError : public AutogradError {
 };
 
 }  // namespace autograd
+
+/// While it lives, the named checks for mistakes are off, on every thread: `"missing-eval"`, several names with commas
+/// between, or `"all"`. Each warning ends with its name. `PULLBACK_SUPPRESS` does the same for a whole run.
+class SuppressWarningsGuard {
+ public:
+  explicit SuppressWarningsGuard(std::string_view names);
+  SuppressWarningsGuard(const SuppressWarningsGuard&) = delete;
+  SuppressWarningsGuard& operator=(const SuppressWarningsGuard&) = delete;
+  ~SuppressWarningsGuard();
+
+ private:
+  uint32_t checks_;
+};
 
 /// On a segmentation fault or a bus error, on any thread, prints the running ops with their lines and their borrowed
 /// operands, and then lets the process die as it would have. `PULLBACK_FAULT_HANDLER=1` does the same.

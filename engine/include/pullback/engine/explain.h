@@ -12,7 +12,7 @@ namespace pullback {
 /// Where the NaNs in `tensor`, or else its infinities, were first made, with the operands' values there and a remedy.
 std::string explain_nan(const Tensor& tensor);
 
-/// Why a tensor has no gradient.
+/// Why a tensor has no gradient, or one of zeros.
 struct GradExplanation {
   enum class Cause {
     None,                     ///< It has one.
@@ -27,6 +27,7 @@ struct GradExplanation {
     FunctionReturnedNothing,  ///< A backward formula on the way returned an undefined gradient.
     BackwardNotRun,           ///< No backward has reached it yet.
     Cleared,                  ///< It had one, and `zero_grad` or an assignment took it away.
+    Vanished,                 ///< It has one, which is zero, or which one op shrank more than a millionfold.
   };
 
   Cause cause = Cause::None;
@@ -34,9 +35,9 @@ struct GradExplanation {
   std::string text;  ///< The cause, its line and a remedy, as one paragraph.
 };
 
-/// Why `loss.backward()` has left, or would leave, `tensor.grad()` undefined.
+/// Why `loss.backward()` has left, or would leave, `tensor.grad()` undefined or zero.
 GradExplanation explain_grad(const Tensor& loss, const Tensor& tensor);
-/// Why `tensor.grad()` is undefined, as far as the tensor alone can tell.
+/// Why `tensor.grad()` is undefined or zero, as far as the tensor alone can tell.
 GradExplanation explain_grad(const Tensor& tensor);
 
 std::ostream& operator<<(std::ostream& stream, const GradExplanation& explanation);

@@ -32,7 +32,10 @@ struct OpNotes {
     kUncounted = 1 << 7,  ///< Writes through its result are not counted.
     kBorrows = 1 << 8,    ///< Its result lies in the caller's memory.
     kRunsBackward = 1 << 9,
-    kZeros = 1 << 10,  ///< Its result is zero, whatever it was given.
+    kZeros = 1 << 10,          ///< Its result is zero, whatever it was given.
+    kFlat = 1 << 11,           ///< Its slope is zero everywhere.
+    kRectifies = 1 << 12,      ///< It saves its result or its operand, and has no slope where that is not above zero.
+    kProbabilities = 1 << 13,  ///< Its result holds probabilities.
   };
 
   class Entry;
@@ -43,6 +46,8 @@ struct OpNotes {
   const char* nan_of_infinities = nullptr;
   const char* infinity = nullptr;
   const char* slope = nullptr;
+  /// Why its backward may lose a gradient, and the remedy.
+  const char* vanishing = nullptr;
 };
 
 /// Lists itself as the library is loaded.

@@ -3,6 +3,7 @@
 /// \file
 /// What happens around a module's `forward`: its hooks run, and errors get its path.
 
+#include <optional>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -48,6 +49,7 @@ class ModuleCall {
  private:
   struct Hooked;
 
+  static void show_parameters(const Module& module, bool nested);
   Tensor& add_stand_in(const Tensor& input);
   void add_outputs(Tensor& output);
   void add_outputs(std::vector<Tensor>& outputs);
@@ -64,6 +66,7 @@ class ModuleCall {
   void add_outputs(Other&) {}
 
   const ModuleLabel* outer_;
+  std::optional<bool> outer_trains_;
   Hooked* hooked_ = nullptr;
 };
 

@@ -25,7 +25,7 @@ struct GradientReport {
     int64_t nans = 0;
     int64_t infinities = 0;
     bool missing = false;
-    GradExplanation why;  ///< Why it is missing.
+    GradExplanation why;  ///< Why it is missing, or all zeros.
   };
   std::vector<Row> rows;
 };
