@@ -6,6 +6,7 @@
 
 #include "pullback/engine/function.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/ops/factories.h"
 #include "support/testing.h"
 // After the test support, which configures Catch.
 #include "pullback/ops/catch_matchers.h"
@@ -173,6 +174,53 @@ TEST_CASE("a backward that throws is reported, and a forward that throws is not 
   CHECK_REFUSED(gradcheck(FORWARD(x[0].view({7})), one()), ShapeError, "gradcheck_test.cpp");
 }
 
+TEST_CASE("swapped gradients, of one shape or of two") {
+  const auto swapped = planted(FORWARD(x[0].mul(x[1])), BACKWARD(g[0].mul(x[0]), g[0].mul(x[1])));
+  CHECK(mentions(expect(Cause::Swapped, swapped, two()).message, {"inputs 0 and 1"}));
+  const auto product = planted(FORWARD(x[0].mm(x[1])), BACKWARD(x[0].t().mm(g[0]), g[0].mm(x[1].t())));
+  CHECK(mentions(expect(Cause::Exception, product, {sample({2, 3}), sample({3, 4})}).message, {"swapped"}));
+}
+
+TEST_CASE("elements that backward or forward never writes") {
+  const auto doubled = [](int64_t count, const Tensor& x) {
+    const Tensor in = x.detach().contiguous(), out = empty(x.sizes(), kDouble);
+    for (int64_t i = 0; i < count; ++i) out.data_ptr<double>()[i] = 2 * in.data_ptr<double>()[i];
+    return out;
+  };
+  const auto report = expect(Cause::Unwritten, planted(FORWARD(doubled(9, x[0])), BACKWARD(doubled(7, g[0]))), one());
+  CHECK(mentions(report.message, {"the backward of Planted", "2 of the elements", "[2, 1]", "empty (gradcheck_test"}));
+  expect(Cause::Unwritten, planted(FORWARD(doubled(8, x[0])), BACKWARD(doubled(9, g[0]))), one());
+  expect(Cause::None, planted(FORWARD(doubled(9, x[0])), BACKWARD(doubled(9, g[0]))), one());
+}
+
+TEST_CASE("a kernel that ignores the strides of an incoming gradient or of an input") {
+  const auto careless = [](const Tensor& t) { return from_blob(t.data_ptr(), t.sizes(), kDouble); };
+  const auto in_seed = sine_with(BACKWARD(careless(g[0]).mul(x[0].cos())));
+  CHECK(mentions(expect(Cause::Layout, in_seed, one()).message, {"incoming gradient", "transposed", "contiguous()"}));
+  CHECK(check_gradients(in_seed, one(), GradcheckOptions().check_layouts(false)));
+  const auto in_saved = sine_with(BACKWARD(g[0].mul(careless(x[0]).cos())));
+  CHECK(mentions(expect(Cause::Layout, in_saved, {sample({5})}).message, {"input 0 is sliced"}));
+  const auto in_forward = planted(FORWARD((x[0].stride(0) ? x[0] : careless(x[0])).mul(2)), BACKWARD(g[0].mul(2)));
+  CHECK(mentions(expect(Cause::Layout, in_forward, one()).message, {"input 0 is expanded", "output 0 at"}));
+  expect(Cause::Layout, sine_with(BACKWARD(g[0].view(-1).view_as(x[0]).mul(x[0].cos()))), one());
+  // A forward that refuses a layout is not silently wrong.
+  expect(Cause::None, planted(FORWARD(x[0].view(-1).sin()), BACKWARD(g[0].view_as(x[0]).mul(x[0].cos()))), one());
+}
+
+TEST_CASE("a saved intermediate that spoils the second derivative is named") {
+  struct Cube : Function<Cube> {
+    static Tensor forward(AutogradContext* context, const Tensor& x) {
+      context->save_for_backward({x.square()});
+      return x.pow(3);
+    }
+    static variable_list backward(AutogradContext* context, variable_list grads) {
+      return {context->get_saved_variables()[0].mul(grads[0]).mul(3)};
+    }
+  };
+  const auto report = expect(Cause::NotDifferentiable, FORWARD(Cube::apply(x[0])), one(), 2);
+  CHECK(mentions(report.message, {"square (gradcheck_test.cpp:", "compute it again in backward"}));
+}
+
 TEST_CASE("captured parameters are checked in place, and left as they were") {
   const Tensor weight = sample({3}).requires_grad_(), bias = sample({3}, 2).requires_grad_();
   expect(
@@ -208,5 +256,11 @@ TEST_CASE("the matcher passes right gradients and explains wrong ones") {
   const auto wrong = sine_with(BACKWARD(g[0].mul(x[0].cos()).neg()));
   const HasCorrectGradients matcher(one());
   CHECK_THAT(wrong, !matcher);
-  CHECK(mentions(matcher.describe(), {"order 1, but", "input 0 at [0, 0]", "wrong sign"}));
+  CHECK(mentions(matcher.describe(), {"should have", "order 1, but", "input 0 at [0, 0]", "wrong sign"}));
+
+  Tensor (*const pointer)(const Tensor&, const Tensor&) = product;
+  CHECK(Catch::Detail::stringify(product) == "the function");
+  CHECK(Catch::Detail::stringify(wrong) == "the function");
+  CHECK(Catch::Detail::stringify(pointer) == "the function");
+  CHECK(Catch::Detail::stringify(*pointer) == "the function");
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "gradcheck/subject.h"
@@ -134,7 +135,30 @@ class Block {
   Numbers numerical_;
 };
 
-std::pair<Cause, std::string> likely_cause(const Subject& subject, const Entry& entry, const Block& block) {
+// The input, if any, whose gradient backward gives for this one, and the other way round.
+std::optional<size_t> swapped_with(const Subject& subject, size_t slot, const GradcheckOptions& options) {
+  const Packing& domain = subject.domain();
+  const Span rows{0, subject.range().size()};
+  const Numbers seed = random_direction(rows.size(), 1), gradient = subject.pull(seed);
+  const Numbers weights = random_direction(domain.span(slot).size(), 2);
+  const auto along = [&](size_t input) {
+    Numbers direction(domain.size());
+    std::copy(weights.begin(), weights.end(), direction.begin() + domain.span(input).first);
+    return direction;
+  };
+  const auto is_gradient_of = [&](size_t given, size_t input) {
+    return within_tolerance(dot(gradient, along(given), domain.span(given)),
+                            dot(seed, push(subject, along(input), options.eps()), rows), options);
+  };
+  for (size_t other = 0; other < domain.slots(); ++other)
+    if (other != slot && domain.span(other).size() == domain.span(slot).size() && is_gradient_of(slot, other) &&
+        is_gradient_of(other, slot) && !is_gradient_of(slot, slot))
+      return other;
+  return std::nullopt;
+}
+
+std::pair<Cause, std::string> likely_cause(const Subject& subject, const Entry& entry, const Block& block,
+                                           const GradcheckOptions& options) {
   for (const Packing* packing : {&subject.domain(), &subject.range()})
     if (packing->coarsest_dtype() != kDouble)
       return {Cause::LowPrecision,
@@ -148,6 +172,11 @@ std::pair<Cause, std::string> likely_cause(const Subject& subject, const Entry& 
     return {Cause::Kink, message("a kink or a jump, with slope {:.6g} just below the input and {:.6g} just above. Move "
                                  "the input away from it.",
                                  entry.numerical - entry.bend / 2, entry.numerical + entry.bend / 2)};
+  const size_t slot = subject.domain().slot_of(entry.column);
+  if (const auto other = subject.order() == 1 ? swapped_with(subject, slot, options) : std::nullopt)
+    return {Cause::Swapped,
+            message("the gradients of inputs {} and {} are swapped. Return them in the order of forward's arguments.",
+                    slot, *other)};
   if (subject.order() > 1 && block.is_zero())
     return {Cause::NotDifferentiable,
             "backward is not itself differentiable. Write it with differentiable ops on saved "
@@ -180,7 +209,7 @@ GradcheckReport compare_elements(const Subject& subject, Span rows, Span columns
   if (!wrong) return {};
 
   const Block block(subject, entries, *wrong, options);
-  const auto [cause, advice] = likely_cause(subject, *wrong, block);
+  const auto [cause, advice] = likely_cause(subject, *wrong, block, options);
   GradcheckReport report;
   report.cause = cause;
   report.message = message(

@@ -114,8 +114,17 @@ GradcheckReport check_each_order(Subject subject, const GradcheckOptions& option
   for (int order = 1; order <= options.order(); ++order) {
     try {
       if (order > 1) subject = subject.derivative(/*seeds_require_grad=*/thorough);
+      // Only the user's own kernels read and write through pointers, and `as_strided` depends on strides by design.
+      const bool has_kernel = thorough && subject.has_custom_function();
       if (thorough) report = check_contract(subject, options);
+      // Unwritten memory passes for many other faults, and by luck for none.
+      if (has_kernel && report.cause != Cause::Mutation)
+        if (GradcheckReport unwritten = find_unwritten(subject); !unwritten) report = std::move(unwritten);
       if (report) report = compare_with_differences(subject, options);
+      if (report && has_kernel && order == 1 && options.check_layouts()) report = check_layouts(subject, options);
+      if (report.cause == Cause::NotDifferentiable)
+        if (const std::string reason = find_saved_intermediate(subject); !reason.empty())
+          report.message += "\nThe " + reason;
     } catch (const std::exception& error) {
       report.cause = Cause::Exception;
       report.message = message("an exception was thrown:\n{}", error.what());

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <unordered_set>
 #include <utility>
 
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/node.h"
 
 namespace pullback::autograd::checking {
 namespace {
@@ -132,6 +134,26 @@ Subject Subject::derivative(bool seeds_require_grad) const {
   for (size_t i = 0; i < outputs_.size(); ++i)
     next.input_names_[inputs_.size() + i] = "the seed of " + output_names_[i];
   return next;
+}
+
+Subject Subject::with_input(size_t slot, Tensor input) const {
+  variable_list inputs = inputs_;
+  inputs[slot] = std::move(input);
+  return Subject(function_, std::move(inputs));
+}
+
+bool Subject::has_custom_function() const {
+  std::vector<const Node*> waiting;
+  std::unordered_set<const Node*> seen;
+  for (const Tensor& output : outputs_) waiting.push_back(output.defined() ? output.grad_fn().get() : nullptr);
+  while (!waiting.empty()) {
+    const Node* node = waiting.back();
+    waiting.pop_back();
+    if (!node || !seen.insert(node).second) continue;
+    if (node->kind() == Node::Kind::Function) return true;
+    for (const Edge& edge : node->next_edges()) waiting.push_back(edge.function.get());
+  }
+  return false;
 }
 
 std::string Subject::describe_input(int64_t position) const {

@@ -59,6 +59,10 @@ class Subject {
   /// The next order: this one's gradients as a function of its inputs and its seeds.
   Subject derivative(bool seeds_require_grad) const;
 
+  /// The same function, run again with one input replaced.
+  Subject with_input(size_t slot, Tensor input) const;
+
+  bool has_custom_function() const;
   int order() const { return order_; }
   const variable_list& inputs() const { return inputs_; }
   const variable_list& outputs() const { return outputs_; }
@@ -99,5 +103,13 @@ GradcheckReport compare_with_differences(const Subject& subject, const Gradcheck
 
 /// Checks what every backward promises whatever its formula, by comparing it with itself.
 GradcheckReport check_contract(const Subject& subject, const GradcheckOptions& options);
+
+/// Checks that results and gradients depend on no strides.
+GradcheckReport check_layouts(const Subject& subject, const GradcheckOptions& options);
+
+/// Runs forward and backward with the memory from `empty` marked.
+GradcheckReport find_unwritten(const Subject& subject);
+/// For an order past the first that has failed: which Function's backward lacks history, and why. It may be empty.
+std::string find_saved_intermediate(const Subject& subject);
 
 }  // namespace pullback::autograd::checking

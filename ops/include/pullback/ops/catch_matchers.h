@@ -47,8 +47,8 @@ class HasCorrectGradients : public PULLBACK_MATCHER_BASE<TensorFunction> {
   }
 
   std::string describe() const override {
-    const std::string claim = "has correct gradients to order " + std::to_string(options_.order());
-    return report_ ? claim : claim + ", but " + report_.message;
+    const std::string claim = " correct gradients to order " + std::to_string(options_.order());
+    return report_ ? "has" + claim : "should have" + claim + ", but " + report_.message;
   }
 
  private:
@@ -68,5 +68,26 @@ class HasCorrectGradients : public PULLBACK_MATCHER_BASE<TensorFunction> {
 
 }  // namespace pullback::autograd
 #pragma GCC visibility pop
+
+namespace pullback::detail {
+
+/// A module's holder takes any arguments, and fails only inside.
+template <class T>
+concept NamedAsFunction = (std::is_class_v<T> || std::is_function_v<T>)&&!requires {
+  typename T::ContainedType;
+}
+&&TakesTensors<T>;
+
+}  // namespace pullback::detail
+
+/// Catch2 prints the function before the matcher's description, and would print a lambda as `1` or `{?}`.
+template <class Callable>
+struct Catch::StringMaker<Callable, std::enable_if_t<pullback::detail::NamedAsFunction<Callable>>> {
+  static std::string convert(const Callable&) { return "the function"; }
+};
+template <class... Arguments>
+struct Catch::StringMaker<pullback::Tensor (*)(Arguments...)> {
+  static std::string convert(pullback::Tensor (*)(Arguments...)) { return "the function"; }
+};
 
 #undef PULLBACK_MATCHER_BASE

@@ -40,6 +40,8 @@ class GradcheckOptions {
   PULLBACK_SETTING(bool, check_undefined_grad, true);
   /// Whether to try again with only some of the inputs requiring grad.
   PULLBACK_SETTING(bool, check_subsets, true);
+  /// Whether to try a custom `Function` with transposed, sliced and expanded inputs and incoming gradients.
+  PULLBACK_SETTING(bool, check_layouts, true);
   /// Whether `gradcheck` throws for a wrong gradient, or returns false.
   PULLBACK_SETTING(bool, raise_exception, true);
 };
@@ -67,6 +69,9 @@ struct GradcheckReport {
     Subset,             ///< An input's gradient depends on which others are wanted.
     Mutation,           ///< Backward writes into an input or an incoming gradient.
     Exception,          ///< Backward throws.
+    Swapped,            ///< Backward returns two inputs' gradients in each other's places.
+    Unwritten,          ///< A result or a gradient has elements from `empty` that nothing wrote.
+    Layout,             ///< A result or a gradient depends on the strides of an input or an incoming gradient.
   };
 
   /// True if nothing was found.
