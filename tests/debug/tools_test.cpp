@@ -130,19 +130,53 @@ TEST_CASE("a picture has shapes, saved bytes, lines, clusters and the NaN's path
 TEST_CASE("a picture of ten thousand nodes folds by modules, or else by lines") {
   const Ref<ModuleLabel> root = ModuleLabel::make();
   Tensor nested = leaf({1}), flat = leaf({1});
+  int64_t width = 0;
   for (int stage = 0; stage < 10; ++stage) {
     const Ref<ModuleLabel> outer = module_in(root, "stage" + std::to_string(stage));
     for (int layer = 0; layer < 500; ++layer) {
-      flat = (flat * 2).tanh();
+      // Each layer has a shape of its own, so that nothing repeats.
+      flat = (flat.expand({++width}) * 2).mean();
       const Ref<ModuleLabel> inner = module_in(outer, std::to_string(layer));
       const ModuleScope scope(inner.get());
-      nested = (nested * 2).tanh();
+      nested = nested.expand({width}).mean();
     }
   }
   const std::string by_module = graph_to_dot(nested), by_line = graph_to_dot(flat);
   CHECK((count_of(by_module, "fillcolor") == 10 && mentions(by_module, {"stage9\\n1000 nodes"})));
-  CHECK((count_of(by_line, "fillcolor") == 3 && mentions(by_line, {"tanh\\n5000 nodes"})));
+  CHECK((count_of(by_line, "fillcolor") == 4 && mentions(by_line, {"mean\\n5000 nodes"})));
   CHECK(count_of(graph_to_dot(nested, {.max_nodes = 1}), "fillcolor") == 1);
+}
+
+TEST_CASE("layers that repeat are drawn once, with their count and without their weights' bytes") {
+  const Ref<ModuleLabel> layers = module_in(ModuleLabel::make(), "layers");
+  PictureOptions options;
+  Tensor x = sample({1, 4}).requires_grad_().sin();
+  for (int layer = 0; layer < 30; ++layer) {
+    const Ref<ModuleLabel> label = module_in(layers, std::to_string(layer));
+    const ModuleScope scope(label.get());
+    options.names.emplace_back(label->path() + ".weight", sample({4, 4}).requires_grad_());
+    x = x.mm(options.names.back().second).tanh();
+  }
+  const std::string dot = graph_to_dot(x, options);
+  INFO(dot);
+  CHECK(count_of(dot, "fillcolor") == 5);
+  CHECK(mentions(dot, {"\"30 times\"", "\"0–29\"", "layers.0–29.weight", "saves 960 B in all"}));
+  CHECK(count_of(dot, "constraint=false") == 1);
+}
+
+TEST_CASE("a picture is coloured by the gradients: the leaves' always, and every node's in anomaly mode") {
+  const auto draw = [] {
+    const Tensor small = leaf({1}), large = leaf({1}), loss = (small.sin() * 1e-12 + large * 1e8).sum();
+    loss.backward();
+    return graph_to_dot(loss);
+  };
+  CHECK(count_of(draw(), "\\ngradient ") == 2);
+  const DetectAnomalyGuard anomalies;
+  const std::string dot = draw();
+  INFO(dot);
+  CHECK(count_of(dot, "\\ngradient ") == 7);
+  CHECK(mentions(dot, {"gradient 1e-12", "gradient 1e+08"}));
+  CHECK((count_of(dot, "\"#5b9bd5:") == 2 && count_of(dot, "\"#f59e1b:") == 1));
 }
 
 TEST_CASE("names stay text in DOT and SVG, and bad requests are refused") {
@@ -153,10 +187,13 @@ TEST_CASE("names stay text in DOT and SVG, and bad requests are refused") {
   if (std::system("command -v dot > /dev/null") == 0) {
     save_graph(y, svg.path, options);
     CHECK(mentions(contents_of(svg.path), {">a&quot;]; &lt;b&gt;&amp;lt;\\N<", ">c�<"}));
+    const TemporaryFile png(".png");
+    save_graph(y, png.path);
+    CHECK(contents_of(png.path).starts_with("\x89PNG"));
   } else {
     CHECK_REFUSED(save_graph(y, svg.path), FileError, "Install graphviz");
   }
-  CHECK_REFUSED(save_graph(y, "graph.png"), ValueError, ".dot or .svg");
+  CHECK_REFUSED(save_graph(y, "graph.gif"), ValueError, ".dot, .svg or .png");
   CHECK_REFUSED(save_graph(y, svg.path + "/graph.dot"), FileError, "cannot write");
   CHECK_REFUSED(graph_to_dot(y.detach()), AutogradError, "no output has a history");
 }

@@ -5,25 +5,24 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <memory>
-#include <set>
 #include <tuple>
-#include <unordered_map>
 
+#include "debug/drawn_graph.h"
 #include "debug/files.h"
-#include "debug/node_record.h"
-#include "debug/walk.h"
-#include "graph/saved_tensor.h"
 #include "pullback/core/internal/escape.h"
-#include "pullback/core/internal/stack.h"
+#include "tensor/tensor_impl.h"
 
 namespace pullback {
 namespace {
 
 using autograd::Node;
 using Nan = debug::NodeRecord::Nan;
-using Path = std::vector<std::string>;
+using Path = debug::GroupPath;
+using Graph = debug::DrawnGraph;
+using Item = Graph::Item;
 
 constexpr size_t kLongestName = 60;
 
@@ -43,83 +42,6 @@ std::string label_of(const std::vector<std::string>& lines) {
   }
   return '"' + label + '"';
 }
-
-Path split(const std::string& path) {
-  Path parts;
-  for (size_t start = 0, end = 0; start < path.size(); start = end + 1)
-    parts.push_back(path.substr(start, (end = std::min(path.find('.', start), path.size())) - start));
-  return parts;
-}
-
-struct Item {
-  Node* node;
-  const Path* module;
-  const void* line;
-  Nan nan;
-  size_t saved_bytes = 0;
-
-  bool is_leaf() const { return node->kind() == Node::Kind::Accumulator; }
-};
-
-// The graph's nodes, newest first, with what the picture shows of them.
-class Graph {
- public:
-  explicit Graph(TensorList outputs) {
-    std::vector<Node*> nodes = debug::nodes_behind(outputs);
-    std::stable_sort(nodes.begin(), nodes.end(), [](Node* a, Node* b) { return a->sequence_nr() > b->sequence_nr(); });
-    for (Node* node : nodes) add(*node);
-    for (const Item& item : items) for_each_operand(item, [&](Item& operand) { adopt_leaf(item, operand); });
-    close_gaps_in_nan_path();
-  }
-
-  template <class Visitor>
-  void for_each_operand(const Item& item, Visitor visit) {
-    for (const autograd::Edge& edge : item.node->next_edges())
-      if (edge.is_valid()) visit(items[position.at(edge.function.get())]);
-  }
-
-  std::vector<Item> items;
-  std::unordered_map<const Node*, size_t> position;
-  size_t depth = 0;
-
- private:
-  void add(Node& node) {
-    const auto [path, is_new] = paths_.try_emplace(node.module());
-    if (is_new && node.module()) path->second = split(node.module()->path());
-    depth = std::max(depth, path->second.size());
-    const debug::NodeRecord* record = debug::record_of(node);
-    const std::vector<const void*> frames = frames_of(node.site().address);
-    Item item{&node, &path->second, frames.empty() ? nullptr : frames[0],
-              debug::met_latest_anomaly(node) ? Nan::Made
-              : record                        ? record->nan
-                                              : Nan::None};
-    // A buffer that several nodes save is charged to one of them.
-    for (const autograd::SavedTensor& saved : node.saved())
-      if (saved.storage() && counted_.insert(saved.storage()).second) item.saved_bytes += saved.storage()->nbytes();
-    position[&node] = items.size();
-    items.push_back(item);
-  }
-
-  // A leaf is drawn with the first op that used it.
-  static void adopt_leaf(const Item& user, Item& operand) {
-    if (operand.is_leaf()) operand.module = user.module, operand.line = user.line;
-  }
-
-  // Views, and the inner nodes of a composite op, are not scanned. They are on the path if they lie between its parts.
-  void close_gaps_in_nan_path() {
-    std::vector<bool> feeds_nan(items.size());
-    for (size_t i = 0; i < items.size(); ++i)
-      if (items[i].nan == Nan::Carried || (items[i].nan == Nan::None && feeds_nan[i]))
-        for_each_operand(items[i], [&](Item& operand) { feeds_nan[&operand - items.data()] = true; });
-    for (size_t i = items.size(); i-- > 0;)
-      for_each_operand(items[i], [&](const Item& operand) {
-        if (feeds_nan[i] && operand.nan != Nan::None) items[i].nan = std::max(items[i].nan, Nan::Carried);
-      });
-  }
-
-  std::map<const ModuleLabel*, Path> paths_;
-  std::set<const Storage*> counted_;
-};
 
 // How much is drawn as one box.
 struct Folding {
@@ -141,15 +63,16 @@ struct Boxes {
 // Where even `folding` leaves more than `limit` boxes, the oldest nodes share the last one.
 Boxes fold(const Graph& graph, Folding folding, size_t limit) {
   Boxes boxes;
-  std::map<std::tuple<Path, const void*, const char*>, size_t> known;
+  std::map<std::tuple<Path, const void*, size_t, const char*>, size_t> known;
   for (const Item& item : graph.items) {
-    const bool in_module = folding.module_depth > 0 && item.module->size() >= folding.module_depth;
-    Path path(item.module->begin(), item.module->begin() + std::min(folding.module_depth, item.module->size()));
-    const void* call = in_module ? nullptr : folding.by_line ? item.line : item.node;
+    const bool in_module = folding.module_depth > 0 && item.path->size() >= folding.module_depth;
+    Path path(item.path->begin(), item.path->begin() + std::min(folding.module_depth, item.path->size()));
+    const void* call = in_module ? nullptr : folding.by_line ? item.line : item.identity.first;
+    const size_t edge = in_module || folding.by_line ? 0 : item.identity.second;
     const char* op = in_module ? nullptr : item.is_leaf() ? "" : item.node->site().op;
-    const size_t box = std::min(limit - 1, known.try_emplace({path, call, op}, known.size()).first->second);
+    const size_t box = std::min(limit - 1, known.try_emplace({path, call, edge, op}, known.size()).first->second);
     if (box == boxes.all.size()) {
-      std::string module = in_module ? path.back() : "";
+      std::string module = in_module ? path.back().name : "";
       if (in_module) path.pop_back();
       boxes.all.push_back({std::move(path), std::move(module), {}});
     }
@@ -160,9 +83,8 @@ Boxes fold(const Graph& graph, Folding folding, size_t limit) {
 }
 
 Boxes least_folded(const Graph& graph, size_t limit) {
-  if (graph.items.size() <= limit) return fold(graph, {graph.depth + 1, false}, limit);
   for (const bool by_line : {false, true})
-    for (size_t depth = graph.depth + by_line; depth > 0; --depth)
+    for (size_t depth = graph.depth + 1; depth > 0; --depth)
       if (Boxes boxes = fold(graph, {depth, by_line}, limit + 1); boxes.all.size() <= limit) return boxes;
   return fold(graph, {0, true}, limit);
 }
@@ -173,40 +95,78 @@ std::string name_in(const PictureOptions& options, const Node& node) {
   return "";
 }
 
+// White for ordinary sizes, and from there to blue or to orange, evenly in the logarithm.
+std::string colour_of(double gradient) {
+  constexpr double kSmall = -3, kLarge = 1, kDecades = 6;
+  constexpr int kVanished[] = {0x5b, 0x9b, 0xd5}, kExploded[] = {0xf5, 0x9e, 0x1b};
+  const double power = std::log10(gradient);
+  const double distance = std::clamp((power - std::clamp(power, kSmall, kLarge)) / kDecades, -1.0, 1.0);
+  std::string colour = "#";
+  for (const int channel : distance < 0 ? kVanished : kExploded)
+    colour += message("{:02x}", std::lround(255 + (channel - 255) * std::abs(distance)));
+  return colour;
+}
+
+// The sizes of the gradients of a box's oldest and newest nodes, where they are known.
+struct Shading {
+  explicit Shading(const Box& box) {
+    for (const Item* item : box.items) {
+      if (item->gradient < 0 || item->is_leaf() != box.items[0]->is_leaf()) continue;
+      if (newest < 0) newest = item->gradient;
+      oldest = item->gradient;
+    }
+  }
+
+  std::string text() const {
+    const std::string first = message("{:.0e}", oldest), last = message("{:.0e}", newest);
+    return newest < 0 ? "" : first == last ? "gradient " + first : message("gradient {} … {}", first, last);
+  }
+
+  double oldest = -1, newest = -1;
+};
+
 std::string attributes_of(const Box& box, const PictureOptions& options) {
   const Item& newest = *box.items[0];
   size_t saved = 0;
   Nan nan = Nan::None;
-  bool one_call = true;
+  bool one_call = true, alone = box.module.empty();
   for (const Item* item : box.items) {
     saved += item->saved_bytes;
     nan = std::max(nan, item->nan);
     one_call = one_call && item->line == newest.line && item->is_leaf() == newest.is_leaf();
+    alone = alone && item->identity == newest.identity;
   }
   const Node& node = *newest.node;
-  const bool alone = box.items.size() == 1 && box.module.empty();
   const std::string title = !box.module.empty() ? box.module
                             : !one_call         ? "the rest"
                             : newest.is_leaf()  ? (alone ? "leaf" : "leaves")
                             : alone             ? node.name()
                                                 : node.site().op;
-  const std::string name = alone ? name_in(options, node) : "";
+  const std::string name =
+      alone ? debug::name_of_copies(name_in(options, *box.items.back()->node), name_in(options, node)) : "";
   const Geometry* result = node.num_inputs() > 0 ? node.input_geometry(0) : nullptr;
+  const Shading shading(box);
   const std::string label = label_of({
       name,
       newest.is_leaf() && !name.empty() ? "" : title,
       alone ? "" : message("{} node{}", box.items.size(), box.items.size() == 1 ? "" : "s"),
       result ? describe(*result) : "",
-      saved ? "saves " + readable_bytes(static_cast<double>(saved)) : "",
+      saved ? message("saves {}{}", readable_bytes(static_cast<double>(saved)),
+                      alone && box.items.size() > 1 ? " in all" : "")
+            : "",
+      shading.text(),
       newest.is_leaf() ? "" : node.site().location(),
       nan == Nan::Made ? "NaN made here" : "",
   });
-  const char* colour = nan == Nan::Made      ? "#f4978e"
-                       : nan == Nan::Carried ? "#fde2df"
-                       : newest.is_leaf()    ? "#d7e9f7"
-                                             : "white";
+  const std::string colour = nan == Nan::Made      ? "#f4978e"
+                             : nan == Nan::Carried ? "#fde2df"
+                             : shading.newest >= 0 ? colour_of(shading.oldest) + ":" + colour_of(shading.newest)
+                             : newest.is_leaf()    ? "gray92"
+                                                   : "white";
   return message("label={}, fillcolor=\"{}\"{}{}", label, colour, nan == Nan::None ? "" : ", color=\"#c1121f\"",
-                 alone ? "" : ", shape=box3d, style=filled");
+                 !alone             ? ", shape=box3d, style=filled"
+                 : newest.is_leaf() ? ", style=filled"
+                                    : "");
 }
 
 // In order of their paths, boxes fall into nested clusters.
@@ -221,7 +181,8 @@ std::string boxes_in_clusters(const Boxes& boxes, const PictureOptions& options)
       dot += "}\n";
     while (open.size() < path.size()) {
       open.push_back(path[open.size()]);
-      dot += message("subgraph cluster_{} {{\nlabel={};\n", clusters++, label_of({open.back()}));
+      dot += message("subgraph cluster_{} {{\nlabel={};\nstyle={};\n", clusters++, label_of({open.back().name}),
+                     open.back().repeat ? "\"rounded,dashed,bold\"" : "rounded");
     }
     dot += message("n{} [{}];\n", box, attributes_of(boxes.all[box], options));
   }
@@ -229,21 +190,29 @@ std::string boxes_in_clusters(const Boxes& boxes, const PictureOptions& options)
   return dot;
 }
 
-// They point the way that values flow in forward.
+// They point the way that values flow in forward. One that leads only from a copy to a later copy is dashed.
 std::string arrows(Graph& graph, const Boxes& boxes) {
-  std::map<std::pair<size_t, size_t>, bool> carries_nan;
+  struct Arrow {
+    bool carries_nan = false, loops = true;
+  };
+  std::map<std::pair<size_t, size_t>, Arrow> all;
   for (const Item& item : graph.items)
     graph.for_each_operand(item, [&](const Item& operand) {
       const size_t from = boxes.box_of[&operand - graph.items.data()], to = boxes.box_of[&item - graph.items.data()];
-      if (from != to) carries_nan[{from, to}] |= item.nan != Nan::None && operand.nan != Nan::None;
+      if (from == to) return;
+      Arrow& arrow = all[{from, to}];
+      arrow.carries_nan |= item.nan != Nan::None && operand.nan != Nan::None;
+      arrow.loops &= item.repeat && item.repeat == operand.repeat && item.copy != operand.copy;
     });
   std::string dot;
-  for (const auto& [ends, nan] : carries_nan)
-    dot += message("n{} -> n{}{};\n", ends.first, ends.second, nan ? " [color=\"#c1121f\", penwidth=2]" : "");
+  for (const auto& [ends, arrow] : all)
+    dot += message("n{} -> n{}{}{};\n", ends.first, ends.second,
+                   arrow.carries_nan ? " [color=\"#c1121f\", penwidth=2]" : "",
+                   arrow.loops ? " [style=dashed, constraint=false]" : "");
   return dot;
 }
 
-std::string render_svg(const std::string& dot) {
+std::string render(const std::string& dot, const std::string& extension) {
   using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
   const File input(std::tmpfile(), std::fclose), output(std::tmpfile(), std::fclose);
   PULLBACK_CHECK(
@@ -254,10 +223,10 @@ std::string render_svg(const std::string& dot) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, fileno(input.get()), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, fileno(output.get()), STDOUT_FILENO);
-  char program[] = "dot", format[] = "-Tsvg";
-  char* const arguments[] = {program, format, nullptr};
+  std::string program = "dot", format = "-T" + extension;
+  char* const arguments[] = {program.data(), format.data(), nullptr};
   pid_t child = 0;
-  const int problem = posix_spawnp(&child, program, &actions, nullptr, arguments, environ);
+  const int problem = posix_spawnp(&child, program.c_str(), &actions, nullptr, arguments, environ);
   posix_spawn_file_actions_destroy(&actions);
   PULLBACK_CHECK(problem == 0, FileError, "cannot run Graphviz's dot: {}. Install graphviz, or save a .dot file.",
                  std::strerror(problem));
@@ -268,10 +237,10 @@ std::string render_svg(const std::string& dot) {
                  status);
 
   std::rewind(output.get());
-  std::string svg;
+  std::string picture;
   char piece[4096];
-  while (const size_t count = std::fread(piece, 1, sizeof piece, output.get())) svg.append(piece, count);
-  return svg;
+  while (const size_t count = std::fread(piece, 1, sizeof piece, output.get())) picture.append(piece, count);
+  return picture;
 }
 
 }  // namespace
@@ -282,19 +251,24 @@ std::string graph_to_dot(TensorList outputs, const PictureOptions& options) {
   Graph graph(outputs);
   PULLBACK_CHECK(!graph.items.empty(), AutogradError, "no output has a history, so there is no graph to draw.");
   const Boxes boxes = least_folded(graph, options.max_nodes);
+  constexpr const char* kLegend =
+      "label=\"Each gradient is given by its largest element: blue is small, and orange is large.\";\n";
+  const bool shaded =
+      std::any_of(graph.items.begin(), graph.items.end(), [](const Item& item) { return item.gradient >= 0; });
   return "digraph pullback {\n"
-         "graph [fontname=Helvetica, fontsize=11, labeljust=l, style=rounded, color=gray60, ranksep=0.3];\n"
-         "node [fontname=Helvetica, fontsize=10, shape=box, style=\"filled,rounded\"];\n"
+         "graph [fontname=Helvetica, fontsize=11, labeljust=l, style=rounded, color=gray60, ranksep=0.3, "
+         "newrank=true];\n"
+         "node [fontname=Helvetica, fontsize=10, shape=box, style=\"filled,rounded\", gradientangle=270];\n"
          "edge [color=gray40, arrowsize=0.7];\n" +
-         boxes_in_clusters(boxes, options) + arrows(graph, boxes) + "}\n";
+         boxes_in_clusters(boxes, options) + arrows(graph, boxes) + (shaded ? kLegend : "") + "}\n";
 }
 
 void save_graph(TensorList outputs, const std::string& path, const PictureOptions& options) {
   PULLBACK_OP("save_graph", on_any_device(outputs));
-  PULLBACK_CHECK(path.ends_with(".dot") || path.ends_with(".svg"), ValueError, "the path {} must end in .dot or .svg.",
-                 path);
+  PULLBACK_CHECK(path.ends_with(".dot") || path.ends_with(".svg") || path.ends_with(".png"), ValueError,
+                 "the path {} must end in .dot, .svg or .png.", path);
   const std::string dot = graph_to_dot(outputs, options);
-  debug::write_file(path, path.ends_with(".svg") ? render_svg(dot) : dot);
+  debug::write_file(path, path.ends_with(".dot") ? dot : render(dot, path.substr(path.size() - 3)));
 }
 
 }  // namespace pullback
