@@ -30,6 +30,13 @@ struct Shared : c10::intrusive_ptr_target {
 
 }  // namespace
 
+namespace own {
+template <class T>
+std::ostream& operator<<(std::ostream& stream, const std::vector<T>&) {
+  return stream << "own";
+}
+}  // namespace own
+
 TEST_CASE("at::autocast is set for each kind of device, and nests with the guard") {
   namespace autocast = at::autocast;
   const auto product_on = [](const char* device) {
@@ -137,6 +144,10 @@ TEST_CASE("an image of bytes is resized to bytes") {
 TEST_CASE("standard containers print as under libtorch") {
   CHECK(c10::str(std::vector<int64_t>{1, 2}, "; ", std::map<int, std::set<char>>{{1, {'a', 'b'}}}) == "1 2; (1, a b)");
   CHECK(c10::str(std::vector<int>(101, 7)).ends_with("7 7 ..."));
+  using own::operator<<;
+  std::ostringstream text;
+  text << std::vector<short>{1};
+  CHECK(text.str() == "own");
   STATIC_REQUIRE(!pullback::detail::Streamable<std::vector<Positions>>);
 }
 

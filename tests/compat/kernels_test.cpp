@@ -73,7 +73,7 @@ TEST_CASE("a partial result under each thread's number adds up to the whole") {
         keeps_its_number = false;
     });
   });
-  CHECK(std::accumulate(lengths.begin(), lengths.end(), 0) == 1000);
+  CHECK(std::accumulate(lengths.begin(), lengths.end(), int64_t{0}) == 1000);
   CHECK((keeps_its_number && at::get_thread_num() == 0 && !at::in_parallel_region()));
 }
 
