@@ -28,7 +28,6 @@ std::string warnings_of(const std::function<void()>& action) {
 
 /// Lets a test cause mishaps in the libraries while it lives.
 struct Mishaps {
-  Switches without_tf32{};
   ~Mishaps() { harness::mishaps = {}; }
   harness::Mishaps* operator->() const { return &harness::mishaps; }
 };
@@ -124,6 +123,8 @@ TEST_CASE("16-bit floats reach the libraries as they are, but for bfloat16 befor
 TEST_CASE("TF32 is used where it is allowed, and nowhere else", "[either]") {
   const double fine = 1 + 0x1p-20;
   const Tensor x = full({1, 1, 1, 1}, fine, kCUDA), one = ones_like(x);
+  CHECK(matmul(x, one).item<double>() == fine);
+  CHECK(conv2d(x, one).item<double>() == fine);
   const Switches switches;
   for (const bool in_cublas : {false, true})
     for (const bool in_cudnn : {false, true}) {
@@ -220,7 +221,6 @@ TEST_CASE("an algorithm that once lacked memory is used again") {
 }
 
 TEST_CASE("a batch of over 2^31 elements is split, and a sample of that size falls back", "[either]") {
-  const Switches without_tf32;
   // Padding counts. Each sample has 9e8 elements with it, so cuDNN takes two at a time.
   const auto padded_by = [](int64_t padding) {
     return [=](const Tensors& x) { return conv2d(x[0], x[1], {}, padding, padding); };

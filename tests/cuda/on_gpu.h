@@ -32,10 +32,9 @@ inline bool agrees_with_cpu(const std::function<Tensor(const Tensors&)>& functio
                     [&](const Tensor& a, const Tensor& b) { return close(a, b, tolerance); });
 }
 
-/// Turns TF32 off, and puts all the switches back when it ends.
+/// Puts all the switches back when it ends.
 class Switches {
  public:
-  Switches() { torch::globalContext().setAllowTF32CuDNN(false); }
   ~Switches() { torch::globalContext() = outer_; }
   torch::Context* operator->() const { return &torch::globalContext(); }
 

@@ -8,8 +8,8 @@ import sys
 import tempfile
 
 FIGURE = re.compile(r"(?:loss|error|gradient|accuracy|distance|bits per byte) (-?\d[\d.]*(?:e[-+]\d+)?|-?nan|-?inf)")
-# cuDNN may use TF32, whose rounding errors are 2^-11 of each operand.
-TOLERANCE = 5e-3
+# The programs print a few digits of float32 sums, which the two devices add in different orders.
+TOLERANCE = 1e-3
 
 
 def figures(device: str) -> list[float]:

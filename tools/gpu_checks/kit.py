@@ -25,6 +25,7 @@ def build(root: Path, architectures: str | None) -> Path:
     chosen = "PULLBACK_CUDA_ARCHITECTURES"
     settings = [f"-D{chosen}={architectures.replace(',', ';')}" if architectures else f"-U{chosen}"]
     settings += ["-DPULLBACK_CUDA=ON", "-DPULLBACK_CUDA_LINE_INFO=ON", "-DPULLBACK_BUILD_TESTS=ON"]
+    subprocess.run([root / "tools/dev", "cudnn-frontend"], check=True)
     subprocess.run(["cmake", "--preset=release", "-B", folder, *settings], cwd=root, check=True)
     subprocess.run(["cmake", "--build", folder, "--target", "gpu_check_programs"], check=True)
     return folder

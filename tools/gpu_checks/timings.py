@@ -94,7 +94,7 @@ def check_workloads(runner: Runner, kit: Path) -> None:
         rows.append(
             f"{name:20}{own_time:10.4g}" + "".join(f"{time:14.4g}{time / own_time:10.2f}" for time, _ in others)
         )
-        # Both libraries let cuDNN use TF32.
+        # libtorch lets cuDNN use TF32.
         for _, loss in others:
             if not math.isclose(own_loss, loss, rel_tol=5e-3):
                 outcome.note(Verdict.FAILED, f"{name}'s first loss is {own_loss}, and libtorch's {loss}")

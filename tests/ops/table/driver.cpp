@@ -90,7 +90,6 @@ Fault check_half_dtype(const Row& row, ScalarType dtype, double tolerance) {
 
 Fault compare_on_gpu(const Row& row, const Tensors& inputs, int order, double tolerance,
                      const Transform& arrange = unchanged, const char* layout = "contiguous") {
-  globalContext().setAllowTF32CuDNN(false);
   const Tensors moved = map(inputs, [&](const Tensor& input) { return arrange(input.cuda()); });
   const Outcome there = run(row, moved, order, arrange);
   if (!inputs.empty() && !there.value.is_cuda()) return message("The result is on {}.", there.value.device());

@@ -37,8 +37,8 @@ inline bool hasMPS() { return mps::is_available(); }
 
 enum class Float32MatmulPrecision { HIGHEST, HIGH, MEDIUM };
 
-/// libtorch's switches, with its defaults. They steer CUDA alone: the CPU is always deterministic and at full
-/// precision.
+/// libtorch's switches, with its defaults, except that convolutions too use TF32 only if asked to. They steer CUDA
+/// alone: the CPU is always deterministic and at full precision.
 class Context {
  public:
   static bool hasCUDA() { return cuda::is_available(); }
@@ -72,7 +72,7 @@ class Context {
 
  private:
   bool cudnn_ = true, benchmark_cudnn_ = false, deterministic_cudnn_ = false, deterministic_ = false;
-  bool tf32_cudnn_ = true, tf32_cublas_ = false;
+  bool tf32_cudnn_ = false, tf32_cublas_ = false;
 };
 
 Context& globalContext();
