@@ -1,9 +1,11 @@
 #include "pullback/ops/products.h"
 
+#include <any>
 #include <limits>
 #include <vector>
 
 #include "pullback/engine/autograd.h"
+#include "pullback/engine/saved_tensor_hooks.h"
 #include "pullback/ops/convolution.h"
 #include "support/results.h"
 
@@ -76,6 +78,30 @@ TEST_CASE("autocast lowers products and convolutions, and gradients come back in
     CHECK(result.scalar_type() == kBFloat16);
     CHECK(gradient_of_sum(result, weight).scalar_type() == kFloat);
   }
+}
+
+TEST_CASE("autocast saves a weight itself and no cast of it, with the gradients of the cast") {
+  const Tensor weight = sample({6, 5}, 1).to(kFloat).requires_grad_(),
+               x = sample({3, 5}, 2).to(kFloat).requires_grad_();
+  const auto slopes = [&](const Tensor& y) {
+    const auto first = autograd::grad({y.to(kFloat).square().sum()}, {x, weight}, {}, true, true);
+    return std::vector{first[0], first[1], gradient_of_sum(first[0].square(), weight)};
+  };
+  const auto expected = slopes(linear(x.to(kBFloat16), weight.to(kBFloat16)));
+  Tensor y;
+  {
+    const AutocastGuard guard(kBFloat16);
+    const auto pack = [&](const Tensor& saved) {
+      CHECK((saved.sizes() == x.sizes() ? saved.scalar_type() == kBFloat16 : saved.data_ptr() == weight.data_ptr()));
+      return saved.detach();
+    };
+    const autograd::SavedTensorHooksGuard watch({pack, [](const auto& kept) { return std::any_cast<Tensor>(kept); }});
+    y = linear(x, weight);
+  }
+  const auto actual = slopes(y);
+  CHECK((actual[0].equal(expected[0]) && actual[1].equal(expected[1])));
+  // Two casts round their gradients apart, where one rounds their sum.
+  CHECK(actual[2].sub(expected[2]).abs().max().item<double>() <= expected[2].abs().max().item<double>() / 128);
 }
 
 TEST_CASE("gradients and convolutions keep their operands' layouts") {

@@ -49,7 +49,7 @@ Tensor sum_per_channel(const Tensor& image) {
 Tensor solve_for(Role role, Ref<const Geometry> geometry, const Tensor& a, const Tensor& b, const Tensor& bias,
                  const ConvolutionSteps& steps) {
   Tensor out = products::compute(
-      std::move(geometry), a, b, bias,
+      std::move(geometry), kernels::stored_dtype(a.scalar_type(), a.device()), a, b, bias,
       [&](const StridedView& result, const StridedView& first, const StridedView& second, const StridedView& addend) {
         if (role == Role::Output)
           kernels::convolve(result, first, second, addend, steps);

@@ -29,8 +29,9 @@ struct Scaling {
   Scalar alpha = 1;
 };
 
+/// Backward keeps `uncast_b`, if there is one, and casts it again.
 Tensor contract(const char* node, Ref<const Geometry> geometry, const Tensor& a, const Tensor& b, ContractionAxes axes,
-                const Scaling& scaling);
+                const Scaling& scaling, const Tensor* uncast_b = nullptr);
 
 /// Spares a shared weight a temporary of its own size, and a pass over both, for each of its uses.
 bool add_to_running_sum(const Geometry& result, const Tensor& a, const Tensor& b, ContractionAxes axes) {
@@ -44,7 +45,9 @@ bool add_to_running_sum(const Geometry& result, const Tensor& a, const Tensor& b
 
 /// The formula for one factor, which receives the other.
 auto gradient_of(const Tensor& factor, ContractionAxes axes, double alpha) {
-  return [geometry = raw(factor).geometry, axes, alpha](const Tensor& grad, const Tensor& other) {
+  return [geometry = raw(factor).geometry, axes, alpha](const Tensor& grad, const Tensor& saved) {
+    std::optional<Tensor> cast;
+    const Tensor& other = saved.scalar_type() == geometry->dtype() ? saved : cast.emplace(saved.to(geometry->dtype()));
     Ref<const Geometry> dense = geometry->densified(geometry->dtype(), geometry->device());
     if (alpha == 1 && add_to_running_sum(*dense, grad, other, axes)) return Tensor();
     return contract(geometry->dim() > 2 ? "BmmBackward0" : "MmBackward0", std::move(dense), grad, other, axes,
@@ -53,14 +56,15 @@ auto gradient_of(const Tensor& factor, ContractionAxes axes, double alpha) {
 }
 
 Tensor contract(const char* node, Ref<const Geometry> geometry, const Tensor& a, const Tensor& b, ContractionAxes axes,
-                const Scaling& scaling) {
+                const Scaling& scaling, const Tensor* uncast_b) {
   const double alpha = scaling.alpha.toDouble(), beta = scaling.beta.toDouble();
   Tensor out = products::compute(
-      std::move(geometry), a, b, beta == 0 ? kUndefinedTensor : scaling.addend,
+      std::move(geometry), a.scalar_type(), a, b, beta == 0 ? kUndefinedTensor : scaling.addend,
       [&](const StridedView& result, const StridedView& left, const StridedView& right, const StridedView& addend) {
         kernels::contract(result, left, right, axes, addend, scaling.alpha, scaling.beta);
       });
-  auto for_a = wrt(a, saving(b), gradient_of(a, {.out = axes.a, .a = axes.out, .b = axes.b}, alpha));
+  auto for_a =
+      wrt(a, saving(uncast_b ? *uncast_b : b), gradient_of(a, {.out = axes.a, .a = axes.out, .b = axes.b}, alpha));
   auto for_b = wrt(b, saving(a), gradient_of(b, {.out = axes.b, .a = axes.out, .b = axes.a}, alpha));
   if (!scaling.addend.defined()) return record(node, std::move(out), for_a, for_b);
   return record(node, std::move(out),
@@ -70,11 +74,13 @@ Tensor contract(const char* node, Ref<const Geometry> geometry, const Tensor& a,
 
 /// What is left to do once the factors' shapes are checked.
 Tensor product(const char* node, IntArrayRef sizes, const Tensor& a, const Tensor& b, ContractionAxes axes,
-               const Scaling& scaling = {}) {
+               const Scaling& scaling = {}, const Tensor* uncast_b = nullptr) {
   if (AutocastGuard::is_enabled()) {
     const Tensor left = autocast_down(a), right = autocast_down(b), addend = products::autocast_addend(scaling.addend);
     const autocast::Off already_cast;
-    return product(node, sizes, left, right, axes, {addend, scaling.beta, scaling.alpha});
+    // A matrix on the right is as a rule a weight. That lives on anyway, so a saved cast would only add to the peak.
+    const bool is_weight = b.dim() == 2 && b.device().is_cpu() && !b.is_inference();
+    return product(node, sizes, left, right, axes, {addend, scaling.beta, scaling.alpha}, is_weight ? &b : nullptr);
   }
   products::check_dtypes(a, b, scaling.addend);
   if (scaling.addend.defined()) {
@@ -84,7 +90,7 @@ Tensor product(const char* node, IntArrayRef sizes, const Tensor& a, const Tenso
     scaling.alpha.check_fits(a.is_floating_point() ? kDouble : kLong);
     scaling.beta.check_fits(a.is_floating_point() ? kDouble : kLong);
   }
-  return contract(node, Geometry::packed(sizes, a.scalar_type(), a.device()), a, b, axes, scaling);
+  return contract(node, Geometry::packed(sizes, a.scalar_type(), a.device()), a, b, axes, scaling, uncast_b);
 }
 
 void check_ranks(const Tensor& a, int64_t a_rank, const Tensor& b, int64_t b_rank) {

@@ -19,14 +19,14 @@ void check_dtypes(const Tensor& a, const Tensor& b, const Tensor& addend) {
                  "the operands are bool. Convert them to a numeric dtype with `.to(...)`.");
 }
 
-Tensor compute(Ref<const Geometry> geometry, const Tensor& a, const Tensor& b, const Tensor& addend, Kernel kernel) {
+Tensor compute(Ref<const Geometry> geometry, ScalarType real, const Tensor& a, const Tensor& b, const Tensor& addend,
+               Kernel kernel) {
   Tensor out = allocate(std::move(geometry));
-  const ScalarType dtype = out.scalar_type();
-  if (kernels::multiplies_in(dtype, out.device())) {
+  const ScalarType wide = out.is_floating_point() ? real : kLong;
+  if (wide == out.scalar_type()) {
     kernel(raw(out), raw(a), raw(b), raw(addend));
     return out;
   }
-  const ScalarType wide = isFloatingType(dtype) ? kFloat : kLong;
   const auto widened = [wide](const Tensor& tensor) {
     if (!tensor.defined()) return tensor;
     Tensor copy = allocate_like(tensor, wide);

@@ -3,31 +3,46 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <type_traits>
+#include <tuple>
 #include <utility>
+
+#include "pullback/core/half.h"
+
+#ifndef PULLBACK_BLOCK_COPIES
+#define PULLBACK_BLOCK_COPIES
+namespace pullback::kernels {
+template <class T, class From>
+using CopyThreeAxes = void (*)(T*, const From*, const CopyAxis*);
+using BlockCopies = std::tuple<CopyThreeAxes<float, float>, CopyThreeAxes<double, double>, CopyThreeAxes<float, Half>,
+                               CopyThreeAxes<float, BFloat16>>;
+}  // namespace pullback::kernels
+#endif
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/gemm/block_copy.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/widen.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using simd::load_widened;
 
 // Shuffles are cheap within 128 bits, so a vector is transposed as squares of that side.
 template <class T>
 constexpr int64_t kSide = 16 / sizeof(T);
 
-template <class T>
-void copy_elements(T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
+template <class T, class From>
+void copy_elements(T* to, const From* from, CopyAxis z, CopyAxis x, CopyAxis y) {
   if (y.size < 8 && x.size > y.size) std::swap(x, y);
   for (int64_t k = 0; k < z.size; ++k) {
     for (int64_t i = 0; i < x.size; ++i) {
       T* target = to + k * z.to + i * x.to;
-      const T* source = from + k * z.from + i * x.from;
+      const From* source = from + k * z.from + i * x.from;
 #pragma GCC unroll 4
       for (int64_t j = 0; j < y.size; ++j) target[j * y.to] = source[j * y.from];
     }
@@ -35,17 +50,17 @@ void copy_elements(T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
 }
 
 /// Runs of two vectors, the second at `last`. A few of `z` go together, so that neither side is met a line at a time.
-template <class D, class T>
-HWY_NOINLINE void copy_short_runs(D d, T* to, const T* from, CopyAxis z, CopyAxis x, int64_t last) {
+template <class D, class T, class From>
+HWY_NOINLINE void copy_short_runs(D d, T* to, const From* from, CopyAxis z, CopyAxis x, int64_t last) {
   const int64_t together = std::abs(z.to) < std::abs(x.to) ? 8 : 1;
   const CopyAxis inner = together > 1 ? z : x;
   for (int64_t k = 0; k < z.size; k += together) {
     const int64_t lines = together > 1 ? x.size : 1, count = together > 1 ? std::min(together, z.size - k) : x.size;
     for (int64_t i = 0; i < lines; ++i) {
       T* target = to + k * z.to + i * x.to;
-      const T* source = from + k * z.from + i * x.from;
+      const From* source = from + k * z.from + i * x.from;
       for (int64_t left = count; left > 0; --left, target += inner.to, source += inner.from) {
-        const auto first = hn::LoadU(d, source), second = hn::LoadU(d, source + last);
+        const auto first = load_widened(d, source), second = load_widened(d, source + last);
         hn::StoreU(first, d, target);
         hn::StoreU(second, d, target + last);
       }
@@ -54,8 +69,8 @@ HWY_NOINLINE void copy_short_runs(D d, T* to, const T* from, CopyAxis z, CopyAxi
 }
 
 // Here and below, a ragged end is covered by a whole vector that overlaps the one before it.
-template <class D, class T>
-void copy_runs(D d, T* to, const T* from, CopyAxis z, CopyAxis x, int64_t length) {
+template <class D, class T, class From>
+void copy_runs(D d, T* to, const From* from, CopyAxis z, CopyAxis x, int64_t length) {
   const int64_t lanes = hn::Lanes(d), last = length - lanes;
   if constexpr (hn::MaxLanes(D()) > kSide<T>)
     if (last < 0) return copy_runs(hn::Half<D>(), to, from, z, x, length);
@@ -64,22 +79,22 @@ void copy_runs(D d, T* to, const T* from, CopyAxis z, CopyAxis x, int64_t length
   for (int64_t k = 0; k < z.size; ++k) {
     for (int64_t i = 0; i < x.size; ++i) {
       T* target = to + k * z.to + i * x.to;
-      const T* source = from + k * z.from + i * x.from;
-      for (int64_t j = 0; j < last; j += lanes) hn::StoreU(hn::LoadU(d, source + j), d, target + j);
-      hn::StoreU(hn::LoadU(d, source + last), d, target + last);
+      const From* source = from + k * z.from + i * x.from;
+      for (int64_t j = 0; j < last; j += lanes) hn::StoreU(load_widened(d, source + j), d, target + j);
+      hn::StoreU(load_widened(d, source + last), d, target + last);
     }
   }
 }
 
 #if HWY_TARGET != HWY_SCALAR
 
-template <class D, class T>
-HWY_INLINE hn::Vec<D> load_halves(D d, const T* from, int64_t half_stride) {
-  if constexpr (hn::MaxLanes(D()) == kSide<T>) {
-    return hn::LoadU(d, from);
+template <class D, class From>
+HWY_INLINE hn::Vec<D> load_halves(D d, const From* from, int64_t half_stride) {
+  if constexpr (hn::MaxLanes(D()) == kSide<hn::TFromD<D>>) {
+    return load_widened(d, from);
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, hn::LoadU(half, from + half_stride), hn::LoadU(half, from));
+    return hn::Combine(d, load_widened(half, from + half_stride), load_widened(half, from));
   }
 }
 
@@ -105,8 +120,8 @@ template <class D>
 constexpr int64_t kStepWidth = hn::MaxLanes(D()) == 4 * kSide<hn::TFromD<D>> ? hn::MaxLanes(D()) : kSide<hn::TFromD<D>>;
 
 /// Reads `kStepWidth` elements from each of a vector's worth of rows, and writes that many rows of one vector.
-template <class D, class T>
-HWY_INLINE void transpose_squares(D d, T* to, int64_t to_stride, const T* from, int64_t from_stride) {
+template <class D, class T, class From>
+HWY_INLINE void transpose_squares(D d, T* to, int64_t to_stride, const From* from, int64_t from_stride) {
   constexpr int64_t kWidth = kStepWidth<D>, kHalf = hn::MaxLanes(D()) / 2;
   hn::Vec<D> rows[kWidth];
   if constexpr (kWidth == kSide<T>) {
@@ -134,8 +149,8 @@ HWY_INLINE void transpose_squares(D d, T* to, int64_t to_stride, const T* from, 
 }
 
 /// The source is contiguous along `x`, and the target along `y`.
-template <class D, class T>
-HWY_NOINLINE void transpose(D d, T* to, const T* from, CopyAxis z, CopyAxis x, CopyAxis y) {
+template <class D, class T, class From>
+HWY_NOINLINE void transpose(D d, T* to, const From* from, CopyAxis z, CopyAxis x, CopyAxis y) {
   // The side whose rows lie further apart is walked as a few long streams, unless the target's rows are few.
   const bool along_x = std::abs(y.from) > std::abs(x.to) || (x.size >= 32 && x.size <= 64);
   const CopyAxis along = along_x ? x : y, across = along_x ? y : x;
@@ -145,7 +160,7 @@ HWY_NOINLINE void transpose(D d, T* to, const T* from, CopyAxis z, CopyAxis x, C
     const int64_t i = std::min(start, across.size - height);
     for (int64_t k = 0; k < z.size; ++k) {
       T* target = to + k * z.to + i * across.to;
-      const T* source = from + k * z.from + i * across.from;
+      const From* source = from + k * z.from + i * across.from;
       if (overlap > 0)
         transpose_squares(d, target + (along.size - width) * along.to, x.to, source + (along.size - width) * along.from,
                           y.from);
@@ -157,8 +172,8 @@ HWY_NOINLINE void transpose(D d, T* to, const T* from, CopyAxis z, CopyAxis x, C
 
 #endif
 
-template <class T>
-void copy_three_axes(T* to, const T* from, const CopyAxis* axes) {
+template <class T, class From>
+void copy_three_axes(T* to, const From* from, const CopyAxis* axes) {
   const CopyAxis z = axes[0], x = axes[1], y = axes[2];
   if (y.to == 1 && y.from == 1 && y.size >= kSide<T>) return copy_runs(hn::ScalableTag<T>(), to, from, z, x, y.size);
 #if HWY_TARGET != HWY_SCALAR
@@ -175,8 +190,10 @@ void copy_three_axes(T* to, const T* from, const CopyAxis* axes) {
   copy_elements(to, from, z, x, y);
 }
 
-void copy_floats(float* to, const float* from, const CopyAxis* axes) { copy_three_axes(to, from, axes); }
-void copy_doubles(double* to, const double* from, const CopyAxis* axes) { copy_three_axes(to, from, axes); }
+constexpr BlockCopies kCopies{copy_three_axes<float, float>, copy_three_axes<double, double>,
+                              copy_three_axes<float, Half>, copy_three_axes<float, BFloat16>};
+
+const BlockCopies* block_copies() { return &kCopies; }
 
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE
@@ -186,24 +203,21 @@ HWY_AFTER_NAMESPACE();
 namespace pullback::kernels {
 namespace {
 
-HWY_EXPORT(copy_floats);
-HWY_EXPORT(copy_doubles);
+HWY_EXPORT(block_copies);
 
-template <class T>
-void copy_sorted(T* to, const T* from, const CopyAxis* axes, size_t count) {
+template <class T, class From>
+void copy_sorted(T* to, const From* from, const CopyAxis* axes, size_t count) {
   if (count > 3) {
     for (int64_t i = 0; i < axes->size; ++i) copy_sorted(to + i * axes->to, from + i * axes->from, axes + 1, count - 1);
-  } else if constexpr (std::is_same_v<T, float>) {
-    PULLBACK_FOR_TARGET(copy_floats)(to, from, axes);
   } else {
-    PULLBACK_FOR_TARGET(copy_doubles)(to, from, axes);
+    std::get<CopyThreeAxes<T, From>> (*PULLBACK_FOR_TARGET(block_copies)())(to, from, axes);
   }
 }
 
 }  // namespace
 
-template <class T>
-void copy_block(T* to, const T* from, ArrayRef<CopyAxis> axes) {
+template <class T, class From>
+void copy_block(T* to, const From* from, ArrayRef<CopyAxis> axes) {
   // Three unit axes lead, for a copy that has fewer of its own.
   CopyAxis all[3 + kMaxCopyAxes] = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}};
   CopyAxis* const sorted = all + 3;
@@ -239,6 +253,8 @@ void copy_block(T* to, const T* from, ArrayRef<CopyAxis> axes) {
 
 template void copy_block(float*, const float*, ArrayRef<CopyAxis>);
 template void copy_block(double*, const double*, ArrayRef<CopyAxis>);
+template void copy_block(float*, const Half*, ArrayRef<CopyAxis>);
+template void copy_block(float*, const BFloat16*, ArrayRef<CopyAxis>);
 
 }  // namespace pullback::kernels
 #endif

@@ -16,8 +16,8 @@ struct CopyAxis {
 inline constexpr size_t kMaxCopyAxes = 6;
 
 /// Rearranges a block of floats or doubles on this thread. It uses vectors where each side is contiguous along some
-/// axis, the same one or not.
-template <class T>
-void copy_block(T* to, const T* from, ArrayRef<CopyAxis> axes);
+/// axis, the same one or not. Floats may come from `Half` or `BFloat16`.
+template <class T, class From = T>
+void copy_block(T* to, const From* from, ArrayRef<CopyAxis> axes);
 
 }  // namespace pullback::kernels

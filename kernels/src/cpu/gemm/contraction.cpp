@@ -5,6 +5,8 @@
 #include <limits>
 #include <utility>
 
+#include "cpu/elementwise/tile.h"
+#include "cpu/gemm/block_copy.h"
 #include "cpu/gemm/contraction.h"
 #include "cpu/gemm/gemm_plan.h"
 #include "cpu/gemm/tiles.h"
@@ -71,8 +73,8 @@ int64_t iterations(Loops loops) {
   return count;
 }
 
-template <class T>
-Product<T> at_iteration(Product<T> product, Loops loops, int64_t index) {
+template <class T, class Factor>
+Product<T, Factor> at_iteration(Product<T, Factor> product, Loops loops, int64_t index) {
   for (size_t i = loops.size(); i-- > 0 && index > 0; index /= loops[i].size) {
     const int64_t position = index % loops[i].size;
     product.a.data += position * loops[i].a;
@@ -83,13 +85,61 @@ Product<T> at_iteration(Product<T> product, Loops loops, int64_t index) {
   return product;
 }
 
+struct Grid {
+  int64_t rows = 1;
+  int64_t columns = 1;
+
+  /// The parts go down the columns, and start at multiples of the units.
+  template <class T>
+  Product<T> part(const Product<T>& p, int64_t index, int64_t row_unit, int64_t column_unit) const {
+    const int64_t row = index % rows, column = index / rows;
+    const int64_t i = tiles::cut(p.m, row_unit, rows, row), j = tiles::cut(p.n, column_unit, columns, column);
+    return p.part(i, tiles::cut(p.m, row_unit, rows, row + 1) - i, j,
+                  tiles::cut(p.n, column_unit, columns, column + 1) - j);
+  }
+};
+
 /// Adds up the products at iterations `[first, last)` of `sums`.
-template <class T>
-void run_sum(const Plan& plan, Product<T> product, Loops sums, int64_t first, int64_t last) {
+template <class Factor>
+void run_sum(const Plan& plan, Product<Wide<Factor>, Factor> product, Loops sums, int64_t first, int64_t last) {
   for (int64_t index = first; index < last; ++index) {
     run(plan, at_iteration(product, sums, index));
     product.accumulate();
   }
+}
+
+/// A 16-bit result is summed as floats, in the order of its own elements, and rounded once.
+template <class T>
+void run_rounded_block(const Plan& plan, const Product<T>& p, Loops sums, int64_t first, int64_t last) {
+  const Scratch<float> buffer(p.m * p.n);
+  const bool by_columns = p.m > 1 && p.c.row_stride == 1 && (p.n == 1 || p.c.column_stride != 1);
+  const MatrixRef<float> c{buffer.data(), by_columns ? 1 : p.n, by_columns ? p.m : 1};
+  Product<float, T> wide{p.m, p.n, p.k, p.a, p.b, c, {}, p.alpha, p.beta};
+  if (p.addend.data) {
+    copy_block(c.data, p.addend.data,
+               {{p.m, c.row_stride, p.addend.row_stride}, {p.n, c.column_stride, p.addend.column_stride}});
+    wide.addend = {c.data, c.row_stride, c.column_stride};
+  }
+  run_sum(plan, wide, sums, first, last);
+
+  const MatrixRef<T> lines = by_columns ? p.c.transposed() : p.c;
+  const int64_t count = by_columns ? p.n : p.m, length = by_columns ? p.m : p.n;
+  for (int64_t i = 0; i < count; ++i) {
+    if (lines.column_stride == 1)
+      cast_run(&lines(i, 0), kDtypeOf<T>, &buffer[i * length], kFloat, length);
+    else
+      for (int64_t j = 0; j < length; ++j) lines(i, j) = buffer[i * length + j];
+  }
+}
+
+template <class T>
+requires(!std::is_same_v<T, Wide<T>>) void run_sum(const Plan& plan, const Product<T>& p, Loops sums, int64_t first,
+                                                   int64_t last) {
+  // A block stays in the second-level cache, and repays widening its share of both factors.
+  constexpr int64_t kBlockRows = 384, kBlockColumns = 256, kPanel = 4 * kColumnUnit;
+  const Grid grid{divide_up(p.m, kBlockRows), divide_up(p.n, kBlockColumns)};
+  for (int64_t index = 0; index < grid.rows * grid.columns; ++index)
+    run_rounded_block(plan, grid.part(p, index, kRowUnit, kPanel), sums, first, last);
 }
 
 /// In multiply-adds, with moving an element counted as a few.
@@ -115,10 +165,10 @@ int64_t pieces_of_sum(const Product<T>& p, int64_t terms) {
 template <class T>
 void run_split_sum(const Plan& plan, const Product<T>& p, Loops sums, int64_t pieces) {
   const int64_t terms = iterations(sums), area = p.m * p.n;
-  const Scratch<T> partial(pieces * area);
+  const Scratch<Wide<T>> partial(pieces * area);
   parallel_for(0, pieces, 1, [&](int64_t first, int64_t last) {
     for (int64_t index = first; index < last; ++index) {
-      Product<T> piece{p.m, p.n, p.k, p.a, p.b, {&partial[index * area], p.n, 1}, {}, 1, 0};
+      Product<Wide<T>, T> piece{p.m, p.n, p.k, p.a, p.b, {&partial[index * area], p.n, 1}, {}, 1, 0};
       if (terms >= pieces) {
         run_sum(plan, piece, sums, tiles::cut(terms, 1, pieces, index), tiles::cut(terms, 1, pieces, index + 1));
       } else {
@@ -132,17 +182,12 @@ void run_split_sum(const Plan& plan, const Product<T>& p, Loops sums, int64_t pi
   });
   for (int64_t i = 0; i < p.m; ++i) {
     for (int64_t j = 0; j < p.n; ++j) {
-      T sum = 0;
+      Wide<T> sum = 0;
       for (int64_t index = 0; index < pieces; ++index) sum += partial[index * area + i * p.n + j];
       p.c(i, j) = p.addend.data ? p.alpha * sum + p.beta * p.addend(i, j) : p.alpha * sum;
     }
   }
 }
-
-struct Grid {
-  int64_t rows = 1;
-  int64_t columns = 1;
-};
 
 /// Cuts an m by n result into about `count` parts. Each reads its own share of `a`, and may pack its own of `b`.
 Grid grid_for(int64_t m, int64_t n, int64_t count) {
@@ -180,13 +225,7 @@ void run_batch(const Plan& plan, const Product<T>& p, Loops batch, Loops sums) {
   parallel_for(0, products * parts, grain, [&](int64_t task, int64_t last) {
     for (; task < last; ++task) {
       Product<T> part = at_iteration(p, batch, parts == 1 ? task : task / parts);
-      if (parts > 1) {
-        const int64_t row = task % grid.rows, column = task % parts / grid.rows;
-        const int64_t i = tiles::cut(p.m, row_unit, grid.rows, row);
-        const int64_t j = tiles::cut(p.n, unit, grid.columns, column);
-        part = part.part(i, tiles::cut(p.m, row_unit, grid.rows, row + 1) - i, j,
-                         tiles::cut(p.n, unit, grid.columns, column + 1) - j);
-      }
+      if (parts > 1) part = grid.part(part, task % parts, row_unit, unit);
       run_sum(plan, part, sums, 0, terms);
     }
   });
@@ -282,15 +321,15 @@ void contract_on_cpu(const View& out, const View& a, const View& b, ContractionA
   if (out.numel() == 0) return;
   gemm::Loop room[kMaxAxes];
   const gemm::Loops loops = loops_of(room, out, a, b, axes, addend);
-  const auto run = [&]<class T, class Number = T> {
-    gemm::run_nest<T>({a.as<T>(), b.as<T>(), out.as<T>(), addend.as<T>(), static_cast<T>(alpha.unchecked<Number>()),
-                       static_cast<T>(beta.unchecked<Number>())},
+  const auto run = [&]<class T, class Number = Wide<T>> {
+    gemm::run_nest<T>({a.as<T>(), b.as<T>(), out.as<T>(), addend.as<T>(),
+                       static_cast<Wide<T>>(alpha.unchecked<Number>()), static_cast<Wide<T>>(beta.unchecked<Number>())},
                       loops);
   };
   if (out.dtype() == kLong)
     run.template operator()<uint64_t, int64_t>();
   else
-    visit_real(out.dtype(), run);
+    visit_among<float, double, Half, BFloat16>(out.dtype(), run);
 }
 
 void add_contraction_on_cpu(const View& out, const View& a, const View& b, ContractionAxes axes) {

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <span>
 
+#include "cpu/gemm/gemm.h"
+
 namespace pullback::kernels::gemm {
 
 /// One loop of a sum of products, with each operand's stride along it. It is summed over if `c` is 0.
@@ -21,8 +23,8 @@ struct Operands {
   const T* b;
   T* c;
   const T* addend;
-  T alpha;
-  T beta;
+  Wide<T> alpha;
+  Wide<T> beta;
 };
 
 /// Runs a nest of loops as a batch of matrix products, on several threads. `c` is not empty, and `loops` is used up.

@@ -56,8 +56,8 @@ bool is_scattered(int64_t rows, int64_t stride) {
   return bytes > kMaxPrefetchedStride && rows * bytes > kLevel1Bytes;
 }
 
-template <class T>
-void by_loops(const Product<T>& p) {
+template <class T, class Factor>
+void by_loops(const Product<T, Factor>& p) {
   for (int64_t i = 0; i < p.m; ++i) {
     for (int64_t j = 0; j < p.n; ++j) {
       T sum = 0;
@@ -67,18 +67,18 @@ void by_loops(const Product<T>& p) {
   }
 }
 
-template <class T>
-void by_dots(const Product<T>& p) {
+template <class T, class Factor>
+void by_dots(const Product<T, Factor>& p) {
   for (int64_t i = 0; i < p.m; ++i)
     for (int64_t j = 0; j < p.n; ++j) p.c(i, j) = p.addend.data ? p.beta * p.addend(i, j) : 0;
-  const auto add_dots = tiles::for_this_processor<T>().add_dots;
+  const tiles::Kernels<T>& kernels = tiles::for_this_processor<T>();
   for (int64_t k = 0; k < p.k; k += kDotDepth)
-    add_dots({p.m, p.n, std::min(kDotDepth, p.k - k), &p.a(0, k), p.a.row_stride, &p.b(k, 0), p.b.column_stride, p.c,
-              p.alpha});
+    kernels.add(tiles::Dots<Factor>{p.m, p.n, std::min(kDotDepth, p.k - k), &p.a(0, k), p.a.row_stride, &p.b(k, 0),
+                                    p.b.column_stride, p.c, p.alpha});
 }
 
-template <class T>
-void pack_panels(const tiles::Panels& panels, T* to, MatrixRef<const T> b, int64_t depth, int64_t columns) {
+template <class T, class Factor>
+void pack_panels(const tiles::Panels& panels, T* to, MatrixRef<const Factor> b, int64_t depth, int64_t columns) {
   int64_t count = std::max<int64_t>(1, panels.usual_count(columns));
   for (int64_t column = 0; column < columns; count = 1) {
     const int64_t width = panels.next(columns - column), stride = std::max(width, panels.lanes);
@@ -90,8 +90,15 @@ void pack_panels(const tiles::Panels& panels, T* to, MatrixRef<const T> b, int64
   }
 }
 
-template <class T>
-void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T>& p, const Plan& plan) {
+/// Where the tiles read a factor that is not packed. A 16-bit one always is.
+template <class Factor>
+const Wide<Factor>* in_place(const Factor& first) {
+  if constexpr (std::is_same_v<Factor, Wide<Factor>>) return &first;
+  return nullptr;
+}
+
+template <class T, class Factor>
+void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T, Factor>& p, const Plan& plan) {
   const int64_t most_depth = plan.depth;
   const tiles::Panels& panels = kernels.panels;
   const bool narrow = p.n < panels.lanes;
@@ -125,11 +132,11 @@ void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T>& p, const
         tiles::Block<T> block{.rows = rows,
                               .columns = std::max(columns, panels.lanes),
                               .depth = depth,
-                              .a = packs_a ? scratch->data() : &p.a(i, k),
+                              .a = packs_a ? scratch->data() : in_place(p.a(i, k)),
                               .a_rows = a_rows,
                               .a_depth = a_step == 1 ? kConsecutive.data() : a_depth,
                               .a_in_runs = a_step == 1,
-                              .b = packed ? packed : &p.b(k, j),
+                              .b = packed ? packed : in_place(p.b(k, j)),
                               .b_stride = p.b.row_stride,
                               .packed_depth = packed ? depth : 0,
                               .b_first = 0,
@@ -146,23 +153,25 @@ void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T>& p, const
 }
 
 /// The rows of `c` are contiguous and have room for at least one vector.
-template <class T>
-void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T> p, const Plan& plan) {
+template <class T, class Factor>
+void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T, Factor> p, const Plan& plan) {
   if (p.addend.data && p.addend.column_stride != 0 && (p.n < kernels.panels.lanes || p.addend.column_stride != 1)) {
     copy_block(p.c.data, p.addend.data, {{p.m, p.c.row_stride, p.addend.row_stride}, {p.n, 1, p.addend.column_stride}});
     p.addend = {p.c.data, p.c.row_stride, 1};
   }
-  const auto densely = [&](const Product<T>& part) { by_dense_tiles(kernels, part, plan); };
-  if (!try_skipping_zeros<T>(p, plan.depth, densely)) densely(p);
+  const auto densely = [&](const Product<T, Factor>& part) { by_dense_tiles(kernels, part, plan); };
+  if constexpr (std::is_same_v<T, Factor>)
+    if (try_skipping_zeros<T>(p, plan.depth, densely)) return;
+  densely(p);
 }
 
-template <class T>
-bool is_staged(const Product<T>& p, int64_t lanes) {
+template <class T, class Factor>
+bool is_staged(const Product<T, Factor>& p, int64_t lanes) {
   return p.c.column_stride != 1 || p.n < lanes;
 }
 
-template <class T>
-void by_tiles(const Product<T>& p, const Plan& plan) {
+template <class T, class Factor>
+void by_tiles(const Product<T, Factor>& p, const Plan& plan) {
   const tiles::Kernels<T>& kernels = tiles::for_this_processor<T>();
   const int64_t lanes = kernels.panels.lanes;
   if (!is_staged(p, lanes)) return by_tiles_in_place(kernels, p, plan);
@@ -173,7 +182,7 @@ void by_tiles(const Product<T>& p, const Plan& plan) {
   if (p.n % kStagedColumns < lanes && p.addend.data) std::fill_n(buffer.data(), height * stride, T(0));
   for (int64_t j = 0; j < p.n; j += kStagedColumns) {
     for (int64_t i = 0; i < p.m; i += height) {
-      Product<T> part = p.part(i, std::min(height, p.m - i), j, std::min(kStagedColumns, p.n - j));
+      Product<T, Factor> part = p.part(i, std::min(height, p.m - i), j, std::min(kStagedColumns, p.n - j));
       part.c = {buffer.data(), stride, 1};
       by_tiles_in_place(kernels, part, plan);
       copy_block<T>(&p.c(i, j), buffer.data(), {{part.m, p.c.row_stride, stride}, {part.n, p.c.column_stride, 1}});
@@ -202,18 +211,22 @@ Cost cost_of_tiles(const Product<T>& p, int64_t lanes) {
 /// long, and the bits are the same either way.
 template <class T>
 bool prefers_transposed(const Product<T>& p, int64_t lanes) {
-  constexpr double kMinSampledCost = 1e5;  // A smaller product is over before looking for zeros has paid.
   const Product<T> sides[] = {p, p.transposed()};
   const Cost costs[] = {cost_of_tiles(sides[0], lanes), cost_of_tiles(sides[1], lanes)};
   const bool usual = costs[1].arithmetic + costs[1].moving < costs[0].arithmetic + costs[0].moving;
-  const double share = costs[usual].arithmetic < kMinSampledCost ? 1 : share_left_by_zeros(sides[!usual]);
-  if (share == 1) return usual;
-  // Moving is counted at its worst, with strides that share cache sets, and worse for a matrix that leaves the cache.
-  constexpr int64_t kMaxCachedMatrix = 1 << 16;
-  constexpr double kCachedMove = 4, kUncachedMove = 6;
-  const double weight = std::max(p.m * p.n, std::max(p.m, p.n) * p.k) <= kMaxCachedMatrix ? kCachedMove : kUncachedMove;
-  const double kept = costs[usual].arithmetic * share_left_by_zeros(sides[usual]) + weight * costs[usual].moving;
-  return costs[!usual].arithmetic * share + weight * costs[!usual].moving < kept ? !usual : usual;
+  if constexpr (std::is_floating_point_v<T>) {
+    constexpr double kMinSampledCost = 1e5;  // A smaller product is over before looking for zeros has paid.
+    const double share = costs[usual].arithmetic < kMinSampledCost ? 1 : share_left_by_zeros(sides[!usual]);
+    if (share == 1) return usual;
+    // Moving is counted at its worst, with strides that share cache sets, and worse for a matrix that leaves the cache.
+    constexpr int64_t kMaxCachedMatrix = 1 << 16;
+    constexpr double kCachedMove = 4, kUncachedMove = 6;
+    const double weight =
+        std::max(p.m * p.n, std::max(p.m, p.n) * p.k) <= kMaxCachedMatrix ? kCachedMove : kUncachedMove;
+    const double kept = costs[usual].arithmetic * share_left_by_zeros(sides[usual]) + weight * costs[usual].moving;
+    if (costs[!usual].arithmetic * share + weight * costs[!usual].moving < kept) return !usual;
+  }
+  return usual;
 }
 
 /// A few columns would leave most lanes of a tile empty. Dots fill them along the sum, if it repays adding the lanes
@@ -227,15 +240,16 @@ bool suits_dots(const Product<T>& p, int64_t lanes) {
 
 template <class T>
 Plan plan(const Product<T>& p) {
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (std::is_floating_point_v<Wide<T>>) {
     if (p.k > 0 && (p.m * p.n > kMaxLoopedWork || p.m * p.n * p.k > kMaxLoopedWork)) {
-      const int64_t lanes = tiles::for_this_processor<T>().panels.lanes;
+      const int64_t lanes = tiles::for_this_processor<Wide<T>>().panels.lanes;
       const Product<T> flipped = p.transposed();
       if (suits_dots(p.n <= p.m ? p : flipped, lanes)) return {Plan::kDots, p.n > p.m, p.k};
 
       const bool transposed = prefers_transposed(p, lanes);
       const Product<T>& chosen = transposed ? flipped : p;
       const int64_t depth = tiles::even_piece(p.k, kMaxTerms);
+      if (!std::is_same_v<T, Wide<T>>) return {Plan::kTiles, transposed, depth, /*packs_a=*/true, /*packs_b=*/true};
       const MatrixRef<const T>&a = chosen.a, &b = chosen.b;
       const bool rereads_a =
           chosen.n >= kMinRereadColumns && depth * a.column_stride * static_cast<int64_t>(sizeof(T)) > kLevel1Bytes;
@@ -247,9 +261,9 @@ Plan plan(const Product<T>& p) {
   return {Plan::kLoops, false, p.k};
 }
 
-template <class T>
-void run(const Plan& plan, const Product<T>& product) {
-  if constexpr (std::is_floating_point_v<T>) {
+template <class Factor>
+void run(const Plan& plan, const Product<Wide<Factor>, Factor>& product) {
+  if constexpr (std::is_floating_point_v<Wide<Factor>>) {
     if (plan.method == Plan::kTiles) return by_tiles(product, plan);
     if (plan.method == Plan::kDots) return by_dots(product);
   }
@@ -276,9 +290,13 @@ template void pack_ahead(const Plan&, Product<double>&, double*);
 template Plan plan(const Product<float>&);
 template Plan plan(const Product<double>&);
 template Plan plan(const Product<uint64_t>&);
+template Plan plan(const Product<Half>&);
+template Plan plan(const Product<BFloat16>&);
 template void run(const Plan&, const Product<float>&);
 template void run(const Plan&, const Product<double>&);
 template void run(const Plan&, const Product<uint64_t>&);
+template void run(const Plan&, const Product<float, Half>&);
+template void run(const Plan&, const Product<float, BFloat16>&);
 
 }  // namespace gemm
 

@@ -1,9 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 /// Matrix products on raw memory, for other CPU kernels.
 namespace pullback::kernels {
+
+/// The type in which products of `T` are summed: float for a 16-bit float, and otherwise `T` itself.
+template <class T>
+using Wide = std::conditional_t<sizeof(T) == 2, float, T>;
 
 /// Element (i, j) is at `data[i * row_stride + j * column_stride]`.
 template <class T>

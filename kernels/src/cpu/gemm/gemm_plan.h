@@ -7,17 +7,18 @@
 namespace pullback::kernels::gemm {
 
 /// `c = alpha * a * b + beta * addend`, where `a` is m by k and `b` is k by n. The addend may be null, or `c` itself.
-template <class T>
+/// The factors may be 16-bit floats.
+template <class T, class Factor = T>
 struct Product {
   int64_t m;
   int64_t n;
   int64_t k;
-  MatrixRef<const T> a;
-  MatrixRef<const T> b;
+  MatrixRef<const Factor> a;
+  MatrixRef<const Factor> b;
   MatrixRef<T> c;
   MatrixRef<const T> addend;
-  T alpha;
-  T beta;
+  Wide<T> alpha;
+  Wide<T> beta;
   /// Null, or all of `b` as `pack_ahead` leaves it. Then the product may be cut into rows only.
   const T* packed_b = nullptr;
 
@@ -45,11 +46,12 @@ struct Plan {
   bool packs_b = false;
 };
 
-/// For float, double and, with wrapping arithmetic, uint64_t.
+/// For float, double, the 16-bit floats and, with wrapping arithmetic, uint64_t.
 template <class T>
 Plan plan(const Product<T>& product);
-template <class T>
-void run(const Plan& plan, const Product<T>& product);
+/// 16-bit factors give floats. They are widened as they are packed or streamed, and have the bits that floats would.
+template <class Factor>
+void run(const Plan& plan, const Product<Wide<Factor>, Factor>& product);
 
 /// Packs `b` into `room`, which has as many elements, for a matrix that many products will use.
 template <class T>

@@ -10,11 +10,14 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/widen.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace pullback::kernels::tiles::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using kernels::HWY_NAMESPACE::simd::load_widened;
 
 constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 constexpr int kUsualVectors = kRegisters == 32 ? 4 : 2;
@@ -230,31 +233,34 @@ void multiply_gathered(const Block<T>& block) {
   multiply_run<kGatheredVectors, Form::kGathered>(block, PanelRun<T>{0, kWidth, block.columns / kWidth, block.b, 0, 0});
 }
 
-template <int kRows, int kColumns, class T>
-void add_dot_tiles(const Dots<T>& dots) {
+template <int kRows, int kColumns, class Stored>
+void add_dot_tiles(const Dots<Stored>& dots) {
+  using T = Wide<Stored>;
   const hn::ScalableTag<T> d;
   using Vector = hn::Vec<decltype(d)>;
   const int64_t whole = dots.depth - dots.depth % kLanes<T>;
-  const T* b[kColumns];
+  const Stored* b[kColumns];
 #pragma GCC unroll 4
   for (int j = 0; j < kColumns; ++j) b[j] = dots.b + std::min<int64_t>(j, dots.columns - 1) * dots.b_stride;
 
-  for (int64_t row = 0; row < dots.rows; row += kRows) {
-    const T* a[kRows];
+  // A tile's rows lie far apart, so that `a` is read as a few long streams, which the prefetchers follow best.
+  const int64_t spacing = (dots.rows + kRows - 1) / kRows;
+  for (int64_t row = 0; row < spacing; ++row) {
+    const Stored* a[kRows];
     Vector sums[kRows][kColumns];
 #pragma GCC unroll 4
     for (int i = 0; i < kRows; ++i) {
-      a[i] = dots.a + std::min(row + i, dots.rows - 1) * dots.a_stride;
+      a[i] = dots.a + std::min(row + i * spacing, dots.rows - 1) * dots.a_stride;
 #pragma GCC unroll 4
       for (int j = 0; j < kColumns; ++j) sums[i][j] = hn::Zero(d);
     }
     for (int64_t k = 0; k < whole; k += kLanes<T>) {
       Vector elements[kRows];
 #pragma GCC unroll 4
-      for (int i = 0; i < kRows; ++i) elements[i] = hn::LoadU(d, a[i] + k);
+      for (int i = 0; i < kRows; ++i) elements[i] = load_widened(d, a[i] + k);
 #pragma GCC unroll 4
       for (int j = 0; j < kColumns; ++j) {
-        const Vector factor = hn::LoadU(d, b[j] + k);
+        const Vector factor = load_widened(d, b[j] + k);
 #pragma GCC unroll 4
         for (int i = 0; i < kRows; ++i) sums[i][j] = hn::MulAdd(elements[i], factor, sums[i][j]);
       }
@@ -265,31 +271,32 @@ void add_dot_tiles(const Dots<T>& dots) {
 #pragma GCC unroll 4
       for (int j = 0; j < kColumns; ++j) totals[i][j] = hn::GetLane(hn::SumOfLanes(d, sums[i][j]));
     }
-    for (int64_t i = 0; i < std::min<int64_t>(kRows, dots.rows - row); ++i) {
+    for (int64_t i = 0; i < kRows && row + i * spacing < dots.rows; ++i) {
       for (int64_t j = 0; j < dots.columns; ++j) {
         T total = totals[i][j];
         for (int64_t k = whole; k < dots.depth; ++k)
-          total += dots.a[(row + i) * dots.a_stride + k] * dots.b[j * dots.b_stride + k];
-        dots.c(row + i, j) += dots.alpha * total;
+          total += dots.a[(row + i * spacing) * dots.a_stride + k] * dots.b[j * dots.b_stride + k];
+        dots.c(row + i * spacing, j) += dots.alpha * total;
       }
     }
   }
 }
 
 /// A lone sum is kept in four parts, since one would leave the processor waiting.
-template <class T>
-void add_one_dot(const Dots<T>& dots) {
+template <class Stored>
+void add_one_dot(const Dots<Stored>& dots) {
+  using T = Wide<Stored>;
   const hn::ScalableTag<T> d;
   hn::Vec<decltype(d)> sums[] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-  const T *const a = dots.a, *const b = dots.b;
+  const Stored *const a = dots.a, *const b = dots.b;
   int64_t k = 0;
   while (k + 4 * kLanes<T> <= dots.depth) {
 #pragma GCC unroll 4
     for (int part = 0; part < 4; ++part, k += kLanes<T>)
-      sums[part] = hn::MulAdd(hn::LoadU(d, a + k), hn::LoadU(d, b + k), sums[part]);
+      sums[part] = hn::MulAdd(load_widened(d, a + k), load_widened(d, b + k), sums[part]);
   }
   for (; k + kLanes<T> <= dots.depth; k += kLanes<T>)
-    sums[0] = hn::MulAdd(hn::LoadU(d, a + k), hn::LoadU(d, b + k), sums[0]);
+    sums[0] = hn::MulAdd(load_widened(d, a + k), load_widened(d, b + k), sums[0]);
   T total = hn::GetLane(hn::SumOfLanes(d, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))));
   for (; k < dots.depth; ++k) total += a[k] * b[k];
   dots.c(0, 0) += dots.alpha * total;
@@ -305,7 +312,8 @@ void add_dots(const Dots<T>& dots) {
 }
 
 template <class T>
-constexpr Kernels<T> kKernels{kPanels<T>, multiply<T>, multiply_by_column<T>, multiply_gathered<T>, add_dots<T>};
+constexpr Kernels<T> kKernels{kPanels<T>,  multiply<T>,    multiply_by_column<T>, multiply_gathered<T>,
+                              add_dots<T>, add_dots<Half>, add_dots<BFloat16>};
 
 const Kernels<float>* float_kernels() { return &kKernels<float>; }
 const Kernels<double>* double_kernels() { return &kKernels<double>; }

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "cpu/gemm/gemm.h"
+#include "pullback/core/half.h"
 
 /// The register tiles that do the arithmetic of every matrix product and convolution.
 namespace pullback::kernels::tiles {
@@ -47,7 +48,8 @@ struct Block {
   void accumulate() { beta = 1, addend = {c, c_stride, 1}; }
 };
 
-/// `c += alpha * a * transpose(b)`, for up to `kMaxColumns` rows of `b`. The rows of `a` and `b` are contiguous.
+/// `c += alpha * a * transpose(b)`, for up to `kMaxColumns` rows of `b`. The rows of `a` and `b` are contiguous, and
+/// 16-bit ones are widened as they are read.
 template <class T>
 struct Dots {
   static constexpr int64_t kMaxColumns = 4;
@@ -59,8 +61,8 @@ struct Dots {
   int64_t a_stride;
   const T* b;
   int64_t b_stride;
-  MatrixRef<T> c;
-  T alpha;
+  MatrixRef<Wide<T>> c;
+  Wide<T> alpha;
 };
 
 /// How one SIMD target cuts columns into panels, each as wide as a register tile.
@@ -86,6 +88,13 @@ struct Kernels {
   /// The rows of `b` are at `b_depth`, and may overlap. The columns are a multiple of `kGatheredVectors` vectors.
   void (*multiply_gathered)(const Block<T>&);
   void (*add_dots)(const Dots<T>&);
+  /// For floats alone.
+  void (*add_half_dots)(const Dots<Half>&);
+  void (*add_bfloat16_dots)(const Dots<BFloat16>&);
+
+  void add(const Dots<T>& dots) const { add_dots(dots); }
+  void add(const Dots<Half>& dots) const { add_half_dots(dots); }
+  void add(const Dots<BFloat16>& dots) const { add_bfloat16_dots(dots); }
 };
 
 /// Those of the best target that this processor has.

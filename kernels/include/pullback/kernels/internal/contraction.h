@@ -19,19 +19,15 @@ struct ContractionAxes {
   bool operator==(const ContractionAxes&) const = default;
 };
 
-/// `out = alpha * sum(a * b) + beta * addend`, all in float32, float64 or int64. The addend may be absent, and
-/// broadcasts to `out`. Every matrix product, batched, broadcast or transposed, is one call, and so is each gradient.
+/// `out = alpha * sum(a * b) + beta * addend`, all of one floating dtype or int64. 16-bit floats are summed in float32
+/// and rounded once. The addend may be absent, and broadcasts to `out`. Every matrix product, batched, broadcast or
+/// transposed, is one call, and so is each gradient.
 extern Kernel<void(Out out, In a, In b, ContractionAxes axes, In addend, const Scalar& alpha, const Scalar& beta)>
     contract;
 
 /// `out += sum(a * b)` for a dense float32 or float64 `out`, with the bits of a `contract` and then an addition, and
 /// where that allows in one pass.
 extern Kernel<void(InOut out, In a, In b, ContractionAxes axes)> add_contraction;
-
-/// Whether products and convolutions take that dtype as it is. Others are widened first.
-inline bool multiplies_in(ScalarType dtype, Device device) {
-  return dtype == kFloat || dtype == kDouble || dtype == kLong || (device.is_cuda() && isFloatingType(dtype));
-}
 
 }  // namespace pullback::kernels
 #pragma GCC visibility pop
