@@ -153,6 +153,29 @@ TEST_CASE("one query attends to deep keys") {
                 [&](const Tensors& x) { return scaled_dot_product_attention(x[0], x[1], x[2], bias); }, inputs);
 }
 
+TEST_CASE("attention's backward shares out a long sequence, with the same bits at any thread count") {
+  for (const Sizes& lengths : {Sizes{1100, 1030}, {200, 2100}, {1, 1030}}) {
+    const int64_t queries = lengths[0], keys = lengths[1];
+    const Tensors inputs{sample({1, 2, queries, 4}, 1), sample({1, 1, keys, 4}, 2), sample({1, 1, keys, 3}, 3)};
+    for (const bool causal : {false, true}) {
+      const Tensor offsets = causal ? full({queries, keys}, -INFINITY, kDouble).triu(1) : constant({0});
+      check_against([&](const Tensors& x) { return attended(x, offsets); },
+                    [&](const Tensors& x) { return scaled_dot_product_attention(x[0], x[1], x[2], {}, 0, causal); },
+                    inputs);
+    }
+  }
+  CHECK(same_at_any_thread_count(AT(scaled_dot_product_attention(x, x, x, {}, 0, true)),
+                                 sample({1, 1, 2100, 8}).to(kFloat)));
+}
+
+TEST_CASE("one query drops what dropout would") {
+  const Tensor query = sample({2, 1, 5}, 1), key = sample({2, 131, 5}, 2), value = sample({2, 131, 3}, 3);
+  manual_seed(3);
+  const Tensor expected = dropout((query.matmul(key.mT()) / 2).softmax(-1), 0.4, true).matmul(value);
+  manual_seed(3);
+  CHECK(close(scaled_dot_product_attention(query, key, value, {}, 0.4, false, 0.5), expected));
+}
+
 TEST_CASE("attention drops what dropout would, and saves no matrix of weights") {
   const std::vector<Tensor> x{sample({2, 2, 70, 5}, 1).requires_grad_(), sample({2, 2, 131, 5}, 2).requires_grad_(),
                               sample({2, 2, 131, 3}, 3).requires_grad_()};

@@ -3,6 +3,7 @@
 #include "pullback/kernels/internal/attention.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -37,12 +38,24 @@ struct Shape {
         value_depth(attention.value.size(3)),
         // Narrow blocks follow a short causal diagonal more closely.
         block(attention.causal && queries <= 4 * kMaxQueries ? kMaxQueries / 2 : kMaxQueries),
-        blocks(divide_up(queries, block)) {}
+        blocks(divide_up(queries, block)),
+        causal(attention.causal) {}
+
+  int64_t visible_keys(int64_t of_block) const {
+    return causal ? std::min({keys, queries, (of_block + 1) * block}) : keys;
+  }
 
   /// Roughly what a block of queries costs, in elementwise steps.
   int64_t block_work() const { return std::min(block, queries) * keys * (1 + (depth + value_depth) / 16); }
 
   int64_t heads, key_heads, queries, keys, depth, value_depth, block, blocks;
+  bool causal;
+};
+
+/// Every `count`-th block of queries or tile of keys, from `index` on. Under a causal mask, stripes are about equal
+/// work.
+struct Stripe {
+  int64_t index, count;
 };
 
 /// `c = alpha * weights * b`, plus `c` if `adds`, where a weight of zero leaves out its row of `b`, whatever that
@@ -73,6 +86,7 @@ class Worker {
 
   void forward(int64_t sample, int64_t head, int64_t block, const View& out, const View& statistics) {
     begin(sample, head, block, statistics);
+    if (is_lone()) width_ = 1;
     T* mixed = by_value_;
     std::fill_n(peaks_, width_, -kInfinity);
     std::fill_n(scales_, width_, 0);
@@ -84,8 +98,8 @@ class Worker {
         mix_past_non_finite<T>(queries_, shape_.value_depth, keys, 1, tile(scores_).transposed(), value_.from(first, 0),
                                first > 0, {mixed, 1, width_});
       else
-        serial_gemm<T>(shape_.value_depth, is_lone() ? 1 : width_, keys, 1, value_.from(first, 0).transposed(),
-                       tile(scores_), first > 0, mixed, width_);
+        serial_gemm<T>(shape_.value_depth, width_, keys, 1, value_.from(first, 0).transposed(), tile(scores_),
+                       first > 0, mixed, width_);
     }
     const MatrixRef<T> rows = matrix_of<T>(out, sample, head).from(first_query_, 0);
     loops_.normalize(mixed, shape_.value_depth, width_, scales_);
@@ -94,10 +108,13 @@ class Worker {
     copy_block<T>(rows.data, mixed, {{queries_, rows.row_stride, 1}, {shape_.value_depth, rows.column_stride, width_}});
   }
 
-  /// Writes the block's part of `query_grad`, and adds to the other two.
-  void backward(int64_t sample, int64_t head, int64_t block, MatrixRef<T> query_grad, MatrixRef<T> key_grad,
-                MatrixRef<T> value_grad, const View& grad, const View& out, const View& statistics) {
+  /// Adds to the three gradients what the block and one stripe of the tiles of keys give.
+  void backward(int64_t sample, int64_t head, int64_t block, Stripe tiles, MatrixRef<T> query_grad,
+                MatrixRef<T> key_grad, MatrixRef<T> value_grad, const View& grad, const View& out,
+                const View& statistics) {
+    if (tiles.index * kMaxKeys >= shape_.visible_keys(block)) return;
     begin(sample, head, block, statistics);
+    if (is_lone()) std::fill_n(scores_, kMaxKeys * width_, 0);
     const auto grads = matrix_of<const T>(grad, sample, head).from(first_query_, 0);
     const auto results = matrix_of<const T>(out, sample, head).from(first_query_, 0);
     const int64_t depth = shape_.depth, value_depth = shape_.value_depth;
@@ -109,7 +126,7 @@ class Worker {
     std::copy_n(saved_scales_, queries_, scales_);
     loops_.direct(mean_grads_, by_value_, results_, value_depth, width_);
 
-    for (int64_t first = 0; first < visible_keys_; first += kMaxKeys) {
+    for (int64_t first = tiles.index * kMaxKeys; first < visible_keys_; first += tiles.count * kMaxKeys) {
       const int64_t keys = score(first);
       serial_gemm<T>(keys, width_, value_depth, 1, value_.from(first, 0), tile(by_value_), 0, score_grads_, width_);
       const bool drops = draw_dropout(first, keys);
@@ -126,9 +143,9 @@ class Worker {
                        key_grad.row_stride);
       if (query_grad.data && careful_ && !is_finite(key_, first, keys, depth))
         mix_past_non_finite<T>(queries_, depth, keys, scale, tile(score_grads_).transposed(), key_.from(first, 0),
-                               first > 0, query_grad.from(first_query_, 0));
+                               /*adds=*/true, query_grad.from(first_query_, 0));
       else if (query_grad.data)
-        serial_gemm<T>(queries_, depth, keys, scale, tile(score_grads_).transposed(), key_.from(first, 0), first > 0,
+        serial_gemm<T>(queries_, depth, keys, scale, tile(score_grads_).transposed(), key_.from(first, 0), 1,
                        &query_grad(first_query_, 0), query_grad.row_stride);
     }
   }
@@ -152,15 +169,13 @@ class Worker {
     const int64_t key_head = head / (shape_.heads / shape_.key_heads);
     sample_ = sample, head_ = head, first_query_ = block * shape_.block;
     queries_ = std::min(shape_.block, shape_.queries - first_query_), width_ = round_up(queries_, loops_.lanes);
-    visible_keys_ = attention_.causal ? std::min(shape_.keys, first_query_ + queries_) : shape_.keys;
+    visible_keys_ = shape_.visible_keys(block);
     query_ = matrix_of<const T>(attention_.query, sample, head).from(first_query_, 0);
     key_ = matrix_of<const T>(attention_.key, sample, key_head);
     value_ = matrix_of<const T>(attention_.value, sample, key_head);
     saved_peaks_ = statistics.as<T>() + (sample * shape_.heads + head) * 2 * shape_.queries + first_query_;
     saved_scales_ = saved_peaks_ + shape_.queries;
-    if (!is_lone()) return pack(by_depth_, query_, shape_.depth);
-    std::fill_n(scores_, kMaxKeys * width_, 0);
-    std::fill_n(by_value_, shape_.value_depth * width_, 0);
+    if (!is_lone()) pack(by_depth_, query_, shape_.depth);
   }
 
   /// Transposes the block's rows into a tile, whose spare columns are zero.
@@ -264,30 +279,52 @@ void forward_on_cpu(const View& out, const View& statistics, const Attention& at
     forward_in_tiles(out, statistics, attention, true);
 }
 
-/// One task takes all the queries that use one head of keys, so its gradients are summed in a fixed order.
+template <class T>
+void clear_rows(MatrixRef<T> rows, int64_t first, int64_t last, int64_t depth) {
+  for (int64_t row = first; rows.data && row < last; ++row) std::fill_n(&rows(row, 0), depth, 0);
+}
+
+/// Enough stripes to keep many threads busy, while a block meets enough tiles to repay packing it. They fix the order
+/// of the sums, so they depend on the shape alone.
+int64_t count_stripes(const Shape& shape, int64_t samples) {
+  constexpr int64_t kEnoughTasks = 32, kMinTiles = 4;
+  const int64_t most = std::min({divide_up(kEnoughTasks, samples * shape.key_heads),
+                                 shape.heads / shape.key_heads * shape.blocks, shape.keys / (kMinTiles * kMaxKeys)});
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
+}
+
+/// A head of keys and the queries that use it are both cut into stripes. In each round every stripe of queries meets
+/// another stripe of keys, so no two tasks add to one gradient, nothing is computed twice, and no sum needs a buffer.
 void backward_on_cpu(const View& query_grad, const View& key_grad, const View& value_grad, const View& grad,
                      const View& out, const View& statistics, const Attention& attention) {
   const Shape shape(attention);
-  const int64_t group = shape.heads / shape.key_heads;
+  const int64_t group = shape.heads / shape.key_heads, stripes = count_stripes(shape, out.size(0));
   const bool careful = may_hide_non_finite(attention);
+  const auto run_task = [&]<class T>(Worker<T>& worker, int64_t task, int64_t round) {
+    const int64_t stripe = task % stripes, sample = task / stripes / shape.key_heads;
+    const int64_t key_head = task / stripes % shape.key_heads;
+    const auto keys = matrix_of<T>(key_grad, sample, key_head), values = matrix_of<T>(value_grad, sample, key_head);
+    for (int64_t key = stripe * kMaxKeys; round == 0 && key < shape.keys; key += stripes * kMaxKeys) {
+      clear_rows(keys, key, std::min(key + kMaxKeys, shape.keys), shape.depth);
+      clear_rows(values, key, std::min(key + kMaxKeys, shape.keys), shape.value_depth);
+    }
+    for (int64_t turn = stripe; turn < group * shape.blocks; turn += stripes) {
+      const int64_t head = key_head * group + turn / shape.blocks, block = turn % shape.blocks;
+      const auto queries = matrix_of<T>(query_grad, sample, head);
+      if (round == 0)
+        clear_rows(queries, block * shape.block, std::min((block + 1) * shape.block, shape.queries), shape.depth);
+      worker.backward(sample, head, block, {(stripe + round) % stripes, stripes}, queries, keys, values, grad, out,
+                      statistics);
+    }
+  };
+  const int64_t tasks = out.size(0) * shape.key_heads * stripes;
+  const int64_t work = divide_up(group * shape.blocks * shape.block_work(), stripes * stripes);
   visit_real(out.dtype(), [&]<class T> {
-    for_each_piece(out.size(0) * shape.key_heads, group * shape.blocks * shape.block_work(),
-                   [&](int64_t first, int64_t last) {
-                     Worker<T> worker(attention, shape, careful);
-                     for (int64_t task = first; task < last; ++task) {
-                       const int64_t sample = task / shape.key_heads, key_head = task % shape.key_heads;
-                       const auto keys = matrix_of<T>(key_grad, sample, key_head),
-                                  values = matrix_of<T>(value_grad, sample, key_head);
-                       for (int64_t key = 0; key < shape.keys; ++key) {
-                         if (key_grad) std::fill_n(&keys(key, 0), shape.depth, 0);
-                         if (value_grad) std::fill_n(&values(key, 0), shape.value_depth, 0);
-                       }
-                       for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head)
-                         for (int64_t block = 0; block < shape.blocks; ++block)
-                           worker.backward(sample, head, block, matrix_of<T>(query_grad, sample, head), keys, values,
-                                           grad, out, statistics);
-                     }
-                   });
+    for (int64_t round = 0; round < stripes; ++round)
+      for_each_piece(tasks, work, [&](int64_t first, int64_t last) {
+        Worker<T> worker(attention, shape, careful);
+        for (int64_t task = first; task < last; ++task) run_task(worker, task, round);
+      });
   });
 }
 

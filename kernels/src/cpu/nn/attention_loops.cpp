@@ -6,6 +6,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/reduce/line_packs.h"
+#include "cpu/simd/overrun.h"
 #include "cpu/simd/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,7 +22,32 @@ HWY_INLINE Pack<T> shift_for(Pack<T> peak) {
 }
 
 template <class T>
+HWY_INLINE void scale_column(T* column, int64_t rows, Pack<T> factor) {
+  for (int64_t at = 0; at < rows; at += kPackLanes<T>)
+    store_within(load_within(column + at, rows - at) * factor, column + at, rows - at);
+}
+
+template <class T>
+void absorb_column(T* scores, int64_t keys, T& highest, T& sum, T* mixed, int64_t rows) {
+  const typename Pack<T>::Tag tag;
+  for (; keys % kPackLanes<T> != 0; ++keys) scores[keys] = kMinusInfinity;
+  Pack<T> peak = highest, total = 0;
+  for (int64_t at = 0; at < keys; at += kPackLanes<T>) peak = at_least(peak, Pack<T>::load(scores + at));
+  peak = hn::MaxOfLanes(tag, peak.raw);
+  const Pack<T> shift = shift_for(peak), decay = exp(Pack<T>(highest) - shift);
+  for (int64_t at = 0; at < keys; at += kPackLanes<T>) {
+    const Pack<T> term = exp(Pack<T>::load(scores + at) - shift);
+    term.store(scores + at);
+    total = total + term;
+  }
+  highest = hn::GetLane(peak.raw);
+  sum = sum * hn::GetLane(decay.raw) + hn::GetLane(hn::SumOfLanes(tag, total.raw));
+  scale_column(mixed, rows, decay);
+}
+
+template <class T>
 void absorb(T* scores, int64_t keys, int64_t width, T* peaks, T* totals, T* mixed, int64_t rows) {
+  if (width < kPackLanes<T>) return absorb_column(scores, keys, *peaks, *totals, mixed, rows);
   for (int64_t column = 0; column < width; column += kPackLanes<T>) {
     const Pack<T> before = Pack<T>::load(peaks + column);
     Pack<T> peak = before, total = 0;
@@ -53,6 +79,7 @@ void weigh(T* scores, T* grads, int64_t keys, int64_t width, const T* peaks, con
 
 template <class T>
 void normalize(T* mixed, int64_t rows, int64_t width, T* totals) {
+  if (width < kPackLanes<T>) return scale_column<T>(mixed, rows, *totals = *totals == 0 ? 0 : 1 / *totals);
   for (int64_t column = 0; column < width; column += kPackLanes<T>) {
     const Pack<T> total = Pack<T>::load(totals + column), scale = zero_if(total == 0, 1 / total);
     scale.store(totals + column);
@@ -73,7 +100,7 @@ void direct(T* sums, const T* a, const T* b, int64_t rows, int64_t width) {
 template <class T>
 void multiply(T* tile, const T* factors, int64_t count) {
   for (int64_t at = 0; at < count; at += kPackLanes<T>)
-    (Pack<T>::load(tile + at) * Pack<T>::load(factors + at)).store(tile + at);
+    store_within(load_within(tile + at, count - at) * load_within(factors + at, count - at), tile + at, count - at);
 }
 
 template <class T>

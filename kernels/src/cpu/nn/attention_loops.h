@@ -3,7 +3,8 @@
 #include <cstdint>
 
 /// The softmax steps of attention. A tile is contiguous, with a row for each key and `width` columns, one for each
-/// query, so no step crosses a vector's lanes. `width` is a multiple of `lanes`.
+/// query, so no step crosses a vector's lanes. `width` is a multiple of `lanes`, or in forward 1 for a lone query,
+/// whose vectors run along the keys.
 namespace pullback::kernels {
 
 template <class T>
