@@ -1,13 +1,7 @@
 find_package(TBB REQUIRED)
 find_package(hwy REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
 
 pullback_layer(kernels ON allocator USES TBB::tbb hwy::hwy)
-# Only these sources see Eigen.
-set(eigen_sources src/cpu/linalg/elimination.cpp src/cpu/linalg/orthogonal.cpp)
-get_target_property(eigen_headers Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
-list(TRANSFORM eigen_headers PREPEND -isystem)
-set_source_files_properties(${eigen_sources} PROPERTIES COMPILE_OPTIONS "${eigen_headers}")
 
 # AVX-512, AVX2, NEON and scalar code; the other targets would lengthen the build and serve almost nobody.
 set(unused_targets HWY_SSSE3 HWY_SSE4 HWY_AVX3_DL HWY_SVE HWY_SVE2 HWY_SVE_256 HWY_SVE2_128)
@@ -26,8 +20,6 @@ target_compile_definitions(pullback_simd INTERFACE "HWY_DISABLED_TARGETS=(${unus
 if(PULLBACK_ONE_SIMD_TARGET)
   target_compile_definitions(pullback_simd INTERFACE HWY_COMPILE_ONLY_STATIC)
   target_compile_options(pullback_simd INTERFACE -march=native)
-  # Eigen would take up AVX-512 too, where GCC 12 warns falsely about its own intrinsics (GCC bug 105593).
-  set_source_files_properties(${eigen_sources} PROPERTIES COMPILE_DEFINITIONS EIGEN_DONT_VECTORIZE)
 endif()
 target_link_libraries(pullback_kernels PRIVATE pullback_simd)
 

@@ -44,7 +44,7 @@ bool has_orthonormal_columns(const Tensor& q) { return close(q.t().mm(q), eye(q.
 
 TEST_CASE("Hard matrices are decomposed to the last few digits") {
   on_each_simd_target([] {
-    for (const int64_t n : {17, 33, 64, 131}) {
+    for (const int64_t n : {2, 3, 9, 17, 33, 64, 131}) {
       for (const auto& [name, a] : hard_matrices(n)) {
         INFO(name << " of order " << n);
         const auto [values, vectors] = linalg_eigh(a);
@@ -55,6 +55,55 @@ TEST_CASE("Hard matrices are decomposed to the last few digits") {
         CHECK(close(s, std::get<0>(values.abs().sort(0, true))));
         const auto [q, r] = linalg_qr(a);
         CHECK((close(q.mm(r), a) && has_orthonormal_columns(q)));
+      }
+    }
+  });
+}
+
+TEST_CASE("Hard matrices of floats are decomposed to float32's precision") {
+  on_each_simd_target([] {
+    for (const int64_t n : {2, 5, 33, 131}) {
+      // The roundings of a constant column all go one way, so the bound is a few epsilons for each row.
+      const auto near = [n](const Tensor& a, const Tensor& b) { return close(a.to(kDouble), b.to(kDouble), 1e-6 * n); };
+      const auto is_orthonormal = [&](const Tensor& q) { return near(q.t().mm(q), eye(q.size(1))); };
+      for (const auto& [name, wide] : hard_matrices(n)) {
+        INFO(name << " of order " << n);
+        const Tensor a = wide.to(kFloat), tall = cat({a, a.flip(1)});
+        const auto [values, vectors] = linalg_eigh(a);
+        CHECK((near(vectors.mul(values).mm(vectors.t()), a) && is_orthonormal(vectors)));
+        const auto [u, s, vh] = linalg_svd(tall);
+        CHECK((near(u.slice(1, 0, n).mul(s).mm(vh), tall) && is_orthonormal(u) && is_orthonormal(vh)));
+        const auto [q, r] = linalg_qr(tall);
+        CHECK((near(q.mm(r), tall) && is_orthonormal(q)));
+        const auto [p, l, upper] = linalg_lu(a);
+        CHECK(near(p.mm(l).mm(upper), a));
+      }
+    }
+  });
+}
+
+TEST_CASE("QR keeps the digits of each column, whatever its scale") {
+  const Tensor a = sample({40, 3}).to(kFloat), scales = constant({1e30, 1e-30, 1}).to(kFloat);
+  const auto [q, r] = linalg_qr(a * scales);
+  CHECK(close((q.mm(r) / scales).to(kDouble), a.to(kDouble), 1e-6));
+}
+
+TEST_CASE("Triangles of any size and layout are solved, and their other half is not read") {
+  on_each_simd_target([] {
+    for (const int64_t n : {1, 7, 32, 33, 150}) {
+      const Tensor square = sample({n, n}) / n + eye(n, kDouble) * 2;
+      for (const int64_t sides : {1, 5, 70, 201}) {
+        for (int form = 0; form < 8; ++form) {
+          const bool upper = form & 1, unit = form & 2, narrow = form & 4;
+          const Tensor half = upper ? square.triu(unit) : square.tril(-int64_t{unit});
+          const Tensor a = unit ? half + eye(n, kDouble) : half, b = sample({n, sides}, 2);
+          const Tensor given = half.where(half.ne(0), NAN),
+                       x = narrow ? linalg_solve_triangular(given.to(kFloat).t().contiguous().t(), b.to(kFloat), upper,
+                                                            true, unit)
+                                  : linalg_solve_triangular(given, b, upper, true, unit);
+          INFO(n << " by " << sides << " in form " << form);
+          CHECK(close(a.mm(x.to(kDouble)), b, narrow ? 1e-5 : 1e-13));
+        }
       }
     }
   });

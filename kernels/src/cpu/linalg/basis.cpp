@@ -8,34 +8,40 @@
 
 namespace pullback::kernels::columns {
 
-Basis::Basis(Matrix a, const double* taus, int64_t offset)
+template <class T>
+Basis<T>::Basis(Matrix a, const double* taus, int64_t offset)
     : n_(a.rows), strips_(divide_up(n_, height_)), memory_(strips_ * height_ * n_) {
-  const int64_t rows = strips_ * height_;
-  const Scratch<double> whole(rows * n_);
-  const Matrix q{whole.data(), n_, n_, rows};
-  std::fill_n(q.data, rows * n_, 0);
-  for (int64_t k = 0; k < n_; ++k) q(k, k) = 1;
-  form_q(q.from(offset, offset), a.from(offset, 0), taus, n_ - offset);
+  const int64_t count = n_ - offset;
+  const Workspace<T> reflections(count, count), own_taus(count, 1), whole(strips_ * height_, n_);
+  whole.set_identity();
+  if (count > 0) {
+    reflections.assign(a.from(offset, 0));
+    std::copy_n(taus, count, own_taus.data);
+    form_q(whole.block(offset, offset, count, count), reflections, own_taus.data, count);
+  }
   for (int64_t j = 0; j < n_; ++j)
-    for (int64_t strip = 0; strip < strips_; ++strip) std::copy_n(&q(strip * height_, j), height_, at(strip, j));
+    for (int64_t strip = 0; strip < strips_; ++strip) std::copy_n(&whole(strip * height_, j), height_, at(strip, j));
 }
 
-void Basis::turn(int64_t first, const Rotation* rotations, int64_t count) {
+template <class T>
+void Basis<T>::turn(int64_t first, const Rotation* rotations, int64_t count) {
   constexpr size_t kMaxWaiting = 1 << 13;
   sweeps_.push_back({first, count});
   waiting_.insert(waiting_.end(), rotations, rotations + count);
   if (waiting_.size() >= kMaxWaiting) catch_up();
 }
 
-void Basis::store(Matrix to, const std::vector<int64_t>& order) {
+template <class T>
+void Basis<T>::store(MatrixOf<T> to, const std::vector<int64_t>& order) {
   catch_up();
   for (int64_t j = 0; j < n_; ++j)
     for (int64_t i = 0; i < n_; i += height_)
       std::copy_n(at(i / height_, order[j]), std::min(height_, n_ - i), &to(i, j));
 }
 
-void Basis::catch_up() {
-  const auto rotate = loops().rotate;
+template <class T>
+void Basis<T>::catch_up() {
+  const auto rotate = loops<T>().rotate;
   parallel_for(0, strips_, 1, [&](int64_t first, int64_t last) {
     for (int64_t strip = first; strip < last; ++strip) {
       const Rotation* rotations = waiting_.data();
@@ -47,5 +53,8 @@ void Basis::catch_up() {
   });
   sweeps_.clear(), waiting_.clear();
 }
+
+template class Basis<float>;
+template class Basis<double>;
 
 }  // namespace pullback::kernels::columns

@@ -25,6 +25,7 @@ inline double find_rotation(Rotation& rotation, double x, double y) {
 
 /// The vectors of a QR iteration. Most of its work is in turning them, so the rotations are gathered, and threads apply
 /// them to strips of rows that stay in cache.
+template <class T>
 class Basis {
  public:
   /// The product of the reflections in the square matrix `a`, each of which starts `offset` rows under the diagonal.
@@ -33,18 +34,18 @@ class Basis {
   /// The k-th rotation turns columns `first + k` and `first + k + 1`.
   void turn(int64_t first, const Rotation* rotations, int64_t count);
   /// Column j of `to` gets column `order[j]`.
-  void store(Matrix to, const std::vector<int64_t>& order);
+  void store(MatrixOf<T> to, const std::vector<int64_t>& order);
 
  private:
   struct Sweep {
     int64_t first, count;
   };
 
-  double* at(int64_t strip, int64_t column) const { return &memory_[(strip * n_ + column) * height_]; }
+  T* at(int64_t strip, int64_t column) const { return &memory_[(strip * n_ + column) * height_]; }
   void catch_up();
 
-  const int64_t height_ = loops().strip_rows, n_, strips_;
-  const Scratch<double> memory_;
+  const int64_t height_ = loops<T>().strip_rows, n_, strips_;
+  const Scratch<T> memory_;
   std::vector<Sweep> sweeps_;
   std::vector<Rotation> waiting_;
 };

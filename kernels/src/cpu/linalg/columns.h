@@ -1,31 +1,72 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cpu/gemm/gemm.h"
+#include "pullback/kernels/internal/scratch.h"
 
-/// What the large factorisations are built from. No result depends on the thread count or on an address.
+/// What the factorisations are built from. No result depends on the thread count or on an address.
 namespace pullback::kernels::columns {
 
-/// A matrix of doubles with contiguous columns, in memory that it does not own.
-struct Matrix {
-  double* data;
+/// A matrix of floats or doubles with contiguous columns, in memory that it does not own.
+template <class T>
+struct MatrixOf {
+  T* data;
   int64_t rows;
   int64_t columns;
   int64_t stride;
 
-  double& operator()(int64_t i, int64_t j) const { return data[i + j * stride]; }
-  Matrix block(int64_t i, int64_t j, int64_t height, int64_t width) const {
+  T& operator()(int64_t i, int64_t j) const { return data[i + j * stride]; }
+  MatrixOf block(int64_t i, int64_t j, int64_t height, int64_t width) const {
     return {data + i + j * stride, height, width, stride};
   }
-  Matrix from(int64_t i, int64_t j) const { return block(i, j, rows - i, columns - j); }
-  MatrixRef<const double> plain() const { return {data, 1, stride}; }
-  MatrixRef<const double> transposed() const { return {data, stride, 1}; }
+  MatrixOf from(int64_t i, int64_t j) const { return block(i, j, rows - i, columns - j); }
+  MatrixRef<T> ref() const { return {data, 1, stride}; }
+  MatrixRef<const T> plain() const { return {data, 1, stride}; }
+  MatrixRef<const T> transposed() const { return {data, stride, 1}; }
+
+  void set_identity() const {
+    for (int64_t j = 0; j < columns && rows > 0; ++j) {
+      std::fill_n(&(*this)(0, j), rows, T(0));
+      if (j < rows) (*this)(j, j) = 1;
+    }
+  }
+  template <class From>
+  void assign(MatrixOf<From> other) const {
+    for (int64_t j = 0; j < columns; ++j) std::copy_n(&other(0, j), rows, &(*this)(0, j));
+  }
 };
 
+/// A matrix in uninitialised memory of its own.
+template <class T>
+class Workspace : public MatrixOf<T> {
+ public:
+  // Long columns start on cache lines, an odd number apart, so that a row does not fall into a few cache sets.
+  Workspace(int64_t rows, int64_t columns)
+      : MatrixOf<T>{nullptr, rows, columns, rows < 4 * kLine ? rows : ((rows + kLine - 1) / kLine | 1) * kLine},
+        memory_(this->stride * columns) {
+    this->data = memory_.data();
+  }
+
+ private:
+  static constexpr int64_t kLine = 64 / sizeof(T);
+
+  Scratch<T> memory_;
+};
+
+using Matrix = MatrixOf<double>;
+
 /// `c = a * b`, or `c -= a * b`, over `depth` terms and on several threads.
-void multiply(Matrix c, MatrixRef<const double> a, MatrixRef<const double> b, int64_t depth);
-void subtract_product(Matrix c, MatrixRef<const double> a, MatrixRef<const double> b, int64_t depth);
+template <class T>
+void multiply(MatrixOf<T> c, MatrixRef<const T> a, MatrixRef<const T> b, int64_t depth);
+template <class T>
+void subtract_product(MatrixRef<T> c, int64_t rows, int64_t columns, MatrixRef<const T> a, MatrixRef<const T> b,
+                      int64_t depth);
+template <class T>
+void subtract_product(MatrixOf<T> c, MatrixRef<const T> a, MatrixRef<const T> b, int64_t depth) {
+  subtract_product(c.ref(), c.rows, c.columns, a, b, depth);
+}
 
 /// Turns a pair of columns (x, y) into (cos x + sin y, cos y - sin x).
 struct Rotation {
@@ -41,18 +82,28 @@ struct SymmetricColumn {
   double* y;
 };
 
+/// The widest strip of any target, in bytes.
+inline constexpr int64_t kMaxStripBytes = 256;
+
+template <class T>
 struct Loops {
-  double (*dot)(const double* x, const double* y, int64_t count);
+  T (*dot)(const T* x, const T* y, int64_t count);
   /// `y -= factor * x`.
-  void (*subtract_scaled)(double* y, double factor, const double* x, int64_t count);
+  void (*subtract_scaled)(T* y, T factor, const T* x, int64_t count);
+  void (*divide)(T* x, T divisor, int64_t count);
+  /// Where the first of the largest magnitudes is. A NaN counts only if it comes first.
+  int64_t (*find_largest)(const T* x, int64_t count);
+  /// Solves with a lower triangle of `order` rows, for the `strip_rows` sides in each of the rows, `step` apart.
+  void (*substitute)(T* strip, int64_t step, MatrixRef<const T> lower, int64_t order, bool unit_diagonal);
   /// `a -= v * w_j + w * v_j`, then `y += a * x_j`. Returns the sum of `a * x`.
   double (*update_and_multiply)(SymmetricColumn column, double v_j, double w_j, double x_j);
   /// Rotation k turns columns k and k + 1 of a contiguous matrix of `strip_rows` rows.
-  void (*rotate)(double* strip, const Rotation* rotations, int64_t count);
+  void (*rotate)(T* strip, const Rotation* rotations, int64_t count);
   int64_t strip_rows;
 };
 
 /// Those of the best target that this processor has.
-const Loops& loops();
+template <class T = double>
+const Loops<T>& loops();
 
 }  // namespace pullback::kernels::columns

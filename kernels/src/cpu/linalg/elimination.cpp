@@ -2,10 +2,13 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "cpu/gemm/tiles.h"
 #include "cpu/linalg/batch.h"
+#include "cpu/linalg/triangular.h"
 #include "entries/define_kernel.h"
 #include "pullback/core/internal/check.h"
 #include "pullback/kernels/internal/factorise.h"
@@ -13,162 +16,166 @@
 namespace pullback::kernels {
 namespace {
 
-using namespace linalg;
+using namespace columns;
 
-void subtract_product(const Part& out, const Part& a, const Part& b) {
-  columns::subtract_product(columns_of(out), columns_of(a).plain(), columns_of(b).plain(), a.cols());
-}
-
-// Solves a small triangle for `kColumns` columns of `b`, side by side in vectors.
-template <Index kColumns>
-void substitute(Part& b, Index column, const Part& a, bool upper, bool unit_diagonal) {
-  const Index n = a.rows();
-  const auto row_at = [&](Index step) { return upper ? n - 1 - step : step; };
-  Eigen::Array<double, kColumns, 1> solved[kSmall];
-  for (Index step = 0; step < n; ++step) {
-    const Index i = row_at(step);
-    Eigen::Array<double, kColumns, 1> rest;
-    for (Index j = 0; j < kColumns; ++j) rest[j] = b(i, column + j);
-    for (Index earlier = 0; earlier < step; ++earlier) rest -= a(i, row_at(earlier)) * solved[earlier];
-    if (!unit_diagonal) rest /= a(i, i);
-    solved[step] = rest;
-    for (Index j = 0; j < kColumns; ++j) b(i, column + j) = rest[j];
-  }
-}
-
-void divide_by_triangle(Part b, const Part& a, bool upper, bool unit_diagonal) {
-  const Index n = a.rows();
-  if (n > kSmall) {
-    // The half that needs nothing of the other is solved first.
-    const Index count = n / 2, rest = n - count, first = upper ? rest : 0, second = upper ? 0 : count;
-    Part triangle = a;
-    divide_by_triangle(b.middleRows(first, count), triangle.block(first, first, count, count), upper, unit_diagonal);
-    subtract_product(b.middleRows(second, rest), triangle.block(second, first, rest, count),
-                     b.middleRows(first, count));
-    divide_by_triangle(b.middleRows(second, rest), triangle.block(second, second, rest, rest), upper, unit_diagonal);
-    return;
-  }
-  constexpr Index kTogether = 8, kGrain = 16;
-  parallel_for(0, b.cols() / kTogether, kGrain, [&](int64_t first, int64_t last) {
-    for (int64_t group = first; group < last; ++group)
-      substitute<kTogether>(b, group * kTogether, a, upper, unit_diagonal);
-  });
-  for (Index column = b.cols() - b.cols() % kTogether; column < b.cols(); ++column)
-    substitute<1>(b, column, a, upper, unit_diagonal);
-}
-
-// LAPACK's form of LU, which Eigen's lacks for matrices that are not square.
+/// Factorises a matrix where it lies, into LAPACK's form.
+template <class T>
 class Lu {
  public:
-  Lu() = default;
-  Lu(Matrix a, bool pivot) : packed(std::move(a)), swaps(std::min(packed.rows(), packed.cols())), pivot_(pivot) {
-    const auto steps = static_cast<Index>(swaps.size());
-    eliminate(0, steps);
-    update(0, steps, packed.cols());
+  Lu(MatrixOf<T> a, bool pivot) : packed_(a), steps_(std::min(a.rows, a.columns)), swaps_(steps_), pivot_(pivot) {
+    if (steps_ == 0) return;
+    eliminate(0, steps_);
+    update(0, steps_, a.columns);
   }
 
-  Matrix solve(Matrix b) {
-    swap_rows(b, 0, b.rows());
-    divide_by_triangle(b, packed, /*upper=*/false, /*unit_diagonal=*/true);
-    divide_by_triangle(b, packed, /*upper=*/true, /*unit_diagonal=*/false);
-    return b;
+  void solve(MatrixOf<T> b) const {
+    swap_rows(b, 0, steps_);
+    divide_by_triangle<T>(b.ref(), b.columns, {packed_.plain(), steps_, /*upper=*/false, /*unit_diagonal=*/true});
+    divide_by_triangle<T>(b.ref(), b.columns, {packed_.plain(), steps_, /*upper=*/true, /*unit_diagonal=*/false});
   }
 
-  Matrix packed;
-  std::vector<Index> swaps;
-  double info = 0;
+  /// The row that step `k` exchanged with its own.
+  int64_t swap(int64_t k) const { return swaps_[k]; }
+  /// The first step, from 1, whose pivot is zero.
+  int64_t info() const { return info_; }
 
  private:
-  void swap_rows(Part columns, Index first, Index last) const {
-    for (Index j = 0; j < columns.cols(); ++j)
-      for (Index k = first; k < last; ++k) std::swap(columns(k, j), columns(swaps[k], j));
+  MatrixOf<T> between(int64_t first, int64_t last) const { return packed_.block(0, first, packed_.rows, last - first); }
+
+  void swap_rows(MatrixOf<T> a, int64_t first, int64_t last) const {
+    constexpr int64_t kGrain = 1 << 13;
+    const auto swap_in = [&](int64_t begin, int64_t end) {
+      for (int64_t j = begin; j < end; ++j)
+        for (int64_t k = first; k < last; ++k) std::swap(a(k, j), a(swaps_[k], j));
+    };
+    if (a.columns * (last - first) < 2 * kGrain) return swap_in(0, a.columns);
+    parallel_for(0, a.columns, divide_up(kGrain, last - first), swap_in);
   }
 
-  // Applies the steps `[first, last)` to the columns `[last, end)`.
-  void update(Index first, Index last, Index end) {
-    const Index steps = last - first, width = end - last, below = packed.rows() - last;
-    swap_rows(packed.middleCols(last, width), first, last);
-    Part top = packed.block(first, last, steps, width);
-    divide_by_triangle(top, packed.block(first, first, steps, steps), /*upper=*/false, /*unit_diagonal=*/true);
-    subtract_product(packed.block(last, last, below, width), packed.block(last, first, below, steps), top);
+  /// Applies the steps `[first, last)` to the columns `[last, end)`.
+  void update(int64_t first, int64_t last, int64_t end) {
+    if (last == end) return;
+    const int64_t steps = last - first, width = end - last;
+    swap_rows(between(last, end), first, last);
+    const MatrixOf<T> top = packed_.block(first, last, steps, width);
+    divide_by_triangle<T>(top.ref(), width,
+                          {packed_.from(first, first).plain(), steps, /*upper=*/false, /*unit_diagonal=*/true});
+    subtract_product(packed_.block(last, last, packed_.rows - last, width), packed_.from(last, first).plain(),
+                     top.plain(), steps);
   }
 
-  void eliminate(Index first, Index last) {
-    if (last - first > kSmall) {
-      const Index middle = (first + last) / 2;
+  void eliminate(int64_t first, int64_t last) {
+    constexpr int64_t kPanel = 16;
+    if (last - first > kPanel) {
+      const int64_t middle = first + halfway(last - first, kPanel / 2);
       eliminate(first, middle);
       update(first, middle, last);
       eliminate(middle, last);
-      return swap_rows(packed.middleCols(first, middle - first), middle, last);
+      return swap_rows(between(first, middle), middle, last);
     }
-    for (Index k = first; k < last; ++k) {
-      swaps[k] = k;
-      for (Index i = k + 1; i < packed.rows() && pivot_; ++i)
-        if (std::abs(packed(i, k)) > std::abs(packed(swaps[k], k))) swaps[k] = i;
-      swap_rows(packed.middleCols(first, last - first), k, k + 1);
-      const Index below = packed.rows() - k - 1;
-      if (const double pivot = packed(k, k); pivot != 0)
-        packed.col(k).tail(below) /= pivot;
-      else if (info == 0)
-        info = static_cast<double>(k + 1);
-      for (Index j = k + 1; j < last; ++j) packed.col(j).tail(below) -= packed(k, j) * packed.col(k).tail(below);
+    const Loops<T>& run = loops<T>();
+    for (int64_t k = first; k < last; ++k) {
+      const int64_t below = packed_.rows - k - 1;
+      T* const column = &packed_(k, k);
+      swaps_[k] = pivot_ ? k + run.find_largest(column, below + 1) : k;
+      swap_rows(between(first, last), k, k + 1);
+      if (*column != 0)
+        run.divide(column + 1, *column, below);
+      else if (info_ == 0)
+        info_ = k + 1;
+      for (int64_t j = k + 1; j < last; ++j) run.subtract_scaled(&packed_(k, j) + 1, packed_(k, j), column + 1, below);
     }
   }
 
-  bool pivot_ = true;
+  const MatrixOf<T> packed_;
+  const int64_t steps_;
+  const Scratch<int64_t> swaps_;
+  const bool pivot_;
+  int64_t info_ = 0;
 };
 
-// Returns the order of the first minor that is not positive, which Eigen's LLT does not tell, or zero.
-Index cholesky_in_place(Part a) {
-  const Index n = a.rows();
-  if (n > kSmall) {
-    const Index half = n / 2, rest = n - half;
-    if (const Index failed = cholesky_in_place(a.block(0, 0, half, half))) return failed;
-    Matrix beside = a.block(half, 0, rest, half).transpose();
-    divide_by_triangle(beside, a.block(0, 0, half, half), /*upper=*/false, /*unit_diagonal=*/false);
-    a.block(half, 0, rest, half) = beside.transpose();
-    subtract_product(a.block(half, half, rest, rest), a.block(half, 0, rest, half), beside);
-    const Index failed = cholesky_in_place(a.block(half, half, rest, rest));
+/// `c -= a a'` in the lower triangle, and a little above it.
+template <class T>
+void subtract_gram(MatrixOf<T> c, MatrixOf<T> a) {
+  constexpr int64_t kBand = 48;
+  const int64_t n = c.rows, bands = divide_up(n, kBand);
+  parallel_for(0, bands, divide_up(4 * tiles::kWorkPerTask, n * kBand * a.columns), [&](int64_t first, int64_t last) {
+    for (int64_t turn = first; turn < last; ++turn) {
+      // Long and short bands take turns, which evens out the work.
+      const int64_t j = (turn % 2 ? bands - 1 - turn / 2 : turn / 2) * kBand;
+      subtract_product(c.block(j, j, n - j, std::min(kBand, n - j)), a.from(j, 0).plain(), a.from(j, 0).transposed(),
+                       a.columns);
+    }
+  });
+}
+
+/// Returns the order of the first minor that is not positive, or zero.
+template <class T>
+int64_t cholesky_in_place(MatrixOf<T> a) {
+  constexpr int64_t kPanel = 16;
+  const int64_t n = a.rows;
+  if (n > kPanel) {
+    const int64_t half = halfway(n, n > 2 * kPanel ? kPanel : kPanel / 2), rest = n - half;
+    if (const int64_t failed = cholesky_in_place(a.block(0, 0, half, half))) return failed;
+    const MatrixOf<T> below = a.block(half, 0, rest, half);
+    divide_by_triangle<T>(below.ref().transposed(), rest, {a.plain(), half, /*upper=*/false, /*unit_diagonal=*/false});
+    subtract_gram(a.from(half, half), below);
+    const int64_t failed = cholesky_in_place(a.from(half, half));
     return failed ? half + failed : 0;
   }
-  for (Index k = 0; k < n; ++k) {
+  for (int64_t k = 0; k < n; ++k) {
     if (!(a(k, k) > 0)) return k + 1;
     a(k, k) = std::sqrt(a(k, k));
-    for (Index i = k + 1; i < n; ++i) a(i, k) /= a(k, k);
-    for (Index j = k + 1; j < n; ++j)
-      for (Index i = j; i < n; ++i) a(i, j) -= a(i, k) * a(j, k);
+    for (int64_t i = k + 1; i < n; ++i) a(i, k) /= a(k, k);
+    for (int64_t j = k + 1; j < n; ++j)
+      for (int64_t i = j; i < n; ++i) a(i, j) -= a(i, k) * a(j, k);
   }
   return 0;
 }
 
 void solve_on_cpu(const View& x, const View& info, const View& a, const View& b) {
-  const Index n = a.sizes().back();
+  const int64_t n = a.sizes().back();
   for_each_range(a, [&](int64_t first, int64_t last) {
-    Lu factors;
-    for (int64_t index = first, factorised = -1; index < last; ++index) {
-      const Item item(batch_of(a), index);
-      // A matrix that is broadcast over the batch is factorised once.
-      if (std::exchange(factorised, item.offset(a)) != item.offset(a)) factors = Lu(item.load(a), /*pivot=*/true);
-      item.store(x, factors.solve(b ? item.load(b) : Matrix(Matrix::Identity(n, n))));
-      item.store(info, factors.info);
-    }
+    visit_real(compute_dtype(a.dtype()), [&]<class T> {
+      const Workspace<T> packed(n, n);
+      std::optional<Lu<T>> factors;
+      for (int64_t index = first, factorised = -1; index < last; ++index) {
+        const Item item(batch_of(a), index);
+        // A matrix that is broadcast over the batch is factorised once.
+        if (std::exchange(factorised, item.offset(a)) != item.offset(a)) {
+          item.load(packed.ref(), a);
+          factors.emplace(packed, /*pivot=*/true);
+        }
+        item.produce<T>(x, [&](MatrixOf<T> solution) {
+          b ? item.load(solution.ref(), b) : solution.set_identity();
+          factors->solve(solution);
+        });
+        item.store(info, static_cast<double>(factors->info()));
+      }
+    });
   });
 }
 
 void solve_triangular_on_cpu(const View& x, const View& a, const View& b, bool upper, bool unit_diagonal) {
-  for_each_item(a, [&](const Item& item) {
-    Matrix triangle = item.load(a), solution = item.load(b);
-    divide_by_triangle(solution, triangle, upper, unit_diagonal);
-    item.store(x, solution);
+  if (x.numel() == 0) return;
+  for_each_item(a, [&]<class T>(const Item& item) {
+    std::optional<Workspace<T>> widened;
+    const MatrixRef<const T> elements =
+        a.dtype() == kDtypeOf<T> ? item.in_place<const T>(a) : widened.emplace(item.load<T>(a)).plain();
+    item.produce<T>(x, [&](MatrixOf<T> solution) {
+      item.load(solution.ref(), b);
+      divide_by_triangle<T>(solution.ref(), solution.columns, {elements, solution.rows, upper, unit_diagonal});
+    });
   });
 }
 
 void determinant_on_cpu(const View& value, const View& sign, const View& log_magnitude, const View& a) {
-  for_each_item(a, [&](const Item& item) {
-    const Lu factors(item.load(a), /*pivot=*/true);
+  for_each_item(a, [&]<class T>(const Item& item) {
+    const Workspace<T> packed = item.load<T>(a);
+    const Lu<T> factors(packed, /*pivot=*/true);
     double total = 1, total_sign = 1, total_log = 0;
-    for (Index k = 0; k < factors.packed.rows(); ++k) {
-      const double factor = factors.swaps[k] == k ? factors.packed(k, k) : -factors.packed(k, k);
+    for (int64_t k = 0; k < packed.rows; ++k) {
+      const double factor = factors.swap(k) == k ? packed(k, k) : -packed(k, k);
       total *= factor;
       total_sign *= (factor > 0) - (factor < 0);
       if (log_magnitude) total_log += std::log(std::abs(factor));
@@ -180,42 +187,43 @@ void determinant_on_cpu(const View& value, const View& sign, const View& log_mag
 }
 
 void cholesky_on_cpu(const View& l, const View& info, const View& a) {
-  for_each_item(a, [&](const Item& item) {
-    Matrix factor = item.load(a);
-    item.store(info, static_cast<double>(cholesky_in_place(factor)));
-    clear_triangle(factor, /*upper=*/true);
-    item.store(l, factor);
+  for_each_item(a, [&]<class T>(const Item& item) {
+    item.produce<T>(l, [&](MatrixOf<T> factor) {
+      item.load(factor.ref(), a);
+      item.store(info, static_cast<double>(cholesky_in_place(factor)));
+      clear_triangle(factor, /*upper=*/true);
+    });
   });
 }
 
 void lu_on_cpu(const View& packed, const View& pivots, const View& info, const View& a, bool pivot) {
-  for_each_item(a, [&](const Item& item) {
-    const Lu factors(item.load(a), pivot);
-    std::vector<double> rows;
-    for (const Index row : factors.swaps) rows.push_back(static_cast<double>(row + 1));
-    item.store(packed, factors.packed);
-    item.store(pivots, rows.data(), 0);
-    item.store(info, factors.info);
+  for_each_item(a, [&]<class T>(const Item& item) {
+    item.produce<T>(packed, [&](MatrixOf<T> matrix) {
+      item.load(matrix.ref(), a);
+      const Lu<T> factors(matrix, pivot);
+      for (int64_t k = 0; k < item.rows(pivots); ++k)
+        item.in_place<int32_t>(pivots)(k, 0) = static_cast<int32_t>(factors.swap(k) + 1);
+      item.store(info, static_cast<double>(factors.info()));
+    });
   });
 }
 
 void permutation_on_cpu(const View& p, const View& pivots) {
-  const Index n = p.sizes().back();
+  const int64_t n = p.sizes().back();
   for (int64_t index = 0, count = checked_numel(batch_of(p)); index < count; ++index) {
     const Item item(batch_of(p), index);
-    const Matrix swaps = item.load(pivots);
-    std::vector<Index> rows(n);
+    std::vector<int64_t> rows(n);
     std::iota(rows.begin(), rows.end(), 0);
-    for (Index k = 0; k < swaps.rows(); ++k) {
-      const auto row = static_cast<Index>(swaps(k, 0));
+    for (int64_t k = 0; k < item.rows(pivots); ++k) {
+      const int64_t row = item.in_place<const int32_t>(pivots)(k, 0);
       PULLBACK_CHECK(row >= 1 && row <= n, IndexError,
                      "a pivot is {}, but must be from 1 to {}. Pass the pivots that linalg_lu_factor returned.", row,
                      n);
       std::swap(rows[k], rows[row - 1]);
     }
-    Matrix permutation = Matrix::Zero(n, n);
-    for (Index k = 0; k < n; ++k) permutation(rows[k], k) = 1;
-    item.store(p, permutation);
+    item.produce<float>(p, [&](MatrixOf<float> permutation) {
+      for (int64_t k = 0; k < n; ++k) std::fill_n(&permutation(0, k), n, 0.0f), permutation(rows[k], k) = 1;
+    });
   }
 }
 

@@ -18,7 +18,7 @@ namespace {
 /// Leaves the diagonal in `a`, and under it the left reflections. Those of the right side, and the diagonal above the
 /// main one, go to the transposed places in `right`.
 void bidiagonalise(Matrix a, double* left_taus, Matrix right, double* right_taus) {
-  const Loops& run = loops();
+  const auto& run = loops();
   const int64_t n = a.rows;
   // Reflecting the rows by `u` subtracts `w u'`, which waits for the next step's pass over the columns.
   std::vector<double> u(n), w(n);
@@ -88,7 +88,8 @@ void chase_zero(const Block& block) {
   diagonal[count] *= last_left.cos * last_right.cos;
 }
 
-bool diagonalise(double* diagonal, double* above, int64_t n, std::optional<Basis>& u, std::optional<Basis>& v) {
+template <class T>
+bool diagonalise(double* diagonal, double* above, int64_t n, std::optional<Basis<T>>& u, std::optional<Basis<T>>& v) {
   double noise = 0;
   for (int64_t k = 0; k < n; ++k) noise = std::max(noise, std::abs(diagonal[k]) + std::abs(above[k]));
   noise *= std::numeric_limits<double>::epsilon();
@@ -114,26 +115,31 @@ bool diagonalise(double* diagonal, double* above, int64_t n, std::optional<Basis
 
 }  // namespace
 
-bool decompose_singular(Matrix a, double* values, Matrix v, bool with_vectors) {
+template <class T>
+bool decompose_singular(Matrix a, double* values, MatrixOf<T> u, MatrixOf<T> v) {
   const int64_t n = a.rows;
   std::vector<double> left_taus(n), right_taus(n), diagonal(n), above(n);
-  bidiagonalise(a, left_taus.data(), v, right_taus.data());
-  for (int64_t k = 0; k < n; ++k) diagonal[k] = a(k, k), above[k] = k + 1 < n ? v(k + 1, k) : 0;
-  std::optional<Basis> left, right;
-  if (with_vectors) left.emplace(a, left_taus.data(), /*offset=*/0), right.emplace(v, right_taus.data(), /*offset=*/1);
+  const Workspace<double> by_rows(n, n);
+  bidiagonalise(a, left_taus.data(), by_rows, right_taus.data());
+  for (int64_t k = 0; k < n; ++k) diagonal[k] = a(k, k), above[k] = k + 1 < n ? by_rows(k + 1, k) : 0;
+  std::optional<Basis<T>> left, right;
+  if (u.data) left.emplace(a, left_taus.data(), /*offset=*/0), right.emplace(by_rows, right_taus.data(), /*offset=*/1);
   if (!diagonalise(diagonal.data(), above.data(), n, left, right)) return false;
 
   std::vector<int64_t> order(n);
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
                    [&](int64_t i, int64_t j) { return std::abs(diagonal[i]) > std::abs(diagonal[j]); });
-  if (left && right) left->store(a, order), right->store(v, order);
+  if (left && right) left->store(u, order), right->store(v, order);
   for (int64_t k = 0; k < n; ++k) {
     values[k] = std::abs(diagonal[order[k]]);
-    if (with_vectors && diagonal[order[k]] < 0)
+    if (u.data && diagonal[order[k]] < 0)
       for (int64_t i = 0; i < n; ++i) v(i, k) = -v(i, k);
   }
   return true;
 }
+
+template bool decompose_singular(Matrix, double*, MatrixOf<float>, MatrixOf<float>);
+template bool decompose_singular(Matrix, double*, MatrixOf<double>, MatrixOf<double>);
 
 }  // namespace pullback::kernels::columns

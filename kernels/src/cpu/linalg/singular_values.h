@@ -4,9 +4,9 @@
 
 namespace pullback::kernels::columns {
 
-/// The singular values of a square matrix whose largest element is near one, in descending order. If vectors are
-/// wanted, the left ones replace `a` and the right ones fill `v`. If not, both are spoiled. Returns whether it
-/// converged.
-bool decompose_singular(Matrix a, double* values, Matrix v, bool with_vectors);
+/// The singular values of a square matrix whose largest element is near one, in descending order. The matrix is
+/// spoiled. The vectors, if they are wanted, are computed in `T`. Returns whether the iteration converged.
+template <class T>
+bool decompose_singular(Matrix a, double* values, MatrixOf<T> u, MatrixOf<T> v);
 
 }  // namespace pullback::kernels::columns

@@ -16,7 +16,7 @@ namespace {
 
 /// Leaves the two diagonals in their places, and under them the reflections.
 void tridiagonalise(Matrix a, double* taus) {
-  const Loops& run = loops();
+  const auto& run = loops();
   const int64_t n = a.rows;
   // Reflecting both sides by `v` subtracts `v w' + w v'`. That waits for the pass that multiplies by the next
   // reflection, `x`, so a step reads the matrix once.
@@ -58,7 +58,8 @@ void chase_bulge(double* diagonal, double* beside, int64_t count, Rotation* rota
   }
 }
 
-bool diagonalise(double* diagonal, double* beside, int64_t n, std::optional<Basis>& basis) {
+template <class T>
+bool diagonalise(double* diagonal, double* beside, int64_t n, std::optional<Basis<T>>& basis) {
   constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
   // Stricter between small elements, so that a small block of a large matrix keeps some of its digits.
   const auto splits_after = [&](int64_t k) {
@@ -83,21 +84,25 @@ bool diagonalise(double* diagonal, double* beside, int64_t n, std::optional<Basi
 
 }  // namespace
 
-bool decompose_symmetric(Matrix a, double* values, bool with_vectors) {
+template <class T>
+bool decompose_symmetric(Matrix a, double* values, MatrixOf<T> vectors) {
   const int64_t n = a.rows;
   std::vector<double> taus(n), diagonal(n), beside(n);
   tridiagonalise(a, taus.data());
   for (int64_t k = 0; k < n; ++k) diagonal[k] = a(k, k), beside[k] = k + 1 < n ? a(k + 1, k) : 0;
-  std::optional<Basis> basis;
-  if (with_vectors) basis.emplace(a, taus.data(), /*offset=*/1);
+  std::optional<Basis<T>> basis;
+  if (vectors.data) basis.emplace(a, taus.data(), /*offset=*/1);
   if (!diagonalise(diagonal.data(), beside.data(), n, basis)) return false;
 
   std::vector<int64_t> order(n);
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int64_t i, int64_t j) { return diagonal[i] < diagonal[j]; });
   for (int64_t k = 0; k < n; ++k) values[k] = diagonal[order[k]];
-  if (basis) basis->store(a, order);
+  if (basis) basis->store(vectors, order);
   return true;
 }
+
+template bool decompose_symmetric(Matrix, double*, MatrixOf<float>);
+template bool decompose_symmetric(Matrix, double*, MatrixOf<double>);
 
 }  // namespace pullback::kernels::columns

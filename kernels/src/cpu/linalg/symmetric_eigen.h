@@ -4,9 +4,10 @@
 
 namespace pullback::kernels::columns {
 
-/// The eigenvalues, in rising order, of the finite symmetric matrix whose lower triangle is in `a`. It has two rows or
-/// more, and its largest element should be near one. `a` is left with the eigenvectors, or with nothing of use.
+/// The eigenvalues, in rising order, of the finite symmetric matrix whose lower triangle is in `a`. It is not empty,
+/// its largest element should be near one, and it is spoiled. The vectors, if they are wanted, are computed in `T`.
 /// Returns whether the iteration converged.
-bool decompose_symmetric(Matrix a, double* values, bool with_vectors);
+template <class T>
+bool decompose_symmetric(Matrix a, double* values, MatrixOf<T> vectors);
 
 }  // namespace pullback::kernels::columns

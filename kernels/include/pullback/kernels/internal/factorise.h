@@ -3,9 +3,10 @@
 #include "pullback/kernels/internal/dispatch.h"
 
 #pragma GCC visibility push(default)
-/// Factorisations and solvers, computed in float64 for every floating dtype. The views of one call have the same
-/// leading batch dimensions, and any strides. `info` is int32, one for each matrix: zero, or the position from 1 of the
-/// pivot that failed. Pivots are int32 and count from 1.
+/// Factorisations and solvers, in the operand's own precision, which for 16 bits is float32. Eigenvalues and singular
+/// values are found in float64. The views of one call have the same leading batch dimensions, and any strides. `info`
+/// is int32, one for each matrix: zero, or the position from 1 of the pivot that failed. Pivots are int32 and count
+/// from 1.
 namespace pullback::kernels {
 
 /// An absent `b` is the identity.
