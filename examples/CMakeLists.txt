@@ -20,3 +20,13 @@ foreach(source ${sources})
 endforeach()
 
 target_link_libraries(example_fashion_mnist PRIVATE pullback::distributed)
+
+# Its tokenizer needs Unicode's classes of characters.
+find_package(ICU COMPONENTS uc i18n)
+if(ICU_FOUND)
+  find_package(nlohmann_json REQUIRED)
+  add_executable(example_llm llm/main.cpp llm/tokenizer.cpp)
+  set_target_properties(example_llm PROPERTIES OUTPUT_NAME llm)
+  target_link_libraries(example_llm PRIVATE pullback::torch CLI11::CLI11 nlohmann_json::nlohmann_json ICU::i18n ICU::uc)
+  set_source_files_properties(llm/tokenizer.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()

@@ -20,6 +20,9 @@ add_example_test(two_devices $<TARGET_FILE:example_two_devices> --steps 20)
 add_example_test(pinn $<TARGET_FILE:example_pinn> --steps 2 --points 64)
 add_example_test(char_transformer $<TARGET_FILE:example_char_transformer> ${PROJECT_SOURCE_DIR}/docs/engine.md --steps 5
                  --width 48 --layers 1 --context 16 --batch-size 4 --sample 20)
+if(TARGET example_llm)
+  add_example_test(llm ${CMAKE_CURRENT_LIST_DIR}/llm.py $<TARGET_FILE:example_llm>)
+endif()
 
 set(images /usr/share/datasets/fashion-mnist)
 if(EXISTS ${images})
