@@ -297,7 +297,9 @@ std::unique_ptr<Recording> Recorder::finish(TensorList results) {
     last.results.push_back(output_for(result, recording_->tape.entries.back().accesses));
   check_known_tensors();
   if (!obstacle_) check_nothing_is_kept(results);
-  return obstacle_ ? nullptr : std::move(recording_);
+  if (obstacle_) return nullptr;
+  recording_->tape.share_repeated_results();
+  return std::move(recording_);
 }
 
 bool is_recording() { return Recorder::current() != nullptr; }

@@ -6,7 +6,10 @@
 
 #include "autocast.h"
 #include "indexing/lookup.h"
+#include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/views.h"
 #include "pullback/engine/internal/writes.h"
+#include "pullback/engine/node.h"
 #include "pullback/ops/indexing.h"
 
 namespace pullback {
@@ -57,12 +60,13 @@ class Subscript {
       else if (item.is_none())
         view = view.unsqueeze(dim_++);
       else if (item.is_integer())
-        view = view.select(dim_, item.integer());
+        view = view.select(dim_, item.integer()), ++narrowings_;
       else if (item.is_slice())
         add_slice(item.slice());
       else
         add_tensor(item.is_tensor() ? item.tensor() : self.new_full({}, item.boolean(), kBool));
     }
+    record_as_one_part(self);
   }
 
   bool is_view() const { return choosers_.empty(); }
@@ -105,9 +109,18 @@ class Subscript {
     return both;
   }
 
+  // Through a node for each dimension, the gradient of `u[1:-1, 1:-1]` would take zeros and a copy at each.
+  void record_as_one_part(const Tensor& self) const {
+    if (narrowings_ < 2 || view.numel() == 0 || !records(self) || !self.is_contiguous()) return;
+    const Ref<autograd::Node> last = view.grad_fn();
+    if (last->kind() != autograd::Node::Kind::Part) return;
+    record_part(last->name() == "SelectBackward0" ? "SelectBackward0" : "SliceBackward0", self, view,
+                {view.strides(), view.storage_offset() - self.storage_offset()});
+  }
+
   void add_slice(const indexing::Slice& slice) {
     if (slice.start() != 0 || slice.stop() < view.size(dim_) || slice.step() != 1)
-      view = view.slice(dim_, slice.start(), slice.stop(), slice.step());
+      view = view.slice(dim_, slice.start(), slice.stop(), slice.step()), ++narrowings_;
     ++dim_;
   }
 
@@ -127,7 +140,7 @@ class Subscript {
     dim_ += choosers_.back().count();
   }
 
-  int64_t dim_ = 0;
+  int64_t dim_ = 0, narrowings_ = 0;
   std::vector<Chooser> choosers_;
 };
 

@@ -43,6 +43,8 @@ struct Tape {
     uint64_t seed_change = 0;
   };
 
+  /// Where a call repeats an earlier one whose result is still held, lets its readers take that, which leaves it dead.
+  void share_repeated_results();
   /// The first entry that is not the same in both, which may be one past the end of the shorter.
   std::optional<size_t> first_difference(const Tape& other) const;
 
