@@ -39,6 +39,7 @@ add_cuda_test(trial_calls cuda_calls_test [trial],[either] ENVIRONMENT PULLBACK_
 add_cuda_test(trial_products cuda_products_test * ENVIRONMENT PULLBACK_CUDA_TRIAL=all)
 set_tests_properties(cuda_products_test cuda_more_products cuda_trial_products PROPERTIES FAIL_REGULAR_EXPRESSION
                      "falls back to;No tests? (ran|cases matched)")
+add_cuda_test(trial_graphs cuda_training_test [capture] ENVIRONMENT PULLBACK_CUDA_TRIAL=graphs)
 add_cuda_test(two_trials cuda_calls_test [two_trials] ENVIRONMENT PULLBACK_CUDA_TRIAL=bias,attention)
 add_cuda_test(unknown_trial cuda_calls_test [unknown_trial] ENVIRONMENT PULLBACK_CUDA_TRIAL=bias,atention)
 

@@ -34,6 +34,27 @@ TEST_CASE("with the deterministic switch, two runs have the same bits") {
   }
 }
 
+TEST_CASE("a captured step gives the same bits, and a bad label in a replay trains nothing", "[capture]") {
+  const Switches switches;
+  switches->setDeterministicAlgorithms(true);
+  for (const auto make : {convolutional_task, sequence_task}) {
+    Tensors outcomes[2];
+    for (const bool is_captured : {false, true}) {
+      Task task = make(kCUDA, kFloat);
+      const auto captured = capture([&] { return task.step(); });
+      const auto weights = [&] { return nn::utils::parameters_to_vector(task.network->parameters()).detach().cpu(); };
+      for (int step = 0; step < 13; ++step)
+        outcomes[is_captured].push_back((is_captured ? captured() : task.step()).cpu());
+      const Tensor trained = outcomes[is_captured].emplace_back(weights());
+      task.labels[0] = 3;
+      CHECK_REFUSED((is_captured ? captured() : task.step()).cpu(), IndexError, "cross_entropy", "target 3");
+      CHECK(same_bits(weights(), trained));
+      CHECK((!is_captured || mentions(captured.report(), {"of which 9 were replays"})));
+    }
+    CHECK(std::ranges::equal(outcomes[0], outcomes[1], same_bits));
+  }
+}
+
 TEST_CASE("autocast trains in 16 bits") {
   for (const ScalarType dtype : {kHalf, kBFloat16}) {
     Task task = convolutional_task(kCUDA, kFloat);

@@ -211,9 +211,11 @@ void check(cudaError_t status, const char* call) {
                     advice_for(status));
 }
 
+thread_local cudaStream_t recording_stream = nullptr;
+
 cudaStream_t activate(Stream stream) {
   check(cudaSetDevice(stream.device_index()), "cudaSetDevice");
-  return timeline_of(stream).handle();
+  return recording_stream ? recording_stream : timeline_of(stream).handle();
 }
 
 void launched(Stream stream) {

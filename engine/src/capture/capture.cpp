@@ -81,6 +81,7 @@ struct detail::Tapes::State {
     if (is_hopeless && !(tape && match == Match::Yes) && calls % kAuditPeriod >= kRetries)
       return run_function(function);
 
+    if (tape && tape->replay && tape->replay->holds_device_memory()) tape->replay.reset();
     std::vector<Tensor> results;
     std::unique_ptr<Recording> recording;
     {

@@ -77,8 +77,10 @@ class Playback final : public kernels::Replay::Host {
 std::vector<Tensor> Recording::play(kernels::Replay& replay, const std::vector<Tensor>& tensors) const {
   for (const Given& each : given)
     replay.give(each.buffer, each.constant ? each.constant->data() : raw(tensors[each.known]).data);
-  for (size_t i = 0; i < known.size(); ++i)
+  for (size_t i = 0; i < known.size(); ++i) {
     if (known[i].written_at) tensors[i].storage().count_write(*known[i].written_at);
+    if (known[i].copied_on) tensors[i].storage().record_stream(*known[i].copied_on);
+  }
   std::vector<kernels::PhiloxState> states;
   for (const std::optional<Generator>& generator : draws) states.push_back(take_philox_state(generator));
 

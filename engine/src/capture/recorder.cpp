@@ -185,8 +185,14 @@ void Recorder::add_call(const kernels::KernelCall& call) {
     entry.is_barrier |= role != Role::Read && view.storage && view.storage->is_borrowed();
     entry.accesses.push_back(access_to(view, role));
   });
-  // A replay keeps no pinned memory from reuse.
-  if (auto* crossing = entry.call->arguments_of(kernels::copy_across)) std::get<2>(*crossing) = false;
+  if (auto* crossing = entry.call->arguments_of(kernels::copy_across); crossing && std::get<2>(*crossing)) {
+    const bool to_host = std::get<0>(*crossing).device().is_cpu();
+    const auto pinned = outside_.find(&call.operands[!to_host].view->storage->original());
+    if (pinned != outside_.end())
+      recording_->known[pinned->second.first_known].copied_on = current_stream(call.operands[to_host].view->device());
+    else
+      std::get<2>(*crossing) = false;  // A replay's temporaries are not pinned.
+  }
   if (const kernels::PhiloxState* state = entry.call->philox_state()) {
     const auto latest = [&](bool by_seed) {
       return std::find_if(states_.rbegin(), states_.rend(), [&](const kernels::PhiloxState& taken) {
@@ -217,8 +223,10 @@ Recording::Output Recorder::output_for(const Tensor& tensor, std::vector<Tape::A
   if (const uint32_t known = number_of(tensor); known != kNone) return {known};
   StridedView view = raw(tensor);
   const Tape::Access access = access_to(view, Role::Read);
+  if (obstacle_) return {};
   accesses.push_back({access.buffer, Role::Both, access.offset, nullptr});
   const Recording::Output output{kNone, access.buffer, access.offset, TensorState(tensor)};
+  if (output.state.is_pinned && !recording_->tape.buffers[access.buffer].is_given) refuse("returns pinned memory");
   if (output.state.has_history)
     refuse("leaves a result or a gradient whose graph is still alive", node_of(tensor)->site());
   if (output.state.requires_grad && impl_of(tensor).grad_state && impl_of(tensor).grad_state->grad.defined())

@@ -66,7 +66,7 @@ TensorState::TensorState(const Tensor& tensor) {
   const autograd::Node* node = node_of(tensor);
   geometry = raw(tensor).geometry;
   requires_grad = node, has_history = node && !impl_of(tensor).is_grad_leaf(), has_hooks = node && node->has_hooks();
-  is_inference = impl_of(tensor).inference;
+  is_inference = impl_of(tensor).inference, is_pinned = tensor.is_pinned();
 }
 
 bool TensorState::operator==(const TensorState& other) const {
@@ -75,7 +75,7 @@ bool TensorState::operator==(const TensorState& other) const {
       ours == theirs || (ours && theirs && ours->dtype() == theirs->dtype() && ours->device() == theirs->device() &&
                          ours->sizes() == theirs->sizes() && ours->strides() == theirs->strides());
   return same_geometry && requires_grad == other.requires_grad && has_history == other.has_history &&
-         has_hooks == other.has_hooks && is_inference == other.is_inference;
+         has_hooks == other.has_hooks && is_inference == other.is_inference && is_pinned == other.is_pinned;
 }
 
 CallSettings::CallSettings(ArrayRef<Scalar> numbers)
@@ -85,13 +85,15 @@ CallSettings::CallSettings(ArrayRef<Scalar> numbers)
       autocast(modes.autocast),
       default_dtype(get_default_dtype_as_scalartype()),
       streams(StreamState::current()),
+      switches(globalContext()),
       era(current_era()) {}
 
 bool CallSettings::operator==(const CallSettings& other) const {
+  static_assert(std::has_unique_object_representations_v<Context>);
   const auto same_number = [](const Scalar& a, const Scalar& b) { return kernels::same_setting(a, b); };
   return std::ranges::equal(numbers, other.numbers, same_number) && grad == other.grad &&
          inference == other.inference && autocast == other.autocast && default_dtype == other.default_dtype &&
-         streams == other.streams;
+         streams == other.streams && std::memcmp(&switches, &other.switches, sizeof switches) == 0;
 }
 
 bool Recording::Output::operator==(const Output& other) const {

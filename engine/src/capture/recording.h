@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pullback/allocator/internal/launch.h"
+#include "pullback/core/context.h"
 #include "pullback/engine/capture.h"
 #include "pullback/engine/generator.h"
 #include "pullback/kernels/internal/tape.h"
@@ -22,7 +23,7 @@ struct TensorState {
   bool operator==(const TensorState& other) const;
 
   Ref<const Geometry> geometry;  ///< Null for an undefined tensor.
-  bool requires_grad = false, has_history = false, has_hooks = false, is_inference = false;
+  bool requires_grad = false, has_history = false, has_hooks = false, is_inference = false, is_pinned = false;
 };
 
 /// The settings under which a function is called.
@@ -35,6 +36,7 @@ struct CallSettings {
   pullback::detail::AutocastDtypes autocast;
   ScalarType default_dtype;
   StreamState streams;
+  Context switches;
   uint64_t era;
 };
 
@@ -66,6 +68,7 @@ struct Recording {
     Ref<Storage> storage{};  ///< Only of one from the surroundings.
     bool may_move = false, has_moved = false;
     std::optional<CallSite> written_at{};
+    std::optional<Stream> copied_on{};  ///< Without a wait, so that its memory must be kept from reuse.
     std::optional<bool> ends_requiring_grad{};
   };
 

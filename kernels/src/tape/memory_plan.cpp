@@ -6,12 +6,12 @@
 namespace pullback::kernels {
 namespace {
 
-constexpr size_t kAlignment = 64, kMaxArenaBuffer = 4096, kUnused = SIZE_MAX;
+constexpr size_t kMaxArenaBuffer = 4096, kUnused = SIZE_MAX;
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(const Tape& tape, const TapeSchedule& schedule, Replay::Summary& summary)
-    : allocated(schedule.stages.size()), freed(schedule.stages.size()) {
+MemoryPlan::MemoryPlan(const Tape& tape, const TapeSchedule& schedule, Device arena_device, Replay::Summary& summary)
+    : is_in_arena(tape.buffers.size()), allocated(schedule.stages.size()), freed(schedule.stages.size()) {
   struct Life {
     size_t first = kUnused, last = 0, offset = 0;
     bool needs_storage = false;
@@ -34,21 +34,23 @@ MemoryPlan::MemoryPlan(const Tape& tape, const TapeSchedule& schedule, Replay::S
       ++summary.unstored, summary.unstored_bytes += bytes;
       continue;
     }
-    lives[number].needs_storage |= !buffer.device.is_cpu() || buffer.bytes > kMaxArenaBuffer;
+    is_in_arena[number] = !lives[number].needs_storage && buffer.device == arena_device &&
+                          (!arena_device.is_cpu() || buffer.bytes <= kMaxArenaBuffer);
     allocated[lives[number].first].push_back(number), freed[lives[number].last].push_back(number);
   }
 
   // The place that was freed last is the likeliest to be in the cache.
   std::map<size_t, std::vector<size_t>> free_places;
+  const size_t alignment = arena_device.is_cpu() ? 64 : 512;  // As the allocators'.
   const auto room_for = [&](uint32_t number) {
-    return (tape.buffers[number].bytes + kAlignment - 1) / kAlignment * kAlignment;
+    return (tape.buffers[number].bytes + alignment - 1) / alignment * alignment;
   };
-  const auto is_in_arena = [&](uint32_t number) { return !lives[number].needs_storage; };
+  const auto is_placed = [&](uint32_t number) { return is_in_arena[number]; };
   int64_t held = 0;
   for (size_t stage = 0; stage < allocated.size(); ++stage) {
     for (const uint32_t number : allocated[stage]) {
       held += static_cast<int64_t>(tape.buffers[number].bytes);
-      if (!is_in_arena(number)) continue;
+      if (!is_placed(number)) continue;
       std::vector<size_t>& places = free_places[room_for(number)];
       if (places.empty()) places.push_back(std::exchange(arena_bytes, arena_bytes + room_for(number)));
       in_arena.push_back({number, lives[number].offset = places.back()});
@@ -57,9 +59,9 @@ MemoryPlan::MemoryPlan(const Tape& tape, const TapeSchedule& schedule, Replay::S
     summary.peak_bytes = std::max(summary.peak_bytes, held);
     for (const uint32_t number : freed[stage]) {
       held -= static_cast<int64_t>(tape.buffers[number].bytes);
-      if (is_in_arena(number)) free_places[room_for(number)].push_back(lives[number].offset);
+      if (is_placed(number)) free_places[room_for(number)].push_back(lives[number].offset);
     }
-    std::erase_if(allocated[stage], is_in_arena), std::erase_if(freed[stage], is_in_arena);
+    std::erase_if(allocated[stage], is_placed), std::erase_if(freed[stage], is_placed);
   }
 }
 

@@ -15,10 +15,14 @@
 #include "device_memory.h"
 #include "harness.h"
 
+struct CUgraph_st : std::vector<std::function<void()>> {};
+struct CUgraphExec_st : CUgraph_st {};
+
 struct CUstream_st {
   int device;
   std::deque<std::function<void()>> jobs;
   uint64_t done = 0;
+  CUgraph_st* captured = nullptr;
 
   uint64_t issued() const { return done + jobs.size(); }
 };
@@ -98,6 +102,7 @@ bool is_current(cudaStream_t stream) { return !stream || stream->device == curre
 void enqueue(cudaStream_t stream, std::function<void()> work) {
   const std::lock_guard lock(state.mutex);
   CUstream_st& queue = queue_of(stream);
+  if (queue.captured) return queue.captured->push_back(std::move(work));
   queue.jobs.push_back(std::move(work));
   if (queue.jobs.size() > kQueueDepth) advance(queue, queue.done + 1);
 }
@@ -148,6 +153,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   HARNESS_ENTER_CONTEXT();
   const std::lock_guard lock(state.mutex);
+  HARNESS_REQUIRE(!queue_of(stream).captured, cudaErrorStreamCaptureUnsupported);
   return wait_for(queue_of(stream), queue_of(stream).issued());
 }
 
@@ -216,3 +222,30 @@ cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStream_t str
   HARNESS_REQUIRE(on_device(data, bytes) && is_current(stream), cudaErrorInvalidValue);
   return enqueue(stream, [=] { std::memset(data, byte, bytes); }), cudaSuccess;
 }
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return stream ? cudaSuccess : cudaErrorInvalidResourceHandle; }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  HARNESS_REQUIRE(stream && is_current(stream) && !stream->captured, cudaErrorStreamCaptureUnsupported);
+  return stream->captured = new CUgraph_st, cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  HARNESS_REQUIRE(stream && stream->captured, cudaErrorIllegalState);
+  return *graph = std::exchange(stream->captured, nullptr), cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* runnable, cudaGraph_t graph, unsigned long long /*flags*/) {
+  count_call(__func__);
+  return *runnable = new CUgraphExec_st{*graph}, cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  HARNESS_REQUIRE(is_current(stream), cudaErrorInvalidResourceHandle);
+  count_call(__func__);
+  for (const std::function<void()>& work : *graph) enqueue(stream, work);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return delete graph, cudaSuccess; }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return delete graph, cudaSuccess; }

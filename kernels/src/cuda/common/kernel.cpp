@@ -1,5 +1,6 @@
 #include "cuda/common/kernel.h"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -14,6 +15,7 @@ namespace {
 
 void queue_copy(Device device, void* to, const void* data, size_t bytes) {
   if (bytes == 0) return;
+  ++host_transfers;
   const Ref<Storage> staged = Storage::allocate_pinned(bytes);
   std::memcpy(staged->data(), data, bytes);
   staged->record_stream(current_stream(device));
@@ -40,6 +42,21 @@ const void* kept_table(Device device, const void* data, size_t bytes) {
 
 }  // namespace
 
+thread_local uint64_t host_transfers = 0;
+thread_local std::vector<Ref<Storage>>* DeviceMemory::pool = nullptr;
+
+DeviceMemory::DeviceMemory(Device device, size_t bytes) {
+  const auto fits = [&](const Ref<Storage>& kept) {
+    return kept->use_count() == 1 && kept->nbytes() >= bytes && kept->nbytes() / 2 <= bytes;
+  };
+  if (!pool)
+    storage_ = Storage::allocate(bytes, device);
+  else if (const auto found = std::ranges::find_if(*pool, fits); found != pool->end())
+    storage_ = *found;
+  else
+    storage_ = pool->emplace_back(Storage::allocate(bytes, device));
+}
+
 DeviceMemory upload(Device device, const void* data, size_t bytes) {
   DeviceMemory memory(device, bytes);
   queue_copy(device, memory.as(), data, bytes);
@@ -53,6 +70,7 @@ ConstantTable::ConstantTable(Device device, const void* data, size_t bytes) : da
 }
 
 void download(Device device, void* to, const void* from, size_t bytes) {
+  ++host_transfers;
   copy_between_devices({to, kCPU}, {const_cast<void*>(from), device}, bytes, /*non_blocking=*/false);
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "pullback/allocator/internal/cuda_stream.h"
 #include "pullback/allocator/internal/launch.h"
@@ -20,12 +21,15 @@ namespace pullback::kernels::gpu {
 class DeviceMemory {
  public:
   DeviceMemory() = default;
-  DeviceMemory(Device device, size_t bytes) : storage_(Storage::allocate(bytes, device)) {}
+  DeviceMemory(Device device, size_t bytes);
 
   template <class T = void>
   T* as() const {
     return storage_ ? static_cast<T*>(storage_->data()) : nullptr;
   }
+
+  /// While a graph is recorded, the memory comes from here, and stays here for its launches.
+  static thread_local std::vector<Ref<Storage>>* pool;
 
  private:
   Ref<Storage> storage_;
@@ -43,6 +47,9 @@ class Temporary : public View {
  private:
   DeviceMemory memory_;
 };
+
+/// Counts this thread's uploads and downloads, which cannot be part of a graph.
+extern thread_local uint64_t host_transfers;
 
 /// Queues a copy of the host's bytes, which may change at once. The host does not wait.
 DeviceMemory upload(Device device, const void* data, size_t bytes);

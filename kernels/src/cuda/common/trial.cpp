@@ -11,7 +11,7 @@ namespace pullback::kernels::gpu {
 namespace {
 
 unsigned listed_trials() {
-  constexpr const char* kNames[] = {"attention", "convolution", "batch_norm", "bias"};
+  constexpr const char* kNames[] = {"attention", "convolution", "batch_norm", "bias", "graphs"};
   const char* setting = std::getenv("PULLBACK_CUDA_TRIAL");
   std::istringstream list(setting ? setting : "");
   unsigned listed = 0;
@@ -19,7 +19,7 @@ unsigned listed_trials() {
     const auto* found = std::find(std::begin(kNames), std::end(kNames), name);
     PULLBACK_CHECK(
         found != std::end(kNames) || name == "all", ValueError,
-        "PULLBACK_CUDA_TRIAL holds \"{}\". List attention, convolution, batch_norm, bias or all, with commas "
+        "PULLBACK_CUDA_TRIAL holds \"{}\". List attention, convolution, batch_norm, bias, graphs or all, with commas "
         "between them.",
         name);
     listed |= name == "all" ? ~0u : 1u << (found - kNames);

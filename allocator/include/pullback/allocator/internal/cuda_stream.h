@@ -16,6 +16,9 @@ void check(cudaError_t status, const char* call);
 /// Makes the stream's device the thread's current one for CUDA, and gives the stream's handle.
 cudaStream_t activate(Stream stream);
 
+/// While a graph is recorded on this thread, `activate` gives this in place of any stream.
+extern thread_local cudaStream_t recording_stream;
+
 /// Follows every launch. It waits for the stream, and throws its failure, under `PULLBACK_SYNC` and in anomaly mode.
 void launched(Stream stream);
 

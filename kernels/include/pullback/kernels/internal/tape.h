@@ -87,6 +87,8 @@ class Replay {
   /// During a step of the host's, the memory of a buffer that it names and that is not given.
   const Ref<Storage>& storage_of(uint32_t buffer) const;
 
+  /// Between runs, as it does for CUDA graphs.
+  bool holds_device_memory() const;
   const Summary& summary() const;
 
  private:
