@@ -27,21 +27,25 @@ nn::Sequential network(const torch::Generator& generator, int64_t width) {
 
 bool train(Workplace& place) {
   const uint64_t seed = place.random();
-  const int64_t width = 1 + place.below(12), batch = 2 + place.below(14);
-  const auto weights_on = [&](torch::Device device) {
+  const int64_t width = 1 + place.below(12), batch = 2 + place.below(14), steps = 3 + place.below(5);
+  const auto weights_on = [&](torch::Device device, bool captures) {
     const torch::Generator generator(seed);
     nn::Sequential model = network(generator, width);
     model->to(device);
     torch::optim::Adam optimizer(model->parameters());
-    for (int step = 0; step < 3; ++step) {
-      const Tensor images = torch::randn({batch, 2, 8, 8}, generator), labels = torch::randint(4, {batch}, generator);
+    const auto learn = [&](const Tensor& images, const Tensor& labels) {
       optimizer.zero_grad();
-      nn::functional::cross_entropy(model->forward(images.to(device)), labels.to(device)).backward();
+      nn::functional::cross_entropy(model->forward(images), labels).backward();
       optimizer.step();
+    };
+    const auto captured = torch::capture(learn);
+    for (int step = 0; step < steps; ++step) {
+      const Tensor images = torch::randn({batch, 2, 8, 8}, generator), labels = torch::randint(4, {batch}, generator);
+      captures ? captured(images.to(device), labels.to(device)) : learn(images.to(device), labels.to(device));
     }
     return nn::utils::parameters_to_vector(model->parameters());
   };
-  return same(weights_on(torch::kCPU), weights_on(place.any_device()));
+  return same(weights_on(torch::kCPU, false), weights_on(place.any_device(), steps > 4));
 }
 
 // The segment must draw the same mask again, whatever the other threads have drawn since.
