@@ -174,6 +174,31 @@ TEST_CASE("a load onto a device that fills up changes nothing, in a module or in
   CHECK((firsts(*run.net) == Values(6, 2) && weight(run.net, 0).grad().device() == device));
 }
 
+TEST_CASE("a module that does not fit a device stays as it was") {
+  const Device device("sim:0");
+  nn::Sequential net = layers({1, 2, 3, 4}, 2048);
+  const Tensor grad = weight(net, 0).mutable_grad() = ones({2048, 2048});
+  const auto is = [&](Device place, ScalarType dtype) {
+    const auto fits = [&](const Tensor& tensor) { return tensor.device() == place && tensor.scalar_type() == dtype; };
+    return std::ranges::all_of(net->parameters(), fits) && fits(weight(net, 0).grad()) &&
+           firsts(*net) == Values{1, 2, 3, 4};
+  };
+  {
+    const Budget three_weights(50 << 20);
+    CHECK_REFUSED(net->to(device), OutOfMemoryError, "sim:0");
+    CHECK((is(kCPU, kFloat) && weight(net, 0).grad().is_same(grad) && memory_stats(device).in_use == 0));
+  }
+  const Budget nine_weights(146 << 20);
+  net->to(device);
+  CHECK_REFUSED(net->to(kDouble), OutOfMemoryError, "sim:0");
+  CHECK(is(device, kFloat));
+
+  // There is room for a tensor and its gradient in both dtypes, but not for the whole module.
+  const Budget tight(102 << 20);
+  net->to(kHalf);
+  CHECK(is(device, kHalf));
+}
+
 TEST_CASE("a load into a full device converts on the CPU") {
   nn::Sequential half = layers({3, 4}, 1024), net = layers({0, 0}, 1024);
   half->to(kHalf);

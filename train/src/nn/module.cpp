@@ -5,6 +5,7 @@
 
 #include "nn/clone.h"
 #include "nn/computed_field.h"
+#include "nn/conversion.h"
 #include "nn/slots.h"
 #include "nn/type_names.h"
 #include "pullback/engine/internal/captured_state.h"
@@ -199,20 +200,26 @@ bool Module::is_serializable() const { return true; }
 
 void Module::to(Device device, ScalarType dtype, bool non_blocking) {
   PULLBACK_ENTRY();
-  convert(device, dtype, non_blocking);
-  for (const auto& child : children_) child.value()->to(device, dtype, non_blocking);
+  detail::Conversion::run([&] {
+    convert(device, dtype, non_blocking);
+    for (const auto& child : children_) child.value()->to(device, dtype, non_blocking);
+  });
 }
 
 void Module::to(ScalarType dtype, bool non_blocking) {
   PULLBACK_ENTRY();
-  convert(std::nullopt, dtype, non_blocking);
-  for (const auto& child : children_) child.value()->to(dtype, non_blocking);
+  detail::Conversion::run([&] {
+    convert(std::nullopt, dtype, non_blocking);
+    for (const auto& child : children_) child.value()->to(dtype, non_blocking);
+  });
 }
 
 void Module::to(Device device, bool non_blocking) {
   PULLBACK_ENTRY();
-  convert(device, std::nullopt, non_blocking);
-  for (const auto& child : children_) child.value()->to(device, non_blocking);
+  detail::Conversion::run([&] {
+    convert(device, std::nullopt, non_blocking);
+    for (const auto& child : children_) child.value()->to(device, non_blocking);
+  });
 }
 
 void Module::convert(std::optional<Device> device, std::optional<ScalarType> dtype, bool non_blocking) {
@@ -223,7 +230,7 @@ void Module::convert(std::optional<Device> device, std::optional<ScalarType> dty
   const auto convert_one = [&](const Tensor& tensor) {
     if (!tensor.defined()) return;
     const ScalarType type = dtype && tensor.is_floating_point() ? *dtype : tensor.scalar_type();
-    detail::move_data(tensor, tensor.to(device.value_or(tensor.device()), type, non_blocking), non_blocking);
+    detail::Conversion::convert(tensor, device.value_or(tensor.device()), type, non_blocking);
   };
   detail::Slots::update(*this);
   for (const detail::Slot& slot : detail::Slots::of(*this)) {
