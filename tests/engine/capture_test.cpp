@@ -157,6 +157,15 @@ TEST_CASE("gradients may pile up, be zeroed in place or last, and be clipped") {
   }
 }
 
+TEST_CASE("a schedule may be stepped inside") {
+  const Tensor w = zeros({1}, kDouble).requires_grad_();
+  optim::SGD optimizer({w}, 1.0);
+  optim::StepLR schedule(optimizer, 11, 0.5);
+  const auto captured = capture([&] { optimizer.zero_grad(), w.sum().backward(), optimizer.step(), schedule.step(); });
+  for (int i = 0; i < 33; ++i) captured();
+  CHECK((holds(w, {-11 * 1.75}) && mentions(captured.report(), {"of which 26 were"})));
+}
+
 TEST_CASE("every kind of draw goes on along its generator's stream") {
   Tensors outcomes[2];
   for (const bool is_captured : {false, true}) {
@@ -237,7 +246,6 @@ TEST_CASE("what cannot be replayed just runs, with one warning that names the li
   const Tensor w = sample({3}).requires_grad_(), hooked = sample({3}).requires_grad_();
   hooked.register_hook([](const Tensor&) {});
   optim::SGD optimizer({w}, 0.1);
-  optim::StepLR schedule(optimizer, 100);
   Tensor state = sample({3});
   Tensors kept;
   double numbers[3] = {};
@@ -250,7 +258,7 @@ TEST_CASE("what cannot be replayed just runs, with one warning that names the li
   CHECK_WARNED(x * w, "still alive");
   CHECK_WARNED(state = state * x, "assigns");
   CHECK_WARNED(kept.emplace_back(x * 2) * 2, "keeps a tensor");
-  CHECK_WARNED((schedule.step(), x), "optimizer's options");
+  CHECK_WARNED((optimizer.param_groups()[0].options().set_lr(1), x), "optimizer's options");
   CHECK_WARNED(x * nn::utils::clip_grad_norm_({w}, 1), "reads the norm");
   CHECK(mentions(warnings_of([&](const Tensor& x) { return (x * hooked).sum().backward(), x; }), {"hook"}));
   CHECK(mentions(warnings_of([&](const Tensor& x) { return manual_seed(1), rand_like(x); }), {"seeds"}));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "debug/op_facts.h"
 #include "graph/thread_modes.h"
 #include "pullback/engine/internal/captured_state.h"
 #include "pullback/kernels/internal/basic.h"
@@ -157,6 +158,9 @@ Tape::Access Recorder::access_to(StridedView& view, Role role) {
     return {next, role, 0, &view};
   }
   if (auto* temporary = static_cast<Temporary*>(StorageNote::find(*storage, id_))) {
+    if (temporary->buffer == kNone && role == Role::Read && view.numel() > 0 &&
+        !debug::OpFacts(storage->last_write().op).has(OpNotes::kUninitialised))
+      refuse("makes a tensor from the host's data", storage->last_write());
     if (temporary->buffer == kNone)
       tape.buffers.push_back({storage->nbytes(), storage->device(), false}), temporary->buffer = next;
     return {temporary->buffer, role, data - static_cast<char*>(storage->data()), &view};

@@ -5,9 +5,11 @@
 #include <cstdio>
 #include <limits>
 #include <numbers>
+#include <optional>
 
 #include "optim/checks.h"
 #include "optim/scheduled_rates.h"
+#include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/train/io/archive.h"
 
@@ -91,9 +93,13 @@ auto checked(const Rate& rate) {
 
 }  // namespace
 
+LRScheduler::~LRScheduler() { capturing::note_end_of(this); }
+
 void LRScheduler::step() {
   PULLBACK_OP("LRScheduler::step");
   PULLBACK_CHECK(!is_withdrawn_, ValueError, "this schedule is a stage of a SequentialLR. Step that instead.");
+  std::optional<capturing::RepeatedStep> repeated;
+  if (capturing::is_recording()) repeated.emplace(this, TensorList(), "", [this](TensorList) { step(); });
   set_lrs(get_lrs());
   ++step_count_;
 }
@@ -267,6 +273,7 @@ bool ReduceLROnPlateauScheduler::improves(float metric) const {
 
 void ReduceLROnPlateauScheduler::step(float metric) {
   PULLBACK_OP("ReduceLROnPlateauScheduler::step");
+  note_effect("steps a schedule that follows a metric");
   ++steps_;
   if (improves(metric))
     best_ = metric, bad_steps_ = 0;

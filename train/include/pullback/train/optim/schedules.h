@@ -22,6 +22,8 @@ struct Curve;
 class LRScheduler : public serialize::Stateful {
  public:
   LRScheduler(Optimizer& optimizer) : optimizer_(optimizer) {}
+  LRScheduler(const LRScheduler&) = default;
+  ~LRScheduler() override;
   /// Call it after the optimizer's step, or after each epoch: a schedule's lengths count these calls.
   void step();
   /// The rate that each group has now.
