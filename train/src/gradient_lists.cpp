@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "pullback/engine/internal/writes.h"
+#include "pullback/kernels/internal/functors.h"
 #include "pullback/kernels/internal/tensor_lists.h"
 #include "pullback/ops/shapes.h"
 
@@ -68,15 +69,17 @@ std::vector<double> norm_of_each(TensorList gradients, double p) {
 
 void scale_each(TensorList gradients, double factor) {
   const NoGradGuard no_grad;
-  for (const Tensor& gradient : gradients) begin_write(gradient);
+  std::vector<std::vector<StridedView>> dense_by_device;
   for_each_device(gradients, [&](const std::vector<size_t>& places) {
-    std::vector<StridedView> views;
-    for (const size_t place : places) {
-      const Tensor& gradient = gradients[place];
-      gradient.is_non_overlapping_and_dense() ? views.push_back(raw(gradient)) : void(gradient.mul_(factor));
-    }
-    if (!views.empty()) kernels::scale_each(views, factor);
+    std::vector<StridedView>& views = dense_by_device.emplace_back();
+    for (const size_t place : places)
+      if (gradients[place].is_non_overlapping_and_dense()) views.push_back(raw(gradients[place]));
   });
+  for (const Tensor& gradient : gradients) begin_write(gradient);
+  for (const std::vector<StridedView>& views : dense_by_device) kernels::scale_each(views, factor);
+  for (const Tensor& gradient : gradients)
+    if (const StridedView& view = raw(gradient); !view.geometry->is_dense())
+      kernels::map(functors::kMul, view.dtype(), view, {{&view, {}}, {nullptr, factor}});
 }
 
 }  // namespace pullback

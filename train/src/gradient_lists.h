@@ -11,7 +11,7 @@ namespace pullback {
 /// The `p`-norm of each, for which the host waits once on each device.
 std::vector<double> norm_of_each(TensorList gradients, double p);
 
-/// Throws before it changes any that may not be written.
+/// Whatever can fail comes before the first is changed.
 void scale_each(TensorList gradients, double factor);
 
 }  // namespace pullback

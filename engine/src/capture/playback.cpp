@@ -64,7 +64,10 @@ class Playback final : public kernels::Replay::Host {
   static void set_grad(const Tensor& leaf, Tensor grad) {
     GradState& state = impl_of(leaf).ensure_grad_state();
     const std::lock_guard lock(state.mutex);
+    const bool fills = grad.defined();
+    if (fills) debug::before_accumulating(leaf, state);
     std::swap(state.grad, grad);
+    if (fills) debug::after_accumulating(state);
   }
 
   const Recording& recording_;

@@ -7,8 +7,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "pullback/allocator/gpu.h"
 #include "pullback/allocator/internal/launch.h"
-#include "pullback/core/context.h"
 #include "pullback/engine/capture.h"
 #include "pullback/engine/generator.h"
 #include "pullback/kernels/internal/tape.h"
