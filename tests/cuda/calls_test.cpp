@@ -264,6 +264,19 @@ TEST_CASE("on trial, a linear layer is one call", "[.][trial]") {
   CHECK(calls_in("kernel", [&] { linear(x, weight, bias); }) == 0);
 }
 
+TEST_CASE("on trial, a replay is a graph that is made once for each place of its operands", "[.][trial]") {
+  const Tensor weight = floats({4, 4});
+  const auto function = [&](const Tensor& x) { return x.mm(weight).tanh().sum(0).sort(); };
+  const auto captured = capture(function);
+  const Tensor first = floats({3, 4}), second = first * 2;
+  for (int call = 0; call < 21; ++call) captured(call % 2 ? first : second);
+  for (const Tensor& x : {first, second}) {
+    CHECK(calls_in("cudaGraphLaunch", [&] { captured(x); }) == 1);
+    CHECK(calls_in("kernel", [&] { captured(x); }) == 0);
+    CHECK(same_bits(std::get<0>(captured(x)), std::get<0>(function(x))));
+  }
+}
+
 TEST_CASE("on trial, layers and their gradients are graphs", "[.][trial]") {
   for (const ScalarType dtype : {kHalf, kBFloat16}) {
     const Tensor x = halves({2, 8, 4, 8}, dtype);

@@ -163,7 +163,7 @@ TEST_CASE("a schedule may be stepped inside") {
   optim::StepLR schedule(optimizer, 11, 0.5);
   const auto captured = capture([&] { optimizer.zero_grad(), w.sum().backward(), optimizer.step(), schedule.step(); });
   for (int i = 0; i < 33; ++i) captured();
-  CHECK((holds(w, {-11 * 1.75}) && mentions(captured.report(), {"of which 26 were"})));
+  CHECK((holds(w, {-(12 + 11 * 0.5 + 10 * 0.25)}) && mentions(captured.report(), {"of which 26 were"})));
 }
 
 TEST_CASE("every kind of draw goes on along its generator's stream") {

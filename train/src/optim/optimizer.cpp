@@ -139,11 +139,13 @@ void OptimizerOptions::validate() const {}
 const OptimizerOptions* OptimizerOptions::untouched() const { return nullptr; }
 
 void OptimizerOptions::set_lr(double lr) {
+  PULLBACK_ENTRY();
   rate_of(*this) = lr;
   note_chosen("lr");
 }
 
 void OptimizerOptions::note_chosen(const char* name) {
+  PULLBACK_ENTRY();
   note_effect("sets an optimizer's options, where that could be done between its calls");
   if (!was_chosen(name)) chosen_ += message("<{}>", name);
 }
