@@ -60,6 +60,9 @@ if(PULLBACK_CUDNN_FRONTEND_INCLUDE_DIR AND NOT PULLBACK_SANITIZE)
 endif()
 if(frontend_version VERSION_GREATER_EQUAL 1.35)
   set(PULLBACK_HAS_CUDNN_FRONTEND ON)
+  # Its code is compiled in, so its licence travels with the library.
+  install(DIRECTORY ${PULLBACK_CUDNN_FRONTEND_INCLUDE_DIR}/licenses/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/cudnn-frontend
+          OPTIONAL COMPONENT cuda)
   target_include_directories(pullback_cudnn_frontend SYSTEM PRIVATE ${PULLBACK_CUDNN_FRONTEND_INCLUDE_DIR})
   target_compile_definitions(pullback_cudnn_frontend PUBLIC PULLBACK_HAS_CUDNN_FRONTEND)
 else()
