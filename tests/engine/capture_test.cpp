@@ -115,6 +115,16 @@ TEST_CASE("what the library owns may change between calls") {
         if (step == 27) t.net->to(kDouble);
         if (step >= 27) x = x.to(kDouble);
       },
+      [](Training& t, int step, Tensor&, Tensor&) {
+        if (step == 27) t.net->push_back(nn::Tanh());
+      },
+      [](Training& t, int step, Tensor&, Tensor&) {
+        if (step == 27) t.net->at<nn::LinearImpl>(5).bias = ones({4});
+      },
+      [](Training& t, int step, Tensor&, Tensor&) {
+        if (step == 0) t.optimizer = std::make_unique<optim::SGD>(t.net[5]->parameters(), 0.1);
+        if (step == 27) t.optimizer->add_param_group(t.net[0]->parameters());
+      },
       [](Training&, int step, Tensor&, Tensor&) { step == 27 ? manual_seed(9) : void(); },
   };
   for (const Change& change : changes) {
@@ -125,7 +135,7 @@ TEST_CASE("what the library owns may change between calls") {
 
 TEST_CASE("gradients may pile up, be zeroed in place or last, and be clipped") {
   const auto backward = [](Training& t, const Tensor& x, const Tensor& y) {
-    Tensor loss = nn::functional::cross_entropy(t.net->forward(x), y);
+    Tensor loss = nn::CrossEntropyLoss()(t.net->forward(x), y);
     return ++t.runs, loss.backward(), loss;
   };
   const auto step_outside = [](Training& t, int step, Tensor&, Tensor&) {

@@ -130,10 +130,11 @@ void Recorder::note_grad(const Tensor& tensor, bool only_drops) {
   if (recording_->known[number].state.requires_grad) refuse("uses a gradient that has history");
 }
 
-void Recorder::note_flag(const void* owner, bool& flag, bool written) {
-  const bool is_new = flags_.insert(&flag).second;
-  if (is_new) recording_->owners.push_back(lifeline_of(owner));
-  if (written || is_new) (written ? recording_->flags_written : recording_->flags_read).push_back({&flag, flag});
+Recorder::Owner& Recorder::owner_at(const void* address) {
+  const auto [latest, is_new] = latest_owners_.try_emplace(address);
+  if (!is_new && !owners_[latest->second].lifeline.expired()) return owners_[latest->second];
+  latest->second = owners_.size();
+  return owners_.emplace_back(Owner{lifeline_of(address)});
 }
 
 // Calls
@@ -257,13 +258,25 @@ void Recorder::add_repeated_step(const void* owner, TensorList tensors, std::str
   Recording::Step& step = add_step();
   step.again = std::move(again), step.owner = owner, step.settings = std::move(settings);
   recording_->tape.entries.back().site = caller.site;
-  if (owner) recording_->owners.push_back(lifeline_of(owner));
+  if (owner) owner_at(owner).is_stepped = true;
   for (const Tensor& tensor : tensors)
     if (tensor.defined() && step.tensors.emplace_back(number_of(tensor)) == kNone)
       refuse("trains parameters that it made itself");
 }
 
 // The end
+
+// One that has gone was the function's own, such as a loss module that it makes for one call.
+void Recorder::keep_owners() {
+  const auto append = [](auto& all, const auto& more) { all.insert(all.end(), more.begin(), more.end()); };
+  for (const Owner& owner : owners_) {
+    if (owner.lifeline.expired() && owner.is_stepped) refuse("makes or changes the optimizer that it steps");
+    if (owner.lifeline.expired()) continue;
+    recording_->owners.push_back(owner.lifeline);
+    append(recording_->flags_read, owner.flags_read), append(recording_->flags_written, owner.flags_written);
+    append(recording_->fields_read, owner.fields_read);
+  }
+}
 
 void Recorder::check_known_tensors() {
   for (size_t i = 0; i < tensors_.size() && !obstacle_; ++i) {
@@ -308,6 +321,9 @@ std::unique_ptr<Recording> Recorder::finish(TensorList results) {
   for (const Tensor& result : results)
     last.results.push_back(output_for(result, recording_->tape.entries.back().accesses));
   check_known_tensors();
+  if (!(CallSettings(recording_->settings.numbers) == recording_->settings))
+    refuse("leaves a mode or a switch changed");
+  keep_owners();
   if (!obstacle_) check_nothing_is_kept(results);
   if (obstacle_) return nullptr;
   recording_->tape.share_repeated_results();
@@ -328,11 +344,28 @@ RepeatedStep::~RepeatedStep() {
 }
 
 void note_flag_read(const void* owner, const bool& flag) {
-  if (Recorder* recorder = Recorder::enclosing()) recorder->note_flag(owner, const_cast<bool&>(flag), false);
+  Recorder* const recorder = Recorder::enclosing();
+  if (!recorder) return;
+  Recorder::Owner& used = recorder->owner_at(owner);
+  const auto is_it = [&](const Recording::Flag& other) { return other.flag == &flag; };
+  if (std::ranges::none_of(used.flags_read, is_it) && std::ranges::none_of(used.flags_written, is_it))
+    used.flags_read.push_back({const_cast<bool*>(&flag), flag});
 }
 
 void note_flag_written(const void* owner, bool& flag) {
-  if (Recorder* recorder = Recorder::enclosing()) recorder->note_flag(owner, flag, true);
+  if (Recorder* recorder = Recorder::enclosing()) recorder->owner_at(owner).flags_written.push_back({&flag, flag});
+}
+
+void note_field_read(const void* owner, const Tensor& field) {
+  Recorder* const recorder = Recorder::enclosing();
+  if (!recorder) return;
+  auto& fields = recorder->owner_at(owner).fields_read;
+  if (std::ranges::none_of(fields, [&](const auto& read) { return read.first == &field; }))
+    fields.emplace_back(&field, field.unsafeGetTensorImpl());
+}
+
+void note_owner(const void* owner) {
+  if (Recorder* recorder = Recorder::enclosing()) recorder->owner_at(owner);
 }
 
 }  // namespace pullback::capturing

@@ -37,7 +37,14 @@ class Recorder final : public Tracer, public kernels::KernelObserver, private Ph
 
   void add_repeated_step(const void* owner, TensorList tensors, std::string settings,
                          std::function<void(TensorList)> again);
-  void note_flag(const void* owner, bool& flag, bool written);
+  /// What the run has used of an object of a higher layer's.
+  struct Owner {
+    std::weak_ptr<const void> lifeline;
+    std::vector<Recording::Flag> flags_read{}, flags_written{};
+    std::vector<std::pair<const Tensor*, const void*>> fields_read{};
+    bool is_stepped = false;
+  };
+  Owner& owner_at(const void* address);
 
  private:
   struct Temporary;
@@ -72,6 +79,7 @@ class Recorder final : public Tracer, public kernels::KernelObserver, private Ph
   Recording::Output output_for(const Tensor& tensor, std::vector<kernels::Tape::Access>& accesses);
   /// Appends a step of the host's that starts by bringing the gradients up to date.
   Recording::Step& add_step();
+  void keep_owners();
   void check_known_tensors();
   void check_nothing_is_kept(TensorList results);
 
@@ -90,7 +98,8 @@ class Recorder final : public Tracer, public kernels::KernelObserver, private Ph
   std::unordered_set<uint32_t> leaves_with_slots_;
   bool has_dropped_gradients_ = false;
   std::vector<kernels::PhiloxState> states_;
-  std::unordered_set<const bool*> flags_;
+  std::vector<Owner> owners_;
+  std::unordered_map<const void*, size_t> latest_owners_;
 };
 
 }  // namespace pullback::capturing

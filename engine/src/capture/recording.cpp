@@ -110,6 +110,8 @@ Recording::Match Recording::match(const CallSettings& call, TensorList given_arg
   if (call.era != settings.era || std::ranges::any_of(owners, &std::weak_ptr<const void>::expired)) return Match::Never;
   if (!(call == settings) || given_arguments.size() != arguments) return Match::No;
   if (std::ranges::any_of(flags_read, [](const Flag& read) { return *read.flag != read.value; })) return Match::No;
+  for (const auto& [field, impl] : fields_read)
+    if (field->unsafeGetTensorImpl() != impl) return Match::No;
 
   // The known tensor that starts each movable one's buffer, which must not be another's.
   std::unordered_map<const Storage*, uint32_t> first_in;
@@ -174,7 +176,8 @@ bool Recording::knows_the_same(const Recording& later) const {
     return a.kind == b.kind && a.impl == b.impl && a.may_move == b.may_move &&
            a.ends_requiring_grad == b.ends_requiring_grad;
   };
-  return std::ranges::equal(known, later.known, same) && flags_read == later.flags_read;
+  return std::ranges::equal(known, later.known, same) && flags_read == later.flags_read &&
+         fields_read == later.fields_read;
 }
 
 }  // namespace pullback::capturing

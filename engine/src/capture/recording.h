@@ -134,6 +134,7 @@ struct Recording {
   std::vector<std::optional<Generator>> draws;
   std::vector<Step> steps;
   std::vector<Flag> flags_read, flags_written;
+  std::vector<std::pair<const Tensor*, const void*>> fields_read;
   std::vector<std::weak_ptr<const void>> owners;
 };
 

@@ -61,6 +61,8 @@ ModuleCall::ModuleCall(Module& module) : outer_(caller.module), outer_trains_(mi
     show_parameters(module, outer_ != nullptr);
   if (module.hooks_ && !module.hooks_->entries.empty()) hooked_ = new Hooked{module, module.hooks_};
   if (hooked_) note_effect("calls a module that has a hook");
+  if (innermost_tracer) [[unlikely]]
+    module.visit_fields([&](const char*, const Tensor& field) { capturing::note_field_read(&module, field); });
   caller.module = module.label_.get();
   mistakes::ModuleModes& modes = mistakes::module_modes;
   const bool trains = module.is_training();

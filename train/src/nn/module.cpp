@@ -90,24 +90,33 @@ void Module::check_child(const std::string& name, const Pointer& child) const {
   });
 }
 
+// A tape need not have seen the parent, whose `forward` may be called directly.
+static void note_change(const Module& parent, const std::shared_ptr<Module>* child) {
+  capturing::note_end_of(&parent);
+  if (child) capturing::note_end_of(child->get());
+}
+
 void Module::add_child(std::string name, Pointer child) {
   PULLBACK_OP("register_module");
   check_child(name, child);
+  capturing::note_end_of(this);
   children_.insert(name, std::move(child))->label_->place(label_, name);
 }
 
 void Module::replace_child(const std::string& name, Pointer child) {
   PULLBACK_OP("replace_module");
   check_child(name, child);
+  note_change(*this, children_.find(name));
   (children_[name] = std::move(child))->label_->place(label_, name);
 }
 
 void Module::unregister_module(const std::string& name) {
   PULLBACK_OP("unregister_module");
+  note_change(*this, children_.find(name));
   children_.erase(name);
 }
 
-void Module::remove_children() { children_.clear(); }
+void Module::remove_children() { capturing::note_end_of(this), children_.clear(); }
 
 // Reading it
 

@@ -221,7 +221,7 @@ void Optimizer::append(OptimizerParamGroup& group, const std::vector<Tensor>& pa
     if (is_new) group.params_.push_back(parameter);
     group.listing_.push_back(found->second);
   }
-  mistakes::note_optimized(parameters);
+  mistakes::note_optimized(parameters), capturing::note_end_of(this);
 }
 
 void Optimizer::add_param_group(const OptimizerParamGroup& param_group) {
@@ -241,6 +241,7 @@ void Optimizer::add_parameters(const std::vector<Tensor>& parameters) {
 
 void Optimizer::zero_grad(bool set_to_none) {
   PULLBACK_OP("zero_grad");
+  capturing::note_owner(this);
   for (const OptimizerParamGroup& group : param_groups_)
     for (const Tensor& parameter : group.params()) clear_grad(parameter, set_to_none);
 }

@@ -29,7 +29,12 @@ class RepeatedStep {
 void note_flag_read(const void* owner, const bool& flag);
 void note_flag_written(const void* owner, bool& flag);
 
-/// For the destructor of such an owner.
+/// Likewise while a field refers to the same tensor.
+void note_field_read(const void* owner, const Tensor& field);
+/// Likewise until `note_end_of` an owner of which it used other state.
+void note_owner(const void* owner);
+
+/// For the destructor of an owner, and for a change to what it holds.
 void note_end_of(const void* owner) noexcept;
 
 /// For a rare change that could alter what any function does.
