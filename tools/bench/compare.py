@@ -24,8 +24,8 @@ class Run:
     losses: tuple[float, ...]
 
 
-def measure(program: Path, workload: str, options: argparse.Namespace, **environment: str) -> Run:
-    command = [str(program), workload, str(options.seconds), options.variant]
+def measure(program: Path, workload: str, options: argparse.Namespace, variant: str = "", **environment: str) -> Run:
+    command = [str(program), workload, str(options.seconds), variant or options.variant]
     output = subprocess.check_output(command, env=environment_for(options) | environment, text=True)
     milliseconds, mebibytes, faults, *losses = map(float, output.split()[1:])
     return Run(milliseconds, mebibytes, faults, tuple(losses))
@@ -56,31 +56,36 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
     parser.add_argument("--variant", choices=["usual", "odd", "tenfold", "float64", "channels_last"], default="usual")
+    parser.add_argument("--wide", action="store_true", help="the suite of today's models")
     parser.add_argument("--seconds", type=float, default=0.7, help="for each run")
     parser.add_argument("--chart", type=Path, help="also write an SVG chart here")
     parser.add_argument("workloads", nargs="*", help="all, if none is named")
     options = parser.parse_args()
-    ours, theirs = build_both("workloads", options.libtorch)
+    ours, theirs = build_both("wide_workloads" if options.wide else "workloads", options.libtorch)
 
-    print("| workload | ms | libtorch, ms | speed-up | MiB | libtorch, MiB | page faults | libtorch's |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    speedups, disagreeing = {}, []
+    print("| workload | libtorch, ms | ms | speed-up | captured, ms | speed-up | libtorch, MiB | MiB | captured, MiB |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    variants = [options.variant, *["captured"] * (options.variant == "usual")]
+    speedups: list[dict[str, float]] = [{} for _ in variants]
+    disagreeing = []
     for name in options.workloads or subprocess.check_output([ours], text=True).split():
         rounds = []
         for _ in range(options.rounds):
-            rivals = measure(theirs, name, options), measure(theirs, name, options, OMP_NUM_THREADS="1")
-            rounds.append((measure(ours, name, options), min(rivals)))
-        speedups[name] = statistics.median(b.milliseconds / a.milliseconds for a, b in rounds)
-        a, b = (sorted(side)[len(side) // 2] for side in zip(*rounds, strict=True))
-        if not all(math.isclose(x, y, rel_tol=5e-5) for x, y in zip(a.losses, b.losses, strict=True)):
-            disagreeing.append(name)
-        times = f"{a.milliseconds:.4g} | {b.milliseconds:.4g} | {speedups[name]:.2f}"
-        memory = f"{a.mebibytes:.0f} | {b.mebibytes:.0f} | {a.page_faults:.0f} | {b.page_faults:.0f}"
-        print(f"| {name} | {times} | {memory} |", flush=True)
+            rival = min(measure(theirs, name, options), measure(theirs, name, options, OMP_NUM_THREADS="1"))
+            rounds.append([rival, *(measure(ours, name, options, variant) for variant in variants)])
+        rival, *own = (sorted(side)[len(side) // 2] for side in zip(*rounds, strict=True))
+        times = [f"{rival.milliseconds:.4g}"]
+        for place, run in enumerate(own):
+            speedups[place][name] = statistics.median(r[0].milliseconds / r[1 + place].milliseconds for r in rounds)
+            times += [f"{run.milliseconds:.4g}", f"{speedups[place][name]:.2f}"]
+            if not all(math.isclose(x, y, rel_tol=5e-5) for x, y in zip(run.losses, rival.losses, strict=True)):
+                disagreeing.append(name)
+        memory = [f"{run.mebibytes:.0f}" for run in (rival, *own)]
+        print("|", " | ".join([name, *(times + ["", ""])[:5], *(memory + [""])[:3]]), "|", flush=True)
 
-    print(f"\nGeometric mean: {statistics.geometric_mean(speedups.values()):.2f}")
+    print("\nGeometric mean:", ", ".join(f"{statistics.geometric_mean(each.values()):.2f}" for each in speedups))
     if options.chart:
-        write_chart(options.chart, speedups)
+        write_chart(options.chart, speedups[0])
     if disagreeing:
         print(f"The losses differ from libtorch's in: {', '.join(disagreeing)}", file=sys.stderr)
     return 1 if disagreeing else 0

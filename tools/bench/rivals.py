@@ -32,7 +32,7 @@ def build_both(name: str, libtorch: Path, *libraries: str) -> tuple[Path, Path]:
     subprocess.run(["cmake", "--preset", "release"], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     subprocess.run(["cmake", "--build", BUILD, "--target", f"bench_{name}"], check=True, stdout=sys.stderr)
     source, theirs = ROOT / f"tools/bench/{name}.cpp", BUILD / f"tools/bench/{name}-libtorch"
-    if not theirs.exists() or theirs.stat().st_mtime < source.stat().st_mtime:
+    if not theirs.exists() or theirs.stat().st_mtime < max(f.stat().st_mtime for f in source.parent.iterdir()):
         prefix = libtorch.resolve()
         includes = [f"-isystem{prefix}/include", f"-isystem{prefix}/include/torch/csrc/api/include"]
         links = [*libraries, f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ltorch", "-ltorch_cpu", "-lc10"]

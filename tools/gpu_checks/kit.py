@@ -56,7 +56,8 @@ def gather(root: Path, build_folder: Path, kit: Path, travels: bool) -> None:
     for name, path in libraries.items():
         if not NOT_BUNDLED.match(name):
             shutil.copy(path, kit / "lib" / name)
-    for source in ("tools/gpu_check", "tools/bench/models.py", "tools/bench/workloads.cpp", "tests/distributed/launch"):
+    benchmarks = [f"tools/bench/{name}" for name in ("models.py", "workloads.cpp", "workload.h")]
+    for source in ("tools/gpu_check", *benchmarks, "tests/distributed/launch"):
         shutil.copy(root / source, kit)
     shutil.copytree(root / "tools/gpu_checks", kit / "gpu_checks", ignore=shutil.ignore_patterns("__pycache__"))
     if IMAGES.exists():
