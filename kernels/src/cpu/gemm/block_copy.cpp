@@ -6,18 +6,6 @@
 #include <tuple>
 #include <utility>
 
-#include "pullback/core/half.h"
-
-#ifndef PULLBACK_BLOCK_COPIES
-#define PULLBACK_BLOCK_COPIES
-namespace pullback::kernels {
-template <class T, class From>
-using CopyThreeAxes = void (*)(T*, const From*, const CopyAxis*);
-using BlockCopies = std::tuple<CopyThreeAxes<float, float>, CopyThreeAxes<double, double>, CopyThreeAxes<float, Half>,
-                               CopyThreeAxes<float, BFloat16>>;
-}  // namespace pullback::kernels
-#endif
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/gemm/block_copy.cpp"
 #include <hwy/foreach_target.h>
@@ -190,10 +178,10 @@ void copy_three_axes(T* to, const From* from, const CopyAxis* axes) {
   copy_elements(to, from, z, x, y);
 }
 
-constexpr BlockCopies kCopies{copy_three_axes<float, float>, copy_three_axes<double, double>,
-                              copy_three_axes<float, Half>, copy_three_axes<float, BFloat16>};
+constexpr auto kCopies = std::make_tuple(copy_three_axes<float, float>, copy_three_axes<double, double>,
+                                         copy_three_axes<float, Half>, copy_three_axes<float, BFloat16>);
 
-const BlockCopies* block_copies() { return &kCopies; }
+auto* block_copies() { return &kCopies; }
 
 }  // namespace
 }  // namespace pullback::kernels::HWY_NAMESPACE
@@ -210,7 +198,7 @@ void copy_sorted(T* to, const From* from, const CopyAxis* axes, size_t count) {
   if (count > 3) {
     for (int64_t i = 0; i < axes->size; ++i) copy_sorted(to + i * axes->to, from + i * axes->from, axes + 1, count - 1);
   } else {
-    std::get<CopyThreeAxes<T, From>> (*PULLBACK_FOR_TARGET(block_copies)())(to, from, axes);
+    std::get<void (*)(T*, const From*, const CopyAxis*)> (*PULLBACK_FOR_TARGET(block_copies)())(to, from, axes);
   }
 }
 

@@ -136,8 +136,8 @@ template <class T>
 requires(!std::is_same_v<T, Wide<T>>) void run_sum(const Plan& plan, const Product<T>& p, Loops sums, int64_t first,
                                                    int64_t last) {
   // A block stays in the second-level cache, and repays widening its share of both factors.
-  constexpr int64_t kBlockRows = 384, kBlockColumns = 256, kPanel = 4 * kColumnUnit;
-  const Grid grid{divide_up(p.m, kBlockRows), divide_up(p.n, kBlockColumns)};
+  constexpr int64_t kBlockRows = 384, kMaxElements = 256 * kBlockRows, kPanel = 4 * kColumnUnit;
+  const Grid grid{divide_up(p.m, kBlockRows), divide_up(p.n, kMaxElements / std::min(p.m, kBlockRows))};
   for (int64_t index = 0; index < grid.rows * grid.columns; ++index)
     run_rounded_block(plan, grid.part(p, index, kRowUnit, kPanel), sums, first, last);
 }

@@ -11,6 +11,8 @@
 #include "cpu/gemm/block_copy.h"
 #include "cpu/gemm/gemm_plan.h"
 #include "cpu/gemm/gemm_sparse.h"
+#include "cpu/gemm/pairs.h"
+#include "cpu/gemm/streams.h"
 #include "cpu/gemm/tiles.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/kernels/internal/parallel.h"
@@ -26,7 +28,9 @@ constexpr int64_t kMaxTerms = 256;  // Summed at a time.
 static_assert(kMaxTerms <= tiles::kMaxDepth);
 constexpr int64_t kStagedRows = 480;
 constexpr int64_t kStagedColumns = 256;
-constexpr int64_t kFewRows = 8;  // Too few to repay packing `b`.
+constexpr int64_t kFewRows = 8;         // Too few to repay packing `b`.
+constexpr int64_t kMinPairedSide = 32;  // Enough to repay pairing the other factor.
+constexpr int64_t kMinStreamedColumns = 128;
 constexpr int64_t kPackingGrain = 1 << 13;
 constexpr int64_t kDotDepth = 4096;
 constexpr int64_t kMaxLoopedWork = 128;        // Multiply-adds that take less time than setting tiles up.
@@ -112,6 +116,11 @@ void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T, Factor>& 
   const int64_t b_room = packs_b ? (std::min(p.n, most_columns) + 2 * panels.usual) * most_depth : 0;
   std::optional<Scratch<T>> scratch;
   if (packs_a || packs_b) scratch.emplace(a_room + b_room);
+  constexpr bool kMayPair = std::is_same_v<Factor, BFloat16>;
+  std::optional<Pairs> pairs;
+  if constexpr (kMayPair)
+    if (kernels.multiply_pairs && std::min(p.m, p.n) >= kMinPairedSide)
+      pairs.emplace(kernels, a_stride, a_room, b_room);
 
   int64_t a_rows[kRowChunk], a_depth[kMaxTerms];
   for (int64_t i = 0; i < std::min(p.m, kRowChunk); ++i) a_rows[i] = i * a_stride;
@@ -125,6 +134,8 @@ void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T, Factor>& 
       const int64_t depth = std::min(most_depth, p.k - k);
       if (packs_b) pack_panels(panels, scratch->data() + a_room, p.b.from(k, j), depth, columns);
       const T* const packed = packs_b ? scratch->data() + a_room : p.packed_b ? p.packed_b + k * p.n : nullptr;
+      if constexpr (kMayPair)
+        if (pairs) pairs->take_b(packed, depth, columns);
       for (int64_t i = 0; i < p.m; i += kRowChunk) {
         const int64_t rows = std::min(kRowChunk, p.m - i);
         if (packs_a)
@@ -146,6 +157,8 @@ void by_dense_tiles(const tiles::Kernels<T>& kernels, const Product<T, Factor>& 
                               .beta = p.beta,
                               .addend = p.addend.data ? p.addend.from(i, j) : p.addend};
         if (k > 0) block.accumulate();
+        if constexpr (kMayPair)
+          if (pairs && pairs->try_multiply(block, scratch->data())) continue;
         kernels.multiply(block);
       }
     }
@@ -159,6 +172,9 @@ void by_tiles_in_place(const tiles::Kernels<T>& kernels, Product<T, Factor> p, c
     copy_block(p.c.data, p.addend.data, {{p.m, p.c.row_stride, p.addend.row_stride}, {p.n, 1, p.addend.column_stride}});
     p.addend = {p.c.data, p.c.row_stride, 1};
   }
+  if (p.m <= kMaxStreamedRows && p.b.column_stride == 1 && p.n >= kMinStreamedColumns && !p.packed_b &&
+      (plan.packs_b || p.k * p.b.row_stride * static_cast<int64_t>(sizeof(T)) > packed_bytes()))
+    return by_streams(p, plan.depth);
   const auto densely = [&](const Product<T, Factor>& part) { by_dense_tiles(kernels, part, plan); };
   if constexpr (std::is_same_v<T, Factor>)
     if (try_skipping_zeros<T>(p, plan.depth, densely)) return;

@@ -2,6 +2,8 @@
 #include "cpu/simd/simd_choice.h"
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 #include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
@@ -10,6 +12,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/simd.h"
 #include "cpu/simd/widen.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,7 +20,7 @@ namespace pullback::kernels::tiles::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
-using kernels::HWY_NAMESPACE::simd::load_widened;
+using namespace kernels::HWY_NAMESPACE::simd;
 
 constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 constexpr int kUsualVectors = kRegisters == 32 ? 4 : 2;
@@ -35,13 +38,20 @@ constexpr int64_t kLine = 64 / sizeof(T);
 template <class T>
 constexpr Panels kPanels{kLanes<T>, kUsualVectors* kLanes<T>, kMaxVectors* kLanes<T>};
 
+/// Which of `Kernels`' products a tile serves.
+enum class Form { kPlain, kByColumn, kGathered, kPairs };
+
+constexpr bool is_dense(Form form) { return form == Form::kPlain || form == Form::kPairs; }
+
 /// `sum + a * b`, in the sum's own register and in program order. Left to itself, GCC reorders an unrolled tile until
 /// it copies and spills registers.
-template <class T, class Vector>
+template <class T, Form kForm, class Vector>
 HWY_INLINE Vector add_product(Vector sum, Vector a, Vector b) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   auto raw = sum.raw;
-  if constexpr (std::is_same_v<T, float>)
+  if constexpr (kForm == Form::kPairs)
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  else if constexpr (std::is_same_v<T, float>)
     asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
   else
     asm volatile("vfmadd231pd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
@@ -50,9 +60,6 @@ HWY_INLINE Vector add_product(Vector sum, Vector a, Vector b) {
   return hn::MulAdd(a, b, sum);
 #endif
 }
-
-/// Which of `Kernels`' products a tile serves.
-enum class Form { kPlain, kByColumn, kGathered };
 
 /// Neighbouring panels of one width.
 template <class T>
@@ -78,7 +85,7 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
   int64_t starts[kVectors];
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) starts[v] = v * kLanes<T>;
-  if constexpr (kVectors > 1 && !kInRuns && kForm == Form::kPlain) starts[kVectors - 1] = run.width - kLanes<T>;
+  if constexpr (kVectors > 1 && !kInRuns && is_dense(kForm)) starts[kVectors - 1] = run.width - kLanes<T>;
 
   for (int64_t panel = 0; panel < run.count; ++panel) {
     const int64_t column = run.first_column + panel * run.width;
@@ -112,14 +119,14 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
       for (int i = 0; i < kRows; ++i) {
         const Vector element = kForm == Form::kByColumn ? hn::LoadU(d, a[i] + (at + column)) : hn::Set(d, a[i][at]);
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) sums[i][v] = add_product<T>(sums[i][v], element, factors[v]);
+        for (int v = 0; v < kVectors; ++v) sums[i][v] = add_product<T, kForm>(sums[i][v], element, factors[v]);
         // The main tile reads the second-level cache faster than the processor fetches ahead by itself.
-        if (kVectors == kUsualVectors && kForm == Form::kPlain && i * kLine<T> < kVectors * kLanes<T>)
+        if (kVectors == kUsualVectors && is_dense(kForm) && i * kLine<T> < kVectors * kLanes<T>)
           hwy::Prefetch(b + 8 * b_stride + i * kLine<T>);
       }
       b += b_stride;
     };
-    if constexpr (kInRuns && kVectors == 1) {
+    if constexpr (kInRuns && kVectors == 1 && kForm == Form::kPlain) {
       for (; end - offset >= kRun; offset += kRun) {
         Vector factors[kRun];
 #pragma GCC unroll 4
@@ -135,7 +142,7 @@ HWY_INLINE void multiply_tiles(const Block<T>& block, const PanelRun<T>& run, in
     } else if constexpr (kInRuns) {
       for (; end - offset >= kRun; offset += kRun) {
 #pragma GCC unroll 4
-        for (int k = 0; k < kRun; ++k) add_term(*offset + k);
+        for (int k = 0; k < kRun; ++k) add_term(*offset + (kForm == Form::kPairs ? 2 * k : k));
       }
     }
     for (const int64_t* b_offset = block.b_depth; offset != end; ++offset) {
@@ -182,7 +189,7 @@ template <int kVectors, Form kForm, class T>
 HWY_NOINLINE void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
   constexpr int kRows = most_rows(kVectors);
   int64_t row = 0;
-  if constexpr (kVectors <= kUsualVectors && kForm == Form::kPlain && kLanes<T> != 1) {
+  if constexpr (kVectors <= kUsualVectors && is_dense(kForm) && kLanes<T> != 1) {
     const bool in_runs = block.a_in_runs && run.width == kVectors * kLanes<T> && run.b_stride == run.width;
     // A tile of two rows waits on its own sums, so two of four are quicker than it and one of six.
     const int64_t tall_rows = block.rows - (kRows == 6 && block.rows % kRows == 2 ? 8 : 0);
@@ -197,7 +204,7 @@ HWY_NOINLINE void multiply_run(const Block<T>& block, const PanelRun<T>& run) {
   if (row < block.rows) multiply_tiles<2, kVectors, kForm, true>(block, run, row);
 }
 
-template <class T>
+template <class T, Form kForm = Form::kPlain>
 void multiply(const Block<T>& block) {
   int64_t count = std::max<int64_t>(1, kPanels<T>.usual_count(block.columns));
   for (int64_t column = 0; column < block.columns; count = 1) {
@@ -209,13 +216,13 @@ void multiply(const Block<T>& block) {
     const T* b = block.b + column * per_column + block.b_first * b_stride;
     const PanelRun<T> run{column, width, count, b, b_stride, width * per_column};
     if (width <= kLanes<T>)
-      multiply_run<1, Form::kPlain>(block, run);
+      multiply_run<1, kForm>(block, run);
     else if (width <= 2 * kLanes<T>)
-      multiply_run<2, Form::kPlain>(block, run);
+      multiply_run<2, kForm>(block, run);
     else if (width <= 3 * kLanes<T>)
-      multiply_run<3, Form::kPlain>(block, run);
+      multiply_run<3, kForm>(block, run);
     else
-      multiply_run<kMaxVectors, Form::kPlain>(block, run);
+      multiply_run<kMaxVectors, kForm>(block, run);
     column += count * width;
   }
 }
@@ -315,7 +322,46 @@ template <class T>
 constexpr Kernels<T> kKernels{kPanels<T>,  multiply<T>,    multiply_by_column<T>, multiply_gathered<T>,
                               add_dots<T>, add_dots<Half>, add_dots<BFloat16>};
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+
+float pair_up(const Pairing& p) {
+  const hn::ScalableTag<float> d;
+  const hn::ScalableTag<uint32_t> words;
+  // One less than each magnitude's bits, which sends zero to the far end.
+  const auto one = hn::Set(words, 1), magnitude = hn::Set(words, 0x7fffffff);
+  auto least = hn::Set(words, std::bit_cast<uint32_t>(std::numeric_limits<float>::max()) - 1);
+  for (int64_t line = 0; line < p.lines; ++line) {
+    for (int64_t j = 0; j < p.length; j += kLanes<float>) {
+      const int64_t count = std::min(kLanes<float>, p.length - j), at = line * p.from_stride + j;
+      const auto first = hn::BitCast(words, load_first(d, p.first + at, count));
+      const auto second = hn::BitCast(words, load_first(d, p.second + at, count));
+      least =
+          hn::Min(least, hn::Min(hn::Sub(hn::And(first, magnitude), one), hn::Sub(hn::And(second, magnitude), one)));
+      // The upper half's product is added first.
+      store_first(hn::BitCast(d, hn::Or(first, hn::ShiftRight<16>(second))), d, p.to + line * p.to_stride + j, count);
+    }
+  }
+  return std::bit_cast<float>(hn::GetLane(hn::MinOfLanes(words, least)) + 1);
+}
+
+const Kernels<float>* float_kernels() {
+  static const Kernels<float> kernels = [] {
+    Kernels<float> all = kKernels<float>;
+    // The gain has been measured on AMD's processors alone.
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"))
+      all.multiply_pairs = multiply<float, Form::kPairs>, all.pair_up = pair_up;
+    return all;
+  }();
+  return &kernels;
+}
+
+#else
+
 const Kernels<float>* float_kernels() { return &kKernels<float>; }
+
+#endif
+
 const Kernels<double>* double_kernels() { return &kKernels<double>; }
 
 }  // namespace

@@ -65,6 +65,17 @@ struct Dots {
   Wide<T> alpha;
 };
 
+/// Lines of bfloat16s that have been widened, to be joined element by element into pairs of 32 bits.
+struct Pairing {
+  int64_t lines;
+  int64_t length;
+  const float* first;
+  const float* second;
+  int64_t from_stride;
+  float* to;
+  int64_t to_stride;
+};
+
 /// How one SIMD target cuts columns into panels, each as wide as a register tile.
 struct Panels {
   int64_t lanes;
@@ -91,6 +102,11 @@ struct Kernels {
   /// For floats alone.
   void (*add_half_dots)(const Dots<Half>&);
   void (*add_bfloat16_dots)(const Dots<BFloat16>&);
+  /// Null unless the processor multiplies pairs of bfloat16s faster than floats. Each element of `a` and `b` is a pair
+  /// of terms, and `a_in_runs` means steps of two. The bits are `multiply`'s, except that denormals are flushed.
+  void (*multiply_pairs)(const Block<float>&) = nullptr;
+  /// Returns the least magnitude that it has read, other than zero.
+  float (*pair_up)(const Pairing&) = nullptr;
 
   void add(const Dots<T>& dots) const { add_dots(dots); }
   void add(const Dots<Half>& dots) const { add_half_dots(dots); }
