@@ -4,8 +4,7 @@
 #include <utility>
 
 #include "pullback/engine/autograd.h"
-#include "pullback/ops/contractions.h"
-#include "pullback/ops/factories.h"
+#include "pullback/ops/ops.h"
 #include "support/testing.h"
 
 using namespace pullback;
@@ -45,6 +44,16 @@ TEST_CASE("factors multiply back to their matrix") {
     CHECK(close(vectors.mul(values.unsqueeze(-2)).matmul(vectors.mT()), gram));
     CHECK(close(logdet(gram), values.log().sum(-1)));
   }
+}
+
+TEST_CASE("a large Cholesky factor has the derivatives of the identities that it satisfies") {
+  const int64_t n = 259;
+  const Tensor x = sample({n, n}), a = (x.mm(x.t()) / n + eye(n, kDouble)).requires_grad_();
+  const Tensor weights = sample({n, n}, 2) + sample({n, n}, 2).t(), factor = linalg_cholesky(a);
+  const Tensor total = (factor.mm(factor.t()) * weights).sum() + 2 * factor.diagonal().log().sum();
+  const Tensor slope = autograd::grad({total}, {a}, {}, true, true)[0], inverted = inverse(a.detach());
+  CHECK(close(slope, weights + inverted, 1e-10));
+  CHECK(close(gradient(slope * weights, a), -inverted.mm(weights).mm(inverted), 1e-10));
 }
 
 TEST_CASE("small singular values keep their accuracy, at any scale") {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
+#include <vector>
 
 #include "autocast.h"
 #include "linalg/matrices.h"
@@ -10,6 +11,7 @@
 #include "pullback/ops/factories.h"
 #include "pullback/ops/linalg.h"
 #include "pullback/ops/shapes.h"
+#include "pullback/ops/spatial.h"
 
 namespace pullback {
 namespace {
@@ -73,9 +75,24 @@ Tensor cofactors(const Tensor& a) {
   return u.mul(others.unsqueeze(-2)).matmul(vh).mul(per_matrix(orientation));
 }
 
+// The lower triangle of `l' x`, for a lower `l`. In bands of rows, it takes a third of a whole product's work.
+Tensor lower_product(const Tensor& l, const Tensor& x) {
+  constexpr int64_t kMinBand = 64, kBands = 4;
+  const int64_t n = l.size(-1);
+  if (n < kBands * kMinBand) return l.mT().matmul(x).tril();
+  std::vector<Tensor> bands;
+  for (int64_t band = 0; band < kBands; ++band) {
+    const int64_t first = n * band / kBands, last = n * (band + 1) / kBands;
+    const Tensor rows = l.slice(-2, first).slice(-1, first, last).mT().matmul(x.slice(-2, first).slice(-1, 0, last));
+    bands.push_back(constant_pad_nd(rows.tril(first), {0, n - last}));
+  }
+  return cat(bands, -2);
+}
+
 Tensor cholesky_gradient(const Tensor& grad, const Tensor& l) {
-  const Tensor half = l.mT().matmul(grad).tril(), middle = half.add(half.tril(-1).mT()).mul(0.5);
-  return divide_right(divide_left(l.mT(), middle, /*upper=*/true), l, /*upper=*/false);
+  const Tensor half = lower_product(l, grad), middle = half.add(half.tril(-1).mT()).mul(0.5);
+  // It is symmetric, and its transpose has the solver's layout.
+  return divide_right(divide_left(l.mT(), middle.mT(), /*upper=*/true), l, /*upper=*/false);
 }
 
 Tensor permutation_of(const Tensor& lu, const Tensor& pivots) {

@@ -102,6 +102,29 @@ double update_and_multiply(const SymmetricColumn column, double v_j, double w_j,
   return total(even + odd);
 }
 
+double update_and_dot(double* a, const double* w, double u_j, const double* v, int64_t count) {
+  const Doubles by_w = -u_j;
+  const auto step = [&](int64_t i, int64_t room, Doubles sum) HWY_ATTR __attribute__((always_inline)) {
+    const Doubles updated = mul_add(load_within(w + i, room), by_w, load_within(a + i, room));
+    store_within(updated, a + i, room);
+    return mul_add(updated, load_within(v + i, room), sum);
+  };
+  Doubles even = 0, odd = 0;
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) even = step(i, kLanes, even), odd = step(i + kLanes, kLanes, odd);
+  for (; i < count; i += kLanes) even = step(i, count - i, even);
+  return total(even + odd);
+}
+
+void update_and_add(double* a, const double* v, double step, double* y, double x_j, int64_t count) {
+  const Doubles by_v = -step, by_a = x_j;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Doubles updated = mul_add(load_within(v + i, count - i), by_v, load_within(a + i, count - i));
+    store_within(updated, a + i, count - i);
+    store_within(mul_add(updated, by_a, load_within(y + i, count - i)), y + i, count - i);
+  }
+}
+
 template <class T>
 void rotate(T* strip, const Rotation* rotations, int64_t count) {
   // The column that two rotations share stays in registers.
@@ -122,8 +145,9 @@ void rotate(T* strip, const Rotation* rotations, int64_t count) {
 }
 
 template <class T>
-constexpr Loops<T> kLoops{dot<T>,        subtract_scaled<T>,  divide<T>, find_largest<T>,
-                          substitute<T>, update_and_multiply, rotate<T>, kChains* kWidth<T>};
+constexpr Loops<T> kLoops{dot<T>,        subtract_scaled<T>,  divide<T>,      find_largest<T>,
+                          substitute<T>, update_and_multiply, update_and_dot, update_and_add,
+                          rotate<T>,     kChains* kWidth<T>};
 
 const Loops<float>* float_loops() { return &kLoops<float>; }
 const Loops<double>* double_loops() { return &kLoops<double>; }

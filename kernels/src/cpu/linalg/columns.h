@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "cpu/gemm/gemm.h"
@@ -87,16 +88,42 @@ inline constexpr int64_t kMaxStripBytes = 256;
 
 template <class T>
 struct Loops {
-  T (*dot)(const T* x, const T* y, int64_t count);
+  T dot(const T* x, const T* y, int64_t count) const {
+    if (count > kShort) return long_dot(x, y, count);
+    T sum = 0;
+    for (int64_t i = 0; i < count; ++i) sum += x[i] * y[i];
+    return sum;
+  }
   /// `y -= factor * x`.
-  void (*subtract_scaled)(T* y, T factor, const T* x, int64_t count);
-  void (*divide)(T* x, T divisor, int64_t count);
+  void subtract_scaled(T* y, T factor, const T* x, int64_t count) const {
+    if (count > kShort) return long_subtract_scaled(y, factor, x, count);
+    for (int64_t i = 0; i < count; ++i) y[i] -= factor * x[i];
+  }
+  void divide(T* x, T divisor, int64_t count) const {
+    if (count > kShort) return long_divide(x, divisor, count);
+    for (int64_t i = 0; i < count; ++i) x[i] /= divisor;
+  }
   /// Where the first of the largest magnitudes is. A NaN counts only if it comes first.
-  int64_t (*find_largest)(const T* x, int64_t count);
+  int64_t find_largest(const T* x, int64_t count) const {
+    if (count > kShort) return long_find_largest(x, count);
+    return std::max_element(x, x + count, [](T a, T b) { return std::abs(a) < std::abs(b); }) - x;
+  }
+
+  /// A load of a partial vector waits for the stores before it, so a short column is quicker element by element.
+  static constexpr int64_t kShort = 8;
+
+  T (*long_dot)(const T*, const T*, int64_t);
+  void (*long_subtract_scaled)(T*, T, const T*, int64_t);
+  void (*long_divide)(T*, T, int64_t);
+  int64_t (*long_find_largest)(const T*, int64_t);
   /// Solves with a lower triangle of `order` rows, for the `strip_rows` sides in each of the rows, `step` apart.
   void (*substitute)(T* strip, int64_t step, MatrixRef<const T> lower, int64_t order, bool unit_diagonal);
   /// `a -= v * w_j + w * v_j`, then `y += a * x_j`. Returns the sum of `a * x`.
   double (*update_and_multiply)(SymmetricColumn column, double v_j, double w_j, double x_j);
+  /// `a -= w * u_j`. Returns the sum of `a * v`.
+  double (*update_and_dot)(double* a, const double* w, double u_j, const double* v, int64_t count);
+  /// `a -= v * step`, then `y += a * x_j`.
+  void (*update_and_add)(double* a, const double* v, double step, double* y, double x_j, int64_t count);
   /// Rotation k turns columns k and k + 1 of a contiguous matrix of `strip_rows` rows.
   void (*rotate)(T* strip, const Rotation* rotations, int64_t count);
   int64_t strip_rows;

@@ -20,26 +20,32 @@ namespace {
 void bidiagonalise(Matrix a, double* left_taus, Matrix right, double* right_taus) {
   const auto& run = loops();
   const int64_t n = a.rows;
-  // Reflecting the rows by `u` subtracts `w u'`, which waits for the next step's pass over the columns.
-  std::vector<double> u(n), w(n);
+  // Reflecting the rows by `u` subtracts `w u'`, which waits for the next step. `y` gathers what `w` is made of before
+  // `u` is scaled, so a step reads the matrix once.
+  const Workspace<double> vectors(n, 4);
+  std::fill_n(vectors.data, 4 * vectors.stride, 0);
+  double *const u = &vectors(0, 0), *const v = &vectors(0, 1), *const w = &vectors(0, 2), *const y = &vectors(0, 3);
   for (int64_t k = 0; k < n; ++k) {
     const int64_t next = k + 1, count = n - next;
-    run.subtract_scaled(&a(k, k), u[k], &w[k], n - k);
+    run.subtract_scaled(&a(k, k), u[k], w + k, n - k);
     const double left_tau = left_taus[k] = find_reflection(&a(k, k), n - k);
     if (count == 0) break;
-    const double* const v = &a(next, k);
+    v[k] = 1;
+    std::copy_n(&a(next, k), count, v + next);
+    // The loops start on a cache line. Above row k, `v` and `w` are zero.
+    const int64_t top = k / 8 * 8;
+    std::fill(y + top, y + n, 0);
     for (int64_t j = next; j < n; ++j) {
-      run.subtract_scaled(&a(k, j), u[j], &w[k], n - k);
-      const double step = left_tau * (a(k, j) + run.dot(v, &a(next, j), count));
+      const double step = left_tau * run.update_and_dot(&a(top, j), w + top, u[j], v + top, n - top);
       right(j, k) = a(k, j) - step;
-      run.subtract_scaled(&a(next, j), step, v, count);
+      run.update_and_add(&a(top, j), v + top, step, y + top, j > next ? right(j, k) : 0, n - top);
     }
-    const double right_tau = right_taus[k] = find_reflection(&right(next, k), count);
-    std::copy_n(&right(next, k), count, &u[next]);
+    const double head = right(next, k), right_tau = right_taus[k] = find_reflection(&right(next, k), count);
+    std::copy_n(&right(next, k), count, u + next);
     u[next] = 1;
-    std::fill_n(&w[next], count, 0);
-    // Backwards, since the last columns are still in the cache.
-    for (int64_t j = n; j-- > next;) run.subtract_scaled(&w[next], -right_tau * u[j], &a(next, j), count);
+    const double scale = right_tau == 0 ? 0 : 1 / (head - right(next, k));
+    for (int64_t i = next; i < n; ++i) w[i] = right_tau * (a(i, next) + y[i] * scale);
+    v[k] = w[k] = 0;
   }
 }
 
