@@ -264,7 +264,11 @@ void add_dot_tiles(const Dots<Stored>& dots) {
     for (int64_t k = 0; k < whole; k += kLanes<T>) {
       Vector elements[kRows];
 #pragma GCC unroll 4
-      for (int i = 0; i < kRows; ++i) elements[i] = load_widened(d, a[i] + k);
+      for (int i = 0; i < kRows; ++i) {
+        elements[i] = load_widened(d, a[i] + k);
+        // Widening takes instructions, so the processor would look less far ahead by itself.
+        if constexpr (!std::is_same_v<Stored, T>) hwy::Prefetch(a[i] + k + 16 * kLine<Stored>);
+      }
 #pragma GCC unroll 4
       for (int j = 0; j < kColumns; ++j) {
         const Vector factor = load_widened(d, b[j] + k);
