@@ -362,3 +362,30 @@ TEST_CASE("in float32, sync_batch_norm loses nothing to a mean that dwarfs the d
     CHECK(close(world().all_reduce(actual.second), expected.second, 1e-5));
   }
 }
+
+TEST_CASE("sparse gradients are averaged by rows, whichever ranks have one") {
+  const int rank = world().rank(), ranks = world().size();
+  for (const Device device : devices()) {
+    nn::Sequential net(nn::Embedding(nn::EmbeddingOptions(12, 2).sparse(true)), nn::Linear(2, 1));
+    net->to(device, kDouble);
+    const DistributedDataParallel model(net, world());
+    const Tensor table = net->parameters()[0];
+    // In step 1 the first rank does not use the table, and in step 2 the last one's gradient is dense.
+    const auto loss_of = [&](int step, int rank) {
+      Tensor loss = net->parameters()[1].sum();
+      if (step != 1 || rank > 0 || ranks == 1)
+        loss = loss + net->forward(sample({rank + 2}, rank + step + 1, 0, 12).to(device, kLong)).sin().sum();
+      return step == 2 && rank == ranks - 1 ? loss + table.square().sum() : loss;
+    };
+    for (int step = 0; step < 3; ++step) {
+      Tensor total = loss_of(step, 0);
+      for (int other = 1; other < ranks; ++other) total = total + loss_of(step, other);
+      const Tensor mean = autograd::grad({total / ranks}, {table})[0].to_dense();
+      net->zero_grad();
+      loss_of(step, rank).backward(), loss_of(step, rank).backward();
+      CHECK(table.grad().is_sparse() == (step < 2));
+      CHECK(close(table.grad().to_dense(), mean * 2));
+      CHECK(same_on_every_rank(table.grad().to_dense()));
+    }
+  }
+}

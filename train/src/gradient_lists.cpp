@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "pullback/engine/internal/sparse.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/functors.h"
 #include "pullback/kernels/internal/tensor_lists.h"
@@ -55,20 +56,27 @@ std::vector<double> norm_of_each(TensorList gradients, double p) {
   std::vector<double> norms(gradients.size());
   for_each_device(gradients, [&](const std::vector<size_t>& places) {
     std::vector<Tensor> own;
-    for (const size_t place : places) own.push_back(gradients[place]);
-    const Tensor found = queue_norms(own, p).cpu();
-    const double* next = found.const_data_ptr<double>();
     for (const size_t place : places) {
-      const double norm = *next++;
-      const bool may_fit = std::isinf(norm) && p != INFINITY && (p > 2 || gradients[place].scalar_type() == kDouble);
-      norms[place] = may_fit ? scaled_norm(gradients[place], p) : norm;
+      const Tensor values = sparse::distinct_values(gradients[place]);
+      // The rows that a sparse gradient lacks are zeros, which only a negative `p` notices.
+      own.push_back(values.numel() == 0 || (p < 0 && values.numel() < gradients[place].numel()) ? values.new_zeros(1)
+                                                                                                : values);
+    }
+    const Tensor found = queue_norms(own, p).cpu();
+    for (size_t i = 0; i < own.size(); ++i) {
+      const double norm = found.const_data_ptr<double>()[i];
+      const bool may_fit = std::isinf(norm) && p != INFINITY && (p > 2 || own[i].scalar_type() == kDouble);
+      norms[places[i]] = may_fit ? scaled_norm(own[i], p) : norm;
     }
   });
   return norms;
 }
 
-void scale_each(TensorList gradients, double factor) {
+void scale_each(TensorList given, double factor) {
   const NoGradGuard no_grad;
+  std::vector<Tensor> gradients;
+  for (const Tensor& each : given)
+    if (Tensor values = sparse::stored_values(each); values.numel() > 0) gradients.push_back(std::move(values));
   std::vector<std::vector<StridedView>> dense_by_device;
   for_each_device(gradients, [&](const std::vector<size_t>& places) {
     std::vector<StridedView>& views = dense_by_device.emplace_back();

@@ -4,8 +4,8 @@
 
 #include "pullback/engine/tensor.h"
 
-/// Work on all of a model's gradients at once, with one kernel for each device. They are floating and not empty, and no
-/// history is recorded.
+/// Work on all of a model's gradients at once, with one kernel for each device. They are floating and not empty, sparse
+/// ones stay so, and no history is recorded.
 namespace pullback {
 
 /// The `p`-norm of each, for which the host waits once on each device.

@@ -39,7 +39,7 @@ Tensor seed_for(const Tensor& output, const Tensor& given, size_t position) {
   PULLBACK_CHECK(given.device() == output.device() || given.dim() == 0, DeviceError,
                  "output {} is on {}, but its seed gradient is on {}. Move the seed with .to(device).", position + 1,
                  output.device(), given.device());
-  return given;
+  return sparse::ensure_dense(given);
 }
 
 Ref<Node> make_root(const variable_list& outputs, const variable_list& given) {

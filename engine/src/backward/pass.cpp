@@ -7,6 +7,7 @@
 #include "graph/saved_tensor.h"
 #include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/tracer.h"
+#include "tensor/sparse.h"
 
 namespace pullback::autograd {
 namespace {
@@ -115,6 +116,7 @@ void Pass::run(uint32_t index, Results& results) {
   const bool watched = watch::active() && index != 0;
   if (watched) watch::begin_step(index);
   try {
+    if (node.kind() == Node::Kind::Accumulator && grads[0].is_sparse()) sparse::join_terms(grads[0]);
     const Ref<const NodeHooks> hooks = node.has_hooks() ? node.hooks() : nullptr;
     if (hooks) hooks->run_on_gradients(node, grads);
     if (hooks && options_.accumulate) hooks->retain(grads);

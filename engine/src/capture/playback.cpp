@@ -47,6 +47,10 @@ class Playback final : public kernels::Replay::Host {
  private:
   Tensor tensor_for(const Recording::Output& output) const {
     if (output.known != Recording::kNone) return tensors_[output.known];
+    if (output.state.is_sparse)
+      return sparse::make(
+          {tensor_for(output.rows[0]), tensor_for(output.rows[1]), output.rows[0].state.geometry->numel() == 0},
+          output.state.geometry->sizes()[0]);
     if (output.buffer == Recording::kNone) return {};
     Tensor tensor;
     if (recording_.tape.buffers[output.buffer].is_given) {

@@ -80,11 +80,12 @@ uint32_t Recorder::number_of(const Tensor& tensor) {
 uint32_t Recorder::add_known(const Tensor& tensor, Known::Kind kind, uint32_t leaf) {
   const auto number = static_cast<uint32_t>(tensors_.size());
   tensors_.push_back(tensor), first_uses_.push_back(caller.site);
-  versions_.push_back(tensor.defined() ? tensor.storage().version() : 0);
+  versions_.push_back(tensor.defined() ? tensor._version() : 0);
   Known& known = recording_->known.emplace_back(Known{.kind = kind, .state = TensorState(tensor), .leaf = leaf});
   if (!tensor.defined()) return number;
   if (const auto [earlier, is_new] = numbers_.try_emplace(&impl_of(tensor), number); !is_new)
     known.same_as = earlier->second;
+  if (tensor.is_sparse()) return refuse("uses a sparse gradient that it did not make"), number;
 
   Storage& storage = tensor.storage().original();
   const char *const start = raw(tensor).as<char>(), *const end = start + bytes_of(raw(tensor));
@@ -226,6 +227,11 @@ void Recorder::observe(const kernels::KernelCall& call, FunctionRef<void()> run)
 Recording::Output Recorder::output_for(const Tensor& tensor, std::vector<Tape::Access>& accesses) {
   if (!tensor.defined()) return {};
   if (const uint32_t known = number_of(tensor); known != kNone) return {known};
+  if (tensor.is_sparse()) {
+    const sparse::Rows rows = sparse::rows_of(tensor);
+    return {.state = TensorState(tensor),
+            .rows = {output_for(rows.indices, accesses), output_for(rows.values, accesses)}};
+  }
   StridedView view = raw(tensor);
   const Tape::Access access = access_to(view, Role::Read);
   if (obstacle_) return {};
@@ -304,10 +310,14 @@ void Recorder::check_nothing_is_kept(TensorList results) {
   for (const Slot& slot : slots_)
     if (const GradState* state = impl_of(tensors_[slot.leaf]).grad_state.get(); state && state->grad.defined())
       ++handles[&impl_of(state->grad)];
-  std::unordered_map<const TensorImpl*, size_t> bases;
-  for (const auto& [impl, count] : handles)
-    if (impl->base) ++bases[impl->base.get()];
-  for (const auto& [impl, count] : bases) handles[impl] += count;
+  std::unordered_map<const TensorImpl*, size_t> parts;
+  for (const auto& [impl, count] : handles) {
+    if (impl->base) ++parts[impl->base.get()];
+    if (!impl->grad_state) continue;
+    for (const sparse::Rows& rows : impl->grad_state->sparse_terms)
+      ++parts[&impl_of(rows.indices)], ++parts[&impl_of(rows.values)];
+  }
+  for (const auto& [impl, count] : parts) handles[impl] += count;
   std::unordered_map<const Storage*, size_t> holders;
   for (const auto& [impl, count] : handles) holders[impl->storage.get()] += impl->use_count() == count;
   for (const Ref<Temporary>& temporary : temporaries_)

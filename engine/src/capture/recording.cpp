@@ -66,7 +66,7 @@ TensorState::TensorState(const Tensor& tensor) {
   const autograd::Node* node = node_of(tensor);
   geometry = raw(tensor).geometry;
   requires_grad = node, has_history = node && !impl_of(tensor).is_grad_leaf(), has_hooks = node && node->has_hooks();
-  is_inference = impl_of(tensor).inference, is_pinned = tensor.is_pinned();
+  is_inference = impl_of(tensor).inference, is_pinned = tensor.is_pinned(), is_sparse = tensor.is_sparse();
 }
 
 bool TensorState::operator==(const TensorState& other) const {
@@ -75,7 +75,8 @@ bool TensorState::operator==(const TensorState& other) const {
       ours == theirs || (ours && theirs && ours->dtype() == theirs->dtype() && ours->device() == theirs->device() &&
                          ours->sizes() == theirs->sizes() && ours->strides() == theirs->strides());
   return same_geometry && requires_grad == other.requires_grad && has_history == other.has_history &&
-         has_hooks == other.has_hooks && is_inference == other.is_inference && is_pinned == other.is_pinned;
+         has_hooks == other.has_hooks && is_inference == other.is_inference && is_pinned == other.is_pinned &&
+         is_sparse == other.is_sparse;
 }
 
 CallSettings::CallSettings(ArrayRef<Scalar> numbers)
@@ -97,7 +98,8 @@ bool CallSettings::operator==(const CallSettings& other) const {
 }
 
 bool Recording::Output::operator==(const Output& other) const {
-  return known == other.known && buffer == other.buffer && offset == other.offset && state == other.state;
+  return known == other.known && buffer == other.buffer && offset == other.offset && state == other.state &&
+         rows == other.rows;
 }
 
 bool Recording::Step::operator==(const Step& other) const {

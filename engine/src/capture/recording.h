@@ -24,6 +24,7 @@ struct TensorState {
 
   Ref<const Geometry> geometry;  ///< Null for an undefined tensor.
   bool requires_grad = false, has_history = false, has_hooks = false, is_inference = false, is_pinned = false;
+  bool is_sparse = false;
 };
 
 /// The settings under which a function is called.
@@ -79,13 +80,14 @@ struct Recording {
     Ref<Storage> constant;
   };
 
-  /// A tensor that a replay hands over: an undefined one, a known one, or a place in a buffer.
+  /// A tensor that a replay hands over: an undefined one, a known one, a place in a buffer, or a sparse one.
   struct Output {
     bool operator==(const Output& other) const;
 
     uint32_t known = kNone, buffer = kNone;
     int64_t offset = 0;
     TensorState state{};
+    std::vector<Output> rows{};  ///< A sparse tensor's indices and values.
   };
 
   /// First gradients are set, and then the rest is done.

@@ -139,9 +139,11 @@ GradExplanation guess_where_it_vanished(const Tensor& tensor, const std::vector<
 
 // For a tensor whose grad() is defined.
 GradExplanation from_values(const Tensor& tensor, const GradState& state, const std::vector<Node*>& graph) {
-  const double largest =
-      state.grad.is_floating_point() && state.grad.numel() > 0 ? debug::largest_magnitude(raw(state.grad)) : 1;
-  if (const CallSite clearing = state.grad.storage().last_write(); largest == 0 && debug::was_zeroed(state))
+  const double largest = state.grad.is_floating_point() && state.grad.numel() > 0
+                             ? debug::largest_magnitude(raw(sparse::stored_values(state.grad)))
+                             : 1;
+  if (const CallSite clearing = sparse::stored_values(state.grad).storage().last_write();
+      largest == 0 && debug::was_zeroed(state))
     return {Cause::Cleared, clearing,
             message("The backward at {} gave it a gradient, which {} has since filled with zeros.",
                     CallSite{nullptr, state.filled_by}, title_of(clearing))};

@@ -52,8 +52,8 @@ void note_as_left(GradState& state) {
 // Clipping and unscaling change a gradient, and keep what has piled up in it.
 bool was_replaced(const GradState& state) {
   if (is_as_left(state)) return false;
-  if (!state.grad.defined() || &state.grad.storage() != state.loop.grad_storage) return true;
-  const OpFacts write(state.grad.storage().last_write().op);
+  if (!state.grad.defined() || &sparse::stored_values(state.grad).storage() != state.loop.grad_storage) return true;
+  const OpFacts write(sparse::stored_values(state.grad).storage().last_write().op);
   return write.has(OpNotes::kOverwrites) || write.has(OpNotes::kZeros);
 }
 
@@ -164,7 +164,8 @@ void check_unregistered() {
 }  // namespace
 
 bool was_zeroed(const GradState& state) {
-  return state.filled_by && !is_as_left(state) && OpFacts(state.grad.storage().last_write().op).has(OpNotes::kZeros);
+  return state.filled_by && !is_as_left(state) &&
+         OpFacts(sparse::stored_values(state.grad).storage().last_write().op).has(OpNotes::kZeros);
 }
 
 void before_accumulating(const Tensor& leaf, GradState& state) {
@@ -176,7 +177,7 @@ void before_accumulating(const Tensor& leaf, GradState& state) {
   } else if (loop.pile == Pile::Stepped) {
     loop.pile = Pile::AddedTo;
   } else if ((loop.pile == Pile::Suspected || loop.pile == Pile::Confirmed) && may_read()) {
-    loop.pile = largest_magnitude(raw(state.grad)) == 0 ? Pile::Settled : Pile::Confirmed;
+    loop.pile = largest_magnitude(raw(sparse::stored_values(state.grad))) == 0 ? Pile::Settled : Pile::Confirmed;
   }
   if (loop.adopted_at || loop.listed || (!loop.made_at && !loop.record)) return;
   outsiders().add({state.sink, leaf.storage().version(), step_clock});
@@ -243,7 +244,8 @@ void StepCheck::add(const Tensor& parameter, double rate) {
 
   if (fresh && empty && !zeroed_.defined()) {
     zeroed_ = parameter;
-    zeroed_at_ = state.grad.defined() ? state.grad.storage().last_write() : CallSite{nullptr, state.changed_by};
+    zeroed_at_ = state.grad.defined() ? sparse::stored_values(state.grad).storage().last_write()
+                                      : CallSite{nullptr, state.changed_by};
     filled_at_ = {nullptr, state.filled_by};
   }
 
@@ -278,7 +280,7 @@ bool StepCheck::finish() {
 
   if (live_ > 0 || !zeroed_.defined()) return false;
   // Zeros may have been written over through a pointer.
-  const Tensor zeros = grad_of(zeroed_);
+  const Tensor zeros = sparse::stored_values(grad_of(zeroed_));
   if (is_checked(Mistake::EarlyZeroGrad) && (!zeros.defined() || (may_read() && largest_magnitude(raw(zeros)) == 0)))
     warn(Mistake::EarlyZeroGrad,
          message("the gradients from the backward at {} were cleared at {}, before this step could use them. Call "

@@ -190,7 +190,8 @@ void StepWatch::check_gradients(TensorList grads) {
   if (!reads_values()) return;
   if (OpFacts(site().op).has(OpNotes::kRectifies) && modes.pass->accumulates()) check_units(modes.pass->plan(), step_);
   if (arriving_.empty() && !node_.has_hooks()) return;
-  for (const Tensor& grad : grads) {
+  for (const Tensor& whole : grads) {
+    const Tensor grad = sparse::stored_values(whole);
     if (!has_non_finite(raw(grad))) continue;
     const Findings findings =
         arriving_.empty() ? examine(grad, site())
@@ -254,7 +255,8 @@ void StepWatch::note_accumulated() const {
   with_leaf(node_, [&](const Tensor&, GradState& state) {
     if (!state.grad.defined()) return;
     if (pass_->lineage && !impl_of(state.grad).node) impl_of(state.grad).annotation = pass_->lineage;
-    if (!arriving_.empty()) remember(state.grad.storage(), raw(state.grad), arriving_);
+    if (!arriving_.empty())
+      remember(sparse::stored_values(state.grad).storage(), raw(sparse::stored_values(state.grad)), arriving_);
     const GradientFlow::Arrival& arrival = pass_->flow.arrival_at(step_);
     LeafRecord& record = state.loop.ensure_record();
     record.largest = arrival.largest;

@@ -141,7 +141,7 @@ void OpWatch::note_write(const Tensor& tensor) {
     write.before.values = {write.copy->data(), tensor.geometry().densified(tensor.scalar_type(), tensor.device())};
     kernels::copy(write.before.values, impl.view);
   }
-  if (facts_.is_optimizer_step() && impl.grad_state) write.gradient = impl.grad_state->grad;
+  if (facts_.is_optimizer_step() && impl.grad_state) write.gradient = sparse::stored_values(impl.grad_state->grad);
   writes_.push_back(std::move(write));
 }
 

@@ -3,6 +3,7 @@
 #include "pullback/engine/internal/tracer.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
+#include "tensor/sparse.h"
 
 namespace pullback::autograd {
 namespace {
@@ -86,6 +87,18 @@ void accumulate_into(const Tensor& tensor, Tensor grad) {
                        state.grad.device() == grad.device(),
                    AutogradError, "the grad() of a {} tensor is {}. Clear it with zero_grad after changing the tensor.",
                    tensor, state.grad);
+  }
+  if (grad.is_sparse() && (!state.grad.defined() || state.grad.is_sparse())) {
+    // A hook may have kept it.
+    if (!state.grad.defined())
+      state.grad = grad.use_count() == 1 && impl_of(grad).storage->use_count() == 2 ? std::move(grad) : grad.clone();
+    else
+      sparse::add_into(state.grad, grad);
+    return debug::after_accumulating(state);
+  }
+  sparse::ensure_dense(grad);
+  if (state.grad.defined()) {
+    sparse::ensure_dense(state.grad);
     if (!modes.grad && !node_of(state.grad) && !state.grad.geometry().repeats_elements()) {
       const SiteScope site(backward_site());
       grad = safe_to_read(grad, state.grad);

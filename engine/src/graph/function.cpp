@@ -177,7 +177,7 @@ struct FunctionCall::State {
     const bool shared = is_among(output, inputs) || is_among(output, earlier) || impl_of(output).node;
     if (!differentiable) return shared && output.requires_grad() ? alias_of(output) : output;
     Tensor owned = shared ? make_view(output, output.sizes(), output.strides()) : output;
-    TensorImpl& impl = impl_of(owned);
+    TensorImpl& impl = impl_of(sparse::ensure_dense(owned));
     if (impl.base && impl.base->use_count() == 1) impl.forget_base();
     if (impl.base) impl.ban = WriteBan::FromFunction, impl.rewrites = impl.base->rewrites;
     return owned;

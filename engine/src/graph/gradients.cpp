@@ -60,7 +60,7 @@ Tensor add_as(Ref<const Geometry> geometry, const Tensor& a, const Tensor& b) {
 
 void add_to(Tensor& sum, Tensor grad) {
   if (!sum.defined()) return void(sum = std::move(grad));
-  if (take_over(sum)) return kernels::add_gradients(raw(sum), raw(sum), raw(grad));
+  if (take_over(sparse::ensure_dense(sum))) return kernels::add_gradients(raw(sum), raw(sum), raw(grad));
   const Geometry& model = sum.geometry().is_dense() || !grad.geometry().is_dense() ? sum.geometry() : grad.geometry();
   if (model.same_strides(grad.geometry()) && take_over(grad)) {
     kernels::add_gradients(raw(grad), raw(sum), raw(grad));
@@ -72,6 +72,7 @@ void add_to(Tensor& sum, Tensor grad) {
 }
 
 void fit_to_edge(Tensor& grad, const Node& node, size_t edge) {
+  sparse::ensure_dense(grad);
   const Edge& next = node.next_edges()[edge];
   const Geometry& expected = *next.function->input_geometry(next.input_nr);
   if (&grad.geometry() == &expected) return;

@@ -27,6 +27,7 @@ bool replace_all(std::span<Tensor> tensors, variable_list replacements, const No
   PULLBACK_CHECK(replacements.size() == tensors.size(), AutogradError,
                  "a hook on {} returned {} gradients. It must return {}, or none.", node.name(), replacements.size(),
                  tensors.size());
+  if (node.kind() != Node::Kind::Accumulator) std::ranges::for_each(replacements, sparse::ensure_dense);
   std::move(replacements.begin(), replacements.end(), tensors.begin());
   return true;
 }
@@ -69,6 +70,7 @@ void NodeHooks::run_on_gradients(const Node& node, std::span<Tensor> grads) cons
     make_private(grad);
     Tensor replacement = call_user(hook->on_gradient, grad);
     check_replacement(replacement, node.input_geometry(hook->input_nr));
+    if (node.kind() != Node::Kind::Accumulator) sparse::ensure_dense(replacement);
     if (replacement.defined()) grad = std::move(replacement);
   }
 }

@@ -18,7 +18,7 @@ struct SavedTensor::Packed {
 // put back on unpacking, from the node's own edges or from the node itself.
 void SavedTensor::save(Node& owner, const Tensor& tensor, Role role, uint32_t index) {
   if (!tensor.defined()) return;
-  const TensorImpl& impl = impl_of(tensor);
+  const TensorImpl& impl = impl_of(sparse::ensure_dense(tensor));
   PULLBACK_CHECK(
       !impl.inference, AutogradError,
       "backward needs a {} tensor that was made under InferenceMode, at {}, and so cannot be saved. Clone it "

@@ -6,6 +6,7 @@
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
+#include "tensor/sparse.h"
 #include "tensor/tensor_impl.h"
 
 namespace pullback {
@@ -60,6 +61,10 @@ Tensor autograd::copy_as(Ref<const Geometry> geometry, const Tensor& source, con
 }
 
 Tensor Tensor::clone(std::optional<MemoryFormat> format) const {
+  if (is_sparse()) {
+    PULLBACK_OP("clone");
+    return sparse::converted(*this, device(), scalar_type());
+  }
   PULLBACK_OP("clone", *this);
   return autograd::copy_as(geometry_for(*this, scalar_type(), device(), format.value_or(MemoryFormat::Preserve)),
                            *this);
@@ -72,6 +77,12 @@ Tensor Tensor::contiguous(MemoryFormat format) const {
 }
 
 Tensor Tensor::to(TensorOptions options, bool non_blocking, bool copy, std::optional<MemoryFormat> format) const {
+  if (is_sparse() && isFloatingType(options.dtype_opt().value_or(scalar_type()))) {
+    PULLBACK_OP("to");
+    const Tensor like = allocate(0, scalar_type(), device()),
+                 wanted = like.to(options, false, copy, MemoryFormat::Preserve);
+    return wanted.is_same(like) ? *this : sparse::converted(*this, wanted.device(), wanted.scalar_type());
+  }
   PULLBACK_OP("to", *this);
   PULLBACK_CHECK(!options.requires_grad(), ValueError,
                  "options with requires_grad cannot be converted to. Call requires_grad_() on the result.");

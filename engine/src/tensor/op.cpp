@@ -1,5 +1,6 @@
 #include "pullback/engine/internal/op.h"
 
+#include "pullback/engine/internal/sparse.h"
 #include "pullback/engine/internal/tracer.h"
 
 namespace pullback {
@@ -49,6 +50,8 @@ void OpScope::inspect(std::initializer_list<Operands> arguments) {
       if (device && *device != tensor.device()) throw_mixed_devices(arguments);
       device = tensor.device();
     }
+  for (const Operands& operands : arguments)
+    for (const Tensor& tensor : operands.tensors) sparse::ensure_dense(tensor);
   tell_tracers([&](Tracer& tracer) { tracer.note_op(arguments, !naming_.outer.op); });
   if (watch::active() && !naming_.outer.op) watch_ = watch::begin_op(arguments);
 }

@@ -43,7 +43,7 @@ Tensor make_tensor(Ref<Storage> storage, StridedView view) {
 }
 
 Tensor alias_of(const Tensor& tensor) {
-  const TensorImpl& impl = impl_of(tensor);
+  const TensorImpl& impl = impl_of(sparse::ensure_dense(tensor));
   Tensor alias = make_tensor(impl.storage, impl.view);
   impl_of(alias).inference = impl.inference;
   return alias;
@@ -106,7 +106,7 @@ MaybeOwned<Tensor> Tensor::expect_contiguous(MemoryFormat format) const {
 
 void* Tensor::data_ptr() const {
   PULLBACK_ENTRY();
-  const StridedView& view = impl_of(*this, "data_ptr").view;
+  const StridedView& view = impl_of(sparse::ensure_dense(*this), "data_ptr").view;
   PULLBACK_CHECK(!is_sim(), DeviceError, "data_ptr: the host cannot read a {} tensor. Copy it with .cpu() first.",
                  *this);
   note_host_access(*this, "takes a pointer to a tensor's memory");
@@ -140,15 +140,20 @@ Scalar Tensor::item_within(ScalarType dtype) const {
   return value;
 }
 
-Storage& Tensor::storage() const { return *impl_of(*this, "storage").storage; }
+Storage& Tensor::storage() const { return *impl_of(sparse::ensure_dense(*this), "storage").storage; }
 
 int64_t Tensor::storage_offset() const {
   const auto* start = static_cast<const char*>(storage().data());
   return (raw(*this).as<char>() - start) / element_size();
 }
 
-bool Tensor::is_pinned() const { return storage().is_pinned(); }
+bool Tensor::is_pinned() const { return !is_sparse() && storage().is_pinned(); }
 void Tensor::record_stream(Stream stream) const {
+  if (is_sparse()) {
+    PULLBACK_ENTRY();
+    const sparse::Rows rows = sparse::rows_of(*this);
+    return rows.indices.record_stream(stream), rows.values.record_stream(stream);
+  }
   PULLBACK_OP("record_stream", *this);
   storage().record_stream(stream);
 }

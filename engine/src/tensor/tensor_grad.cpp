@@ -75,7 +75,9 @@ bool Tensor::requires_grad() const { return node_of(*this) != nullptr; }
 bool Tensor::is_leaf() const { return !node_of(*this) || impl_of(*this).is_grad_leaf(); }
 bool Tensor::is_view() const { return impl_of(*this, "is_view").live_base() != nullptr; }
 bool Tensor::is_inference() const { return impl_of(*this, "is_inference").inference; }
-int64_t Tensor::_version() const { return storage().version(); }
+int64_t Tensor::_version() const {
+  return is_sparse() ? sparse::rows_of(*this).values._version() : storage().version();
+}
 Ref<Node> Tensor::grad_fn() const { return is_leaf() ? nullptr : impl_of(*this).node; }
 int64_t Tensor::output_nr() const { return edge_of(*this).input_nr; }
 

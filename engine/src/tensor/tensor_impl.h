@@ -7,6 +7,7 @@
 #include "graph/hooks.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/sparse.h"
 #include "pullback/engine/node.h"
 
 namespace pullback {
@@ -14,7 +15,7 @@ namespace pullback {
 /// Why a recorded write into a view would go wrong. Views of the view inherit it.
 enum class WriteBan : uint8_t { None, MadeWithoutGrad, OneOfMany, FromFunction };
 
-/// What only leaves, and tensors with hooks or a retained gradient, need.
+/// What only leaves, sparse gradients, and tensors with hooks or a retained gradient, need.
 struct GradState {
   Tensor grad;
   std::mutex mutex;  // Held while backward updates `grad`.
@@ -22,6 +23,8 @@ struct GradState {
   Ref<autograd::GradSink> sink;
   Ref<autograd::Node> accumulator;  // Kept while requires_grad is off, with its hooks.
   std::vector<std::weak_ptr<autograd::Hook>> hooks;
+  /// A sparse tensor's own rows. Outside a sum of backward's there is one term.
+  std::vector<sparse::Rows> sparse_terms;
   bool retained = false;
   /// For explain_grad, the return addresses of the latest backward that filled `grad`, of one that has since arrived
   /// with nothing, and of the latest call that could have cleared it.

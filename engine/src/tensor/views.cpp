@@ -5,10 +5,12 @@
 #include "graph/gradients.h"
 #include "graph/node_builder.h"
 #include "pullback/core/internal/global_mutex.h"
+#include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
+#include "tensor/sparse.h"
 
 namespace pullback {
 namespace {
@@ -58,6 +60,8 @@ class PartNode : public Node {
   PartNode(const char* name, Kind kind, Region whole) : Node(name, kind), whole(std::move(whole)) {}
 
   virtual void add_to(const Tensor& sum, const Tensor& grad, bool sum_is_zero) const = 0;
+  /// Null unless the gradient may be sparse.
+  virtual const AsRows* as_rows() const { return nullptr; }
 
   const Region whole;
 };
@@ -80,17 +84,19 @@ class ViewNode final : public PartNode {
 
 class ReadNode final : public PartNode {
  public:
-  ReadNode(const char* name, Kind kind, Region whole, AddGradient add)
-      : PartNode(name, kind, std::move(whole)), add_(std::move(add)) {}
+  ReadNode(const char* name, Kind kind, Region whole, AddGradient add, AsRows as_rows)
+      : PartNode(name, kind, std::move(whole)), add_(std::move(add)), as_rows_(std::move(as_rows)) {}
 
   void apply(const autograd::Invocation& call) override {
     add_(call.results[0] = allocate_zeros(whole.geometry), call.grads[0]);
   }
 
   void add_to(const Tensor& sum, const Tensor& grad, bool /*sum_is_zero*/) const override { add_(sum, grad); }
+  const AsRows* as_rows() const override { return as_rows_ ? &as_rows_ : nullptr; }
 
  private:
   const AddGradient add_;
+  const AsRows as_rows_;
 };
 
 Region packed_region_of(const Tensor& tensor) {
@@ -149,10 +155,11 @@ Tensor record_part(const char* name, const Tensor& source, Tensor view, const Pl
   return view;
 }
 
-Tensor record_read(const char* name, const Tensor& source, Tensor result, AddGradient add) {
+Tensor record_read(const char* name, const Tensor& source, Tensor result, AddGradient add, AsRows as_rows) {
   if (!records(source)) return result;
-  auto node =
-      NodeBuilder::make<ReadNode>(1, 0, name, kind_for_part_of(source), packed_region_of(source), std::move(add));
+  if (!impl_of(source).is_grad_leaf()) as_rows = nullptr;
+  auto node = NodeBuilder::make<ReadNode>(1, 0, name, kind_for_part_of(source), packed_region_of(source),
+                                          std::move(add), std::move(as_rows));
   NodeBuilder::connect(*node, 0, edge_of(source));
   NodeBuilder::finish(*node, result.geometry());
   impl_of(result).node = std::move(node);
@@ -162,9 +169,13 @@ Tensor record_read(const char* name, const Tensor& source, Tensor result, AddGra
 void autograd::add_part_to(Tensor& sum, const Tensor& grad, const Node& node) {
   const auto& part = static_cast<const PartNode&>(node);
   const bool is_first = !sum.defined();
+  // A capture can hand a sparse gradient over, and a transform cannot.
+  if (const AsRows* as_rows = part.as_rows();
+      as_rows && (is_first || sum.is_sparse()) && (!innermost_tracer || capturing::is_recording()))
+    return sparse::add_term(sum, (*as_rows)(grad), part.whole.geometry->sizes()[0]);
   if (is_first)
     sum = allocate_zeros(part.whole.geometry);
-  else if (!sum.is_contiguous() || !take_over(sum))
+  else if (!sparse::ensure_dense(sum).is_contiguous() || !take_over(sum))
     sum = copy_as(part.whole.geometry, sum);
   if (grad.numel() > 0) part.add_to(sum, grad, is_first);
 }

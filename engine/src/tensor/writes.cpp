@@ -12,6 +12,7 @@
 #include "pullback/kernels/internal/basic.h"
 #include "tensor/convert.h"
 #include "tensor/rewrite.h"
+#include "tensor/sparse.h"
 
 namespace pullback {
 namespace {
@@ -170,6 +171,10 @@ Tensor& Tensor::fill_(const Tensor& value) const {
 }
 
 Tensor& Tensor::zero_() const {
+  if (is_sparse()) {
+    PULLBACK_OP("zero_");
+    return sparse::clear(*this), as_result(*this);
+  }
   PULLBACK_OP("zero_", *this);
   return fill_(0);
 }

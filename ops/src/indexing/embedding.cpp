@@ -3,6 +3,8 @@
 
 #include "indexing/lookup.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/captured_state.h"
+#include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/views.h"
 #include "pullback/ops/factories.h"
@@ -35,6 +37,29 @@ Tensor scaled_by_frequency(const Tensor& weight, const Tensor& rows) {
                 wrt(weight, saving(rows), [](const Tensor& grad, const Tensor& used) {
                   return grad.div(counts_of(used, grad.size(0)).clamp_min_(1).unsqueeze(1));
                 }));
+}
+
+// The chosen rows of a leaf, whose gradient is to be sparse. The row `padding` is left out of that.
+Tensor read_sparsely(const Tensor& weight, const Tensor& rows, int64_t padding) {
+  const auto as_rows = [padding, all = rows.flatten().clone(),
+                        width = weight.size(1)](const Tensor& grad) -> sparse::Rows {
+    // The sum may be on another stream than the read was.
+    all.record_stream(current_stream(all.device()));
+    const Tensor values = grad.reshape({all.numel(), width});
+    if (padding < 0) return {all, values};
+    const Tensor kept = lookup::positions_of_nonzero(all.ne(padding));
+    return {lookup::gathered(all, kept, kRows), lookup::read("IndexBackward0", values, kept, kRows)};
+  };
+  const auto add = [as_rows](const Tensor& sum, const Tensor& grad) {
+    const sparse::Rows terms = as_rows(grad);
+    lookup::Write{"IndexPutBackward0", terms.indices, kRows, terms.values, lookup::Combine::Add}.into(sum);
+  };
+  return record_read("EmbeddingBackward0", weight, lookup::gathered(weight, rows, kRows), add, as_rows);
+}
+
+// A transform gets the dense gradient, whose shape does not depend on the indices.
+bool may_be_sparse(const Tensor& table) {
+  return records(table) && table.is_leaf() && (!innermost_tracer || capturing::is_recording());
 }
 
 // Adds row `from[i]` of `table`, times `scales[i]` if they are defined, to row `to[i]` of `count` rows of zeros, in
@@ -126,12 +151,13 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
 }
 
 Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding_idx, bool scale_grad_by_freq,
-                 bool /*sparse*/) {
+                 bool sparse) {
   PULLBACK_OP("embedding", weight, or_cpu(indices));
   const Tensor rows = checked_rows(weight, indices);
   PULLBACK_CHECK(padding_idx >= -1 && padding_idx < weight.size(0), IndexError,
                  "padding_idx {} must be a row of {}, or -1 for none.", padding_idx, weight);
   const Tensor table = scale_grad_by_freq ? scaled_by_frequency(weight, rows) : weight;
+  if (sparse && may_be_sparse(table)) return read_sparsely(table, rows, padding_idx);
   if (records(table) && lookup::chooses_few(table, rows, kRows)) {
     Tensor words = lookup::read("EmbeddingBackward0", table, rows, kRows);
     return padding_idx < 0 ? words : words.where(rows.ne(padding_idx).unsqueeze(-1), words.detach());
@@ -156,8 +182,7 @@ Tensor& embedding_renorm_(const Tensor& weight, const Tensor& indices, double ma
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, const Tensor& indices,
                                                          const Tensor& offsets, bool scale_grad_by_freq, int64_t mode,
-                                                         bool /*sparse*/,
-                                                         const std::optional<Tensor>& per_sample_weights,
+                                                         bool sparse, const std::optional<Tensor>& per_sample_weights,
                                                          bool include_last_offset, std::optional<int64_t> padding_idx) {
   PULLBACK_OP("embedding_bag", weight, or_cpu(indices), or_cpu(offsets), per_sample_weights);
   Tensor rows = checked_rows(weight, indices).flatten(), scales = or_undefined(per_sample_weights);
@@ -183,13 +208,22 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
     rows = rows.take(kept), bags = bags.take(kept);
     if (scales.defined()) scales = scales.take(kept);
   }
-  const Tensor table = scale_grad_by_freq ? scaled_by_frequency(weight, rows) : weight;
+  Tensor table = scale_grad_by_freq ? scaled_by_frequency(weight, rows) : weight;
+  // The rows in use stand in for the table, so that backward passes over no others.
+  Tensor used;
+  sparse = sparse && may_be_sparse(table) && (mode != kMaxOfBag || rows.numel() > 0);
+  if (sparse || (records(table) && rows.numel() > 0 && lookup::chooses_few(table, rows, kRows))) {
+    table = sparse ? read_sparsely(table, rows, -1) : lookup::read("EmbeddingBackward0", table, rows, kRows);
+    used = std::exchange(rows, arange(rows.numel(), rows.options()));
+  }
   const Tensor sizes = padding_idx ? counts_of(bags, bag_count) : lengths.to(weight.device());
   if (mode == kMaxOfBag) {
     PULLBACK_CHECK(weight.size(0) > 0 || bag_count == 0, ShapeError, "the weight {} has no row to take a maximum from.",
                    weight);
-    const auto [maxima, winners] = maxima_of(table, rows, bags, sizes.eq(0).unsqueeze(1));
-    return {maxima, every_bag, sizes, winners};
+    const Tensor is_empty = sizes.eq(0).unsqueeze(1);
+    const auto [maxima, winners] = maxima_of(table, rows, bags, is_empty);
+    return {maxima, every_bag, sizes,
+            used.defined() ? lookup::gathered(used, winners, kRows).masked_fill_(is_empty, 0) : winners};
   }
   Tensor sums = sum_rows(table, rows, bags, scales, bag_count);
   if (mode == kMeanOfBag) sums = sums.div(sizes.clamp_min(1).to(wide).unsqueeze(1));

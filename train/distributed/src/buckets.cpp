@@ -13,7 +13,7 @@ namespace {
 int64_t default_bucket_bytes(const std::vector<Parameter>& parameters) {
   int64_t total = 0;
   for (const Parameter& parameter : parameters)
-    if (parameter.tensor.requires_grad()) total += static_cast<int64_t>(parameter.tensor.nbytes());
+    if (parameter.needs_slot()) total += static_cast<int64_t>(parameter.tensor.nbytes());
   return std::clamp<int64_t>(total / 8, 128 << 10, 25 << 20);
 }
 
@@ -25,7 +25,7 @@ BucketLayout::BucketLayout(const std::vector<Parameter>& parameters, std::option
   // Modules are mostly registered in the order of their use, and backward goes the other way.
   for (size_t index = parameters.size(); index-- > 0;) {
     const Tensor& tensor = parameters[index].tensor;
-    if (!tensor.requires_grad()) continue;
+    if (!parameters[index].needs_slot()) continue;
     auto open = std::find_if(buckets_.begin(), buckets_.end(), [&](const Bucket& bucket) {
       return bucket.dtype == tensor.scalar_type() && bucket.device == tensor.device() &&
              bucket.numel * tensor.element_size() < limit;
@@ -42,9 +42,12 @@ BucketLayout::BucketLayout(const std::vector<Parameter>& parameters, std::option
     for (const size_t index : buckets_[bucket].members) slots_[index]->bucket = bucket;
     places += message("\nhas {} elements in its bucket {}", buckets_[bucket].numel, bucket);
   }
-  for (const auto& [name, tensor] : parameters)
-    statement_ += message("\n{} the parameter '{}', {}", tensor.requires_grad() ? "trains" : "has frozen", name,
-                          outline_of(tensor));
+  for (const auto& [name, tensor, is_sparse] : parameters)
+    statement_ += message("\n{} the parameter '{}', {}",
+                          is_sparse                ? "has sparse gradients for"
+                          : tensor.requires_grad() ? "trains"
+                                                   : "has frozen",
+                          name, outline_of(tensor));
   statement_ += places;
 }
 
@@ -52,8 +55,8 @@ bool BucketLayout::fits(const std::vector<Parameter>& parameters) const {
   if (parameters.size() != slots_.size()) return false;
   for (size_t index = 0; index < slots_.size(); ++index) {
     const Tensor& tensor = parameters[index].tensor;
-    if (tensor.requires_grad() != trains(index)) return false;
-    if (!trains(index)) continue;
+    if (parameters[index].needs_slot() != has_slot(index)) return false;
+    if (!has_slot(index)) continue;
     const Bucket& bucket = buckets_[bucket_of(index)];
     if (tensor.sizes() != IntArrayRef(slots_[index]->sizes) || tensor.scalar_type() != bucket.dtype ||
         tensor.device() != bucket.device)

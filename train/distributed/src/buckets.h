@@ -11,6 +11,9 @@ namespace pullback::distributed::detail {
 struct Parameter {
   std::string name;
   Tensor tensor;
+  bool is_sparse = false;  ///< A sparse embedding's table, which has no place in a bucket.
+
+  bool needs_slot() const { return tensor.requires_grad() && !is_sparse; }
 };
 
 /// Which gradient goes where. It follows from the parameters alone, never from a run's past, since the order in which
@@ -32,7 +35,7 @@ class BucketLayout {
 
   /// In the order in which backward is likely to fill them.
   const std::vector<Bucket>& buckets() const { return buckets_; }
-  bool trains(size_t parameter) const { return slots_[parameter].has_value(); }
+  bool has_slot(size_t parameter) const { return slots_[parameter].has_value(); }
   size_t bucket_of(size_t parameter) const { return slots_[parameter]->bucket; }
   /// The parameter's part of its bucket's buffer, in its shape.
   Tensor slot_in(const Tensor& buffer, size_t parameter) const;

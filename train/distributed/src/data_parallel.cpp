@@ -2,6 +2,7 @@
 
 #include "group.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/train/nn/embedding.h"
 #include "reducer.h"
 
 namespace pullback::distributed::detail {
@@ -28,6 +29,16 @@ struct Inventory {
   std::string statement;
 };
 
+void mark_sparse_tables(const nn::Module& module, std::vector<Parameter>& parameters) {
+  const auto mark = [&](const auto* embedding) {
+    for (Parameter& item : parameters)
+      item.is_sparse |= embedding && embedding->options.sparse() && item.tensor.is_same(embedding->weight);
+  };
+  mark(dynamic_cast<const nn::EmbeddingImpl*>(&module));
+  mark(dynamic_cast<const nn::EmbeddingBagImpl*>(&module));
+  for (const auto& child : module.children()) mark_sparse_tables(*child, parameters);
+}
+
 }  // namespace
 
 Replica::Replica(std::shared_ptr<nn::Module> module, const ProcessGroup& group,
@@ -37,7 +48,7 @@ Replica::Replica(std::shared_ptr<nn::Module> module, const ProcessGroup& group,
   PULLBACK_CHECK(options.bucket_bytes().value_or(1) > 0, ValueError, "bucket_bytes must be positive, not {}.",
                  *options.bucket_bytes());
   Inventory parameters("parameter", module_->named_parameters());
-  for (const auto& [name, tensor] : parameters.tensors)
+  for (const auto& [name, tensor, is_sparse] : parameters.tensors)
     PULLBACK_CHECK(tensor.is_leaf(), AutogradError,
                    "the parameter '{}' is the result of an op, so backward does not fill its grad(). Register a leaf.",
                    name);
@@ -48,6 +59,7 @@ Replica::Replica(std::shared_ptr<nn::Module> module, const ProcessGroup& group,
   parameters.broadcast(group);
   buffers.broadcast(group);
   std::erase_if(parameters.tensors, [](const Parameter& item) { return !item.tensor.is_floating_point(); });
+  mark_sparse_tables(*module_, parameters.tensors);
   reducer_ = std::make_shared<Reducer>(module_, std::move(parameters.tensors), group, options.bucket_bytes());
   reducer_->attach_hooks();
 }

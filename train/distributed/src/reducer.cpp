@@ -8,6 +8,7 @@
 #include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/factories.h"
+#include "sparse_mean.h"
 
 namespace pullback::distributed::detail {
 namespace {
@@ -51,7 +52,7 @@ void Reducer::on_gradient(size_t parameter) {
   const SiteScope site({kName, backward_call_});
   if (running_.expired()) begin();
   // A gradient that comes after its bucket has left is found at the end.
-  if (!layout_.trains(parameter) || layout_.bucket_of(parameter) < sent_) return;
+  if (!layout_.has_slot(parameter) || layout_.bucket_of(parameter) < sent_) return;
   if (history_[parameter].expected && !packed_[parameter].grad.defined())
     --shipments_[layout_.bucket_of(parameter)].missing;
   pack(parameter);
@@ -79,7 +80,7 @@ void Reducer::begin() {
   packed_.assign(parameters_.size(), {});
   shipments_.assign(layout_.buckets().size(), {});
   for (size_t index = 0; index < parameters_.size(); ++index)
-    if (layout_.trains(index) && history_[index].expected) ++shipments_[layout_.bucket_of(index)].missing;
+    if (layout_.has_slot(index) && history_[index].expected) ++shipments_[layout_.bucket_of(index)].missing;
 
   const auto owner = std::make_shared<std::shared_ptr<Reducer>>(shared_from_this());
   running_ = owner;
@@ -111,6 +112,10 @@ void Reducer::finish() {
       packed_[index] = {};
     }
   }
+  for (size_t index = 0; index < parameters_.size(); ++index)
+    if (const Parameter& table = parameters_[index]; table.is_sparse && used[index])
+      average_sparse_gradient(own_group_, table.tensor,
+                              message("averages the gradient of '{}' in backward {}", table.name, round_));
 }
 
 const Tensor& Reducer::buffer_of(size_t bucket) {
@@ -150,9 +155,9 @@ Tensor Reducer::compare_notes() {
   const Tensor notes = zeros(std::ssize(parameters_) + std::ssize(shipments_), kBool);
   bool *used = notes.data_ptr<bool>(), *outdated = used + parameters_.size();
   for (size_t index = 0; index < parameters_.size(); ++index) {
-    if (!layout_.trains(index)) continue;
-    used[index] = parameters_[index].tensor.grad().defined();
-    outdated[layout_.bucket_of(index)] |= has_changed(index);
+    const Tensor& tensor = parameters_[index].tensor;
+    used[index] = tensor.requires_grad() && tensor.grad().defined();
+    if (layout_.has_slot(index)) outdated[layout_.bucket_of(index)] |= has_changed(index);
   }
   const std::string purpose =
       message("averages the gradients of its backward number {}{}\nends its list", round_, layout_.statement());

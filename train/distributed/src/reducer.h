@@ -17,6 +17,7 @@ namespace pullback::distributed::detail {
 /// that does not use some parameter sends its bucket later than the others do, so buckets have a channel of their own.
 /// At the end of backward the rest leave, and the ranks compare notes on the user's channel, which is where a rank that
 /// is doing something else is found out. Until then `grad()` is left as it is, so a bucket can always be sent again.
+/// Sparse embeddings' gradients come last, one by one.
 class Reducer : public std::enable_shared_from_this<Reducer> {
  public:
   Reducer(std::shared_ptr<nn::Module> module, std::vector<Parameter> parameters, const ProcessGroup& group,

@@ -109,7 +109,7 @@ GradientReport gradient_report(const nn::Module& module, const Tensor& loss) {
     row.name = item.key();
     row.sizes = item->sizes().vec();
     row.missing = !(item->is_leaf() || item->retains_grad()) || !item->grad().defined();
-    if (!row.missing) measure(item->grad().detach(), row);
+    if (!row.missing) measure(item->grad().to_dense().detach(), row);
     if (row.missing || row.zero_share == 1) row.why = loss.defined() ? explain_grad(loss, *item) : explain_grad(*item);
   }
   return report;

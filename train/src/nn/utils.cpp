@@ -8,6 +8,7 @@
 #include "gradient_lists.h"
 #include "pullback/engine/internal/captured_state.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/sparse.h"
 #include "pullback/ops/shapes.h"
 
 namespace pullback::nn::utils {
@@ -76,7 +77,10 @@ void clip_grad_value_(TensorList parameters, double clip_value) {
   PULLBACK_OP("clip_grad_value_", on_any_device(parameters));
   PULLBACK_CHECK(clip_value >= 0, ValueError, "clip_value must not be negative, but is {}.", clip_value);
   const NoGradGuard no_grad;
-  for (const Tensor& gradient : gradients_of(parameters)) gradient.clamp_(-clip_value, clip_value);
+  for (const Tensor& gradient : gradients_of(parameters)) {
+    if (gradient.is_sparse()) sparse::set_rows(gradient, sparse::rows_of(gradient.coalesce()));
+    sparse::stored_values(gradient).clamp_(-clip_value, clip_value);
+  }
 }
 
 Tensor parameters_to_vector(TensorList parameters) {

@@ -6,8 +6,10 @@
 
 #include "io/entries.h"
 #include "optim/checks.h"
+#include "optim/row_steps.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/captured_state.h"
+#include "pullback/engine/internal/sparse.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/optimizers.h"
@@ -67,15 +69,25 @@ class Step {
  public:
   // `scratch` keeps the copies until the kernel has been launched.
   Step(const Trained& trained, StateChanges& changes, std::vector<Tensor>& scratch)
-      : parameter_(trained.parameter), changes_(changes), dtype_(compute_dtype(parameter_.scalar_type())) {
+      : parameter_(trained.parameter),
+        gradient_(trained.gradient),
+        changes_(changes),
+        scratch_(scratch),
+        dtype_(compute_dtype(parameter_.scalar_type())) {
     update.parameter = raw(parameter_);
     if (const Geometry& geometry = parameter_.geometry(); !geometry.is_dense()) {
       update.strided = raw(parameter_);
       update.parameter = raw(scratch.emplace_back(allocate(geometry.densified(geometry.dtype(), geometry.device()))));
     }
-    update.gradient = raw(conforms(trained.gradient, parameter_.scalar_type())
-                              ? trained.gradient
-                              : scratch.emplace_back(allocate(update.parameter.geometry).copy_(trained.gradient)));
+  }
+
+  // Once the rule is known. A sparse gradient serves as it is if the rule leaves the other rows alone.
+  void add_gradient(RowSteps& row_steps) {
+    if (is_lazy || (gradient_.is_sparse() && ignores_zeros(update))) return row_steps.confine(update, gradient_);
+    const Tensor& dense = gradient_.is_sparse() ? scratch_.emplace_back(gradient_.to_dense()) : gradient_;
+    update.gradient = raw(conforms(dense, parameter_.scalar_type())
+                              ? dense
+                              : scratch_.emplace_back(allocate(update.parameter.geometry).copy_(dense)));
   }
 
   bool needs_master() const { return dtype_ != parameter_.scalar_type(); }
@@ -113,6 +125,7 @@ class Step {
   }
 
   ParameterUpdate update;
+  bool is_lazy = false;  // The rule is for the rows that have a gradient, whatever it would do to the others.
 
  private:
   Tensor allocate_buffer() const { return allocate(update.parameter.geometry->densified(dtype_, parameter_.device())); }
@@ -121,8 +134,9 @@ class Step {
     return found.dtype() == dtype && found.device() == wanted.device() && found.same_strides(wanted);
   }
 
-  const Tensor& parameter_;
+  const Tensor &parameter_, &gradient_;
   StateChanges& changes_;
+  std::vector<Tensor>& scratch_;
   ScalarType dtype_;
 };
 
@@ -156,15 +170,19 @@ void fused_step(Optimizer& optimizer, Describe describe_step) {
 
   StateChanges changes(optimizer.state());
   std::vector<Tensor> scratch;
+  RowSteps row_steps;
   std::vector<Updates> by_device;
   for (const Trained& each : trained) {
     if (each.parameter.numel() == 0) continue;
     Step step(each, changes, scratch);
     describe_step(each.group.options(), step);
+    step.add_gradient(row_steps);
+    if (step.update.parameter.numel() == 0) continue;
     updates_on(each.parameter.device(), by_device, trained.size()).push_back(std::move(step.update));
   }
   for (const Trained& each : trained) begin_write(each.parameter);
   for (const Updates& updates : by_device) kernels::update_parameters(updates);
+  row_steps.write_back();
   changes.keep();
 }
 
@@ -209,6 +227,16 @@ void describe_adam(OptimizerOptions& group_options, Step& step) {
   auto& state = step.state<AdamParamState>();
   describe_moments(options, state, step);
   if (options.amsgrad()) step.update.extra = step.buffer(state.max_exp_avg_sq());
+}
+
+void describe_sparse_adam(OptimizerOptions& group_options, Step& step) {
+  const auto& options = downcast<SparseAdamOptions>(group_options);
+  describe_moments(AdamOptions(options.lr()).betas(options.betas()).eps(options.eps()), step.state<AdamParamState>(),
+                   step);
+  // As in PyTorch, eps is added before the root's bias is corrected.
+  auto& c = step.update.coefficients;
+  c.rate /= std::exchange(c.root_scale, 1);
+  step.is_lazy = true;
 }
 
 void describe_radam(OptimizerOptions& group_options, Step& step) {
@@ -355,6 +383,7 @@ const Options& untouched_options() {
 PULLBACK_DEFINE_OPTIMIZER(SGD, describe_sgd)
 PULLBACK_DEFINE_OPTIMIZER(Adam, describe_adam<AdamOptions>)
 PULLBACK_DEFINE_OPTIMIZER(AdamW, describe_adam<AdamWOptions>)
+PULLBACK_DEFINE_OPTIMIZER(SparseAdam, describe_sparse_adam)
 PULLBACK_DEFINE_OPTIMIZER(RMSprop, describe_rmsprop)
 PULLBACK_DEFINE_OPTIMIZER(Adagrad, describe_adagrad)
 PULLBACK_DEFINE_OPTIMIZER(RAdam, describe_radam)
@@ -406,6 +435,17 @@ void AdamWOptions::serialize(serialize::InputArchive& archive) {
         "has a weight_decay of {} with decoupled_weight_decay false, which AdamW cannot go on with. Load it into Adam.",
         loaded.weight_decay());
   *this = loaded;
+}
+
+SparseAdamOptions::SparseAdamOptions() = default;
+Fields SparseAdamOptions::fields() { return {{"lr", lr_}, {"betas", betas_}, {"eps", eps_}}; }
+void SparseAdamOptions::validate() const { check_numbers(*this), check_betas(betas_); }
+
+// The files of Adam and its relatives have all of SparseAdam's entries, and this one more.
+void SparseAdamOptions::serialize(serialize::InputArchive& archive) {
+  if (archive.file().entries.find(archive.prefix() + "weight_decay"))
+    archive.file().source->refuse("holds another kind of optimizer, with a weight_decay, and not SparseAdam.");
+  OptimizerOptions::serialize(archive);
 }
 
 Fields AdamParamState::fields() {

@@ -46,6 +46,7 @@ namespace detail {
 
 /// The part of a tensor's state that inline code reads.
 struct TensorHead : Counted {
+  bool is_sparse = false;
   StridedView view;
   static void destroy(TensorHead* head) noexcept;
 };
@@ -91,7 +92,7 @@ class Tensor {
   TypeMeta dtype() const { return TypeMeta(scalar_type()); }
   Device device() const { return geometry("device").device(); }
   int64_t get_device() const { return device().index(); }
-  Layout layout() const { return kStrided; }
+  Layout layout() const { return is_sparse() ? kSparse : kStrided; }
   TensorOptions options() const { return TensorOptions(scalar_type()).device(device()); }
   int64_t element_size() const { return static_cast<int64_t>(elementSize(scalar_type())); }
   size_t itemsize() const { return elementSize(scalar_type()); }
@@ -99,7 +100,6 @@ class Tensor {
   bool is_floating_point() const { return isFloatingType(scalar_type()); }
   bool is_signed() const { return isSignedType(scalar_type()); }
   bool is_complex() const { return false; }
-  bool is_sparse() const { return false; }
   bool is_quantized() const { return false; }
   bool is_nested() const { return false; }
   bool is_cpu() const { return head_ && device().is_cpu(); }
@@ -231,6 +231,24 @@ class Tensor {
   /// Calls `hook` with this leaf each time that backward has updated its `grad()`.
   unsigned register_post_accumulate_grad_hook(std::function<void(const Tensor&)> hook) const;
   void remove_hook(unsigned id) const;
+
+  // The gradient of an embedding with the option `sparse` is some rows, with their indices. `clone`, `to` and `zero_`
+  // keep it so. Any other op that takes it turns it into the dense matrix, under all its handles.
+  bool is_sparse() const { return head_ && __atomic_load_n(&head_->is_sparse, __ATOMIC_ACQUIRE); }
+  /// A dense copy of a sparse tensor, and else the tensor itself.
+  Tensor to_dense() const;
+  /// With each row once, in rising order.
+  Tensor coalesce() const;
+  bool is_coalesced() const;
+  /// Of a coalesced tensor: a copy of the rows' numbers, `[1, n]`, and the rows themselves, `[n, width]`.
+  Tensor indices() const;
+  Tensor values() const;
+  /// The same, and `n`, where a row may be listed several times and is then the sum.
+  Tensor _indices() const;
+  Tensor _values() const;
+  int64_t _nnz() const;
+  int64_t sparse_dim() const { return is_sparse(); }
+  int64_t dense_dim() const { return dim() - is_sparse(); }
 
 #include "pullback/engine/tensor_methods.inc"
 

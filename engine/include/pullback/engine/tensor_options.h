@@ -13,8 +13,13 @@
 namespace pullback {
 
 /// Every tensor is strided.
-enum class Layout : int8_t { Strided };
-inline constexpr Layout kStrided = Layout::Strided;
+enum class Layout : int8_t { Strided, Sparse };
+inline constexpr Layout kStrided = Layout::Strided, kSparse = Layout::Sparse;
+
+namespace detail {
+/// Only backward makes sparse tensors.
+[[noreturn]] void refuse_sparse_layout();
+}  // namespace detail
 
 /// How to make a tensor. Each setter returns a changed copy.
 class TensorOptions {
@@ -29,7 +34,9 @@ class TensorOptions {
   TensorOptions(const Char* device) : device_(device) {}
   TensorOptions(const std::string& device) : device_(device) {}
   TensorOptions(MemoryFormat format) : memory_format_(format) {}
-  TensorOptions(Layout) {}
+  TensorOptions(Layout layout) {
+    if (layout != kStrided) detail::refuse_sparse_layout();
+  }
 
   [[nodiscard]] TensorOptions dtype(std::optional<ScalarType> type) const { return with(&TensorOptions::dtype_, type); }
   template <class T>
@@ -45,7 +52,10 @@ class TensorOptions {
   [[nodiscard]] TensorOptions memory_format(std::optional<MemoryFormat> format) const {
     return with(&TensorOptions::memory_format_, format);
   }
-  [[nodiscard]] TensorOptions layout(Layout) const { return *this; }
+  [[nodiscard]] TensorOptions layout(Layout layout) const {
+    if (layout != kStrided) detail::refuse_sparse_layout();
+    return *this;
+  }
 
   TypeMeta dtype() const { return dtype_ ? TypeMeta(*dtype_) : get_default_dtype(); }
   Device device() const { return device_.value_or(kCPU); }

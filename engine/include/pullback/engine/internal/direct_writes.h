@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "pullback/core/function_ref.h"
-#include "pullback/engine/tensor.h"
+#include "pullback/engine/internal/sparse.h"
 
 /// For recorded ops that write or read a few of many elements, and so must not pass over the rest in either direction.
 namespace pullback {
@@ -18,8 +18,12 @@ bool may_overwrite(const Tensor& grad);
 /// Adds an op's incoming gradient into `sum`, which has its source's shape, with differentiable in-place ops.
 using AddGradient = std::function<void(const Tensor& sum, const Tensor& grad)>;
 
+/// Turns an op's incoming gradient into rows of its source's, which is a matrix. They may be views.
+using AsRows = std::function<sparse::Rows(const Tensor& grad)>;
+
 /// Records `result`, which was read from `source`. The engine lets `add` write straight into the sum of the source's
 /// gradients. `add` lives as long as the node, and may hold tensors that have no history and that nobody can change.
-Tensor record_read(const char* name, const Tensor& source, Tensor result, AddGradient add);
+/// With `as_rows` the gradient of a leaf is sparse, unless it has dense terms too or is to have history.
+Tensor record_read(const char* name, const Tensor& source, Tensor result, AddGradient add, AsRows as_rows = {});
 
 }  // namespace pullback

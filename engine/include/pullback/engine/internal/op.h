@@ -12,9 +12,9 @@
 ///
 ///     PULLBACK_OP("conv2d", input, weight, bias);
 ///
-/// It notes the user's line, refuses undefined operands and mixed devices, and shows the op to anomaly mode and the
-/// profiler. An operand is a Tensor, an optional<Tensor>, a list of tensors, or a tensor in one of the wrappers below.
-/// Only the outermost op on a thread gives its name.
+/// It notes the user's line, refuses undefined operands and mixed devices, makes sparse ones dense, and shows the op to
+/// anomaly mode and the profiler. An operand is a Tensor, an optional<Tensor>, a list of tensors, or a tensor in one of
+/// the wrappers below. Only the outermost op on a thread gives its name.
 #define PULLBACK_OP(name, ...) \
   const ::pullback::OpScope op_scope(name, __builtin_return_address(0) __VA_OPT__(, ) __VA_ARGS__)
 
@@ -92,12 +92,12 @@ class OpScope {
     CallSite outer;
   };
 
-  static bool is_plain(const Tensor& tensor) { return tensor.is_cpu(); }
+  static bool is_plain(const Tensor& tensor) { return tensor.is_cpu() && !tensor.is_sparse(); }
   template <class Argument>
   static bool is_plain(const Argument& argument) {
     const Operands operands(argument);
     for (const Tensor& tensor : operands.tensors)
-      if (tensor.defined() ? !tensor.is_cpu() : operands.rule != Operands::kOptional) return false;
+      if (tensor.defined() ? !is_plain(tensor) : operands.rule != Operands::kOptional) return false;
     return true;
   }
   void inspect(std::initializer_list<Operands> operands);

@@ -111,6 +111,31 @@ class AdamW : public Optimizer {
   std::unique_ptr<OptimizerParamState> make_state() const override;
 };
 
+struct SparseAdamOptions : OptimizerCloneableOptions<SparseAdamOptions> {
+  using betas_t = std::tuple<double, double>;
+  SparseAdamOptions();
+  SparseAdamOptions(double lr);
+  using OptimizerOptions::serialize;
+  void serialize(serialize::InputArchive& archive) override;
+  PULLBACK_OPTIMIZER_OPTION(double, lr) = 1e-3;
+  PULLBACK_OPTIMIZER_OPTION(betas_t, betas){0.9, 0.999};
+  PULLBACK_OPTIMIZER_OPTION(double, eps) = 1e-8;
+  PULLBACK_OPTIONS_OVERRIDES;
+};
+using SparseAdamParamState = AdamParamState;
+
+/// Adam for embeddings. It moves only the rows that a sparse gradient lists, or that are not zero in a dense one, and
+/// only their moments decay.
+class SparseAdam : public Optimizer {
+ public:
+  explicit SparseAdam(const std::vector<OptimizerParamGroup>& param_groups, const SparseAdamOptions& defaults = {});
+  explicit SparseAdam(std::vector<Tensor> params, const SparseAdamOptions& defaults = {});
+  Tensor step(LossClosure closure = nullptr) override;
+
+ private:
+  std::unique_ptr<OptimizerParamState> make_state() const override;
+};
+
 struct RMSpropOptions : OptimizerCloneableOptions<RMSpropOptions> {
   RMSpropOptions();
   RMSpropOptions(double lr);
