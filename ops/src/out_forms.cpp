@@ -5,20 +5,27 @@
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/contractions.h"
+#include "pullback/ops/convolution.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/linalg.h"
+#include "pullback/ops/losses.h"
+#include "pullback/ops/math.h"
+#include "pullback/ops/pooling.h"
 #include "pullback/ops/products.h"
 #include "pullback/ops/random.h"
 #include "pullback/ops/reductions.h"
 #include "pullback/ops/shapes.h"
 #include "pullback/ops/softmax.h"
 #include "pullback/ops/sorting.h"
+#include "pullback/ops/spatial.h"
+#include "pullback/ops/special.h"
 
 namespace pullback {
 namespace {
 
 using OptionalDtype = std::optional<ScalarType>;
+using OptionalDouble = std::optional<double>;
 using OptionalInt = std::optional<int64_t>;
 using OptionalTensor = const std::optional<Tensor>&;
 using OptionalGenerator = const std::optional<Generator>&;
@@ -84,6 +91,194 @@ OUT(isinf, (const Tensor& self), self)
 OUT(isposinf, (const Tensor& self), self)
 OUT(isneginf, (const Tensor& self), self)
 OUT(signbit, (const Tensor& self), self)
+
+// convolution.h
+OUT(convolution,
+    (const Tensor& input, const Tensor& weight, OptionalTensor bias, IntArrayRef stride, IntArrayRef padding,
+     IntArrayRef dilation, bool transposed, IntArrayRef output_padding, int64_t groups),
+    input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
+
+// pooling.h
+PAIR_OUT(max_pool2d_with_indices,
+         (const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
+          bool ceil_mode),
+         self, kernel_size, stride, padding, dilation, ceil_mode)
+PAIR_OUT(max_pool3d_with_indices,
+         (const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
+          bool ceil_mode),
+         self, kernel_size, stride, padding, dilation, ceil_mode)
+OUT(avg_pool1d,
+    (const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, bool ceil_mode,
+     bool count_include_pad),
+    self, kernel_size, stride, padding, ceil_mode, count_include_pad)
+OUT(avg_pool2d,
+    (const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, bool ceil_mode,
+     bool count_include_pad, OptionalInt divisor_override),
+    self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+OUT(avg_pool3d,
+    (const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding, bool ceil_mode,
+     bool count_include_pad, OptionalInt divisor_override),
+    self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+OUT(adaptive_avg_pool1d, (const Tensor& self, IntArrayRef output_size), self, output_size)
+OUT(adaptive_avg_pool2d, (const Tensor& self, IntArrayRef output_size), self, output_size)
+OUT(adaptive_avg_pool3d, (const Tensor& self, IntArrayRef output_size), self, output_size)
+PAIR_OUT(adaptive_max_pool2d, (const Tensor& self, IntArrayRef output_size), self, output_size)
+PAIR_OUT(adaptive_max_pool3d, (const Tensor& self, IntArrayRef output_size), self, output_size)
+PAIR_OUT(fractional_max_pool2d,
+         (const Tensor& self, IntArrayRef kernel_size, IntArrayRef output_size, const Tensor& random_samples), self,
+         kernel_size, output_size, random_samples)
+PAIR_OUT(fractional_max_pool3d,
+         (const Tensor& self, IntArrayRef kernel_size, IntArrayRef output_size, const Tensor& random_samples), self,
+         kernel_size, output_size, random_samples)
+OUT(max_unpool2d, (const Tensor& self, const Tensor& indices, IntArrayRef output_size), self, indices, output_size)
+OUT(max_unpool3d,
+    (const Tensor& self, const Tensor& indices, IntArrayRef output_size, IntArrayRef stride, IntArrayRef padding), self,
+    indices, output_size, stride, padding)
+
+// spatial.h
+OUT(constant_pad_nd, (const Tensor& self, IntArrayRef pad, const Scalar& value), self, pad, value)
+OUT(reflection_pad1d, (const Tensor& self, IntArrayRef padding), self, padding)
+OUT(reflection_pad2d, (const Tensor& self, IntArrayRef padding), self, padding)
+OUT(reflection_pad3d, (const Tensor& self, IntArrayRef padding), self, padding)
+OUT(replication_pad1d, (const Tensor& self, IntArrayRef padding), self, padding)
+OUT(replication_pad2d, (const Tensor& self, IntArrayRef padding), self, padding)
+OUT(replication_pad3d, (const Tensor& self, IntArrayRef padding), self, padding)
+OUT(upsample_nearest1d, (const Tensor& self, IntArrayRef output_size, OptionalDouble scales), self, output_size, scales)
+OUT(upsample_nearest2d, (const Tensor& self, IntArrayRef output_size, OptionalDouble scales_h, OptionalDouble scales_w),
+    self, output_size, scales_h, scales_w)
+OUT(upsample_nearest3d,
+    (const Tensor& self, IntArrayRef output_size, OptionalDouble scales_d, OptionalDouble scales_h,
+     OptionalDouble scales_w),
+    self, output_size, scales_d, scales_h, scales_w)
+OUT(_upsample_nearest_exact1d, (const Tensor& self, IntArrayRef output_size, OptionalDouble scales), self, output_size,
+    scales)
+OUT(_upsample_nearest_exact2d,
+    (const Tensor& self, IntArrayRef output_size, OptionalDouble scales_h, OptionalDouble scales_w), self, output_size,
+    scales_h, scales_w)
+OUT(_upsample_nearest_exact3d,
+    (const Tensor& self, IntArrayRef output_size, OptionalDouble scales_d, OptionalDouble scales_h,
+     OptionalDouble scales_w),
+    self, output_size, scales_d, scales_h, scales_w)
+OUT(upsample_linear1d, (const Tensor& self, IntArrayRef output_size, bool align_corners, OptionalDouble scales), self,
+    output_size, align_corners, scales)
+OUT(upsample_bilinear2d,
+    (const Tensor& self, IntArrayRef output_size, bool align_corners, OptionalDouble scales_h, OptionalDouble scales_w),
+    self, output_size, align_corners, scales_h, scales_w)
+OUT(upsample_bicubic2d,
+    (const Tensor& self, IntArrayRef output_size, bool align_corners, OptionalDouble scales_h, OptionalDouble scales_w),
+    self, output_size, align_corners, scales_h, scales_w)
+OUT(upsample_trilinear3d,
+    (const Tensor& self, IntArrayRef output_size, bool align_corners, OptionalDouble scales_d, OptionalDouble scales_h,
+     OptionalDouble scales_w),
+    self, output_size, align_corners, scales_d, scales_h, scales_w)
+OUT(_upsample_bilinear2d_aa,
+    (const Tensor& self, IntArrayRef output_size, bool align_corners, OptionalDouble scales_h, OptionalDouble scales_w),
+    self, output_size, align_corners, scales_h, scales_w)
+OUT(_upsample_bicubic2d_aa,
+    (const Tensor& self, IntArrayRef output_size, bool align_corners, OptionalDouble scales_h, OptionalDouble scales_w),
+    self, output_size, align_corners, scales_h, scales_w)
+OUT(grid_sampler_2d,
+    (const Tensor& input, const Tensor& grid, int64_t interpolation_mode, int64_t padding_mode, bool align_corners),
+    input, grid, interpolation_mode, padding_mode, align_corners)
+OUT(grid_sampler_3d,
+    (const Tensor& input, const Tensor& grid, int64_t interpolation_mode, int64_t padding_mode, bool align_corners),
+    input, grid, interpolation_mode, padding_mode, align_corners)
+OUT(affine_grid_generator, (const Tensor& theta, IntArrayRef size, bool align_corners), theta, size, align_corners)
+OUT(im2col,
+    (const Tensor& self, IntArrayRef kernel_size, IntArrayRef dilation, IntArrayRef padding, IntArrayRef stride), self,
+    kernel_size, dilation, padding, stride)
+OUT(col2im,
+    (const Tensor& self, IntArrayRef output_size, IntArrayRef kernel_size, IntArrayRef dilation, IntArrayRef padding,
+     IntArrayRef stride),
+    self, output_size, kernel_size, dilation, padding, stride)
+OUT(pixel_shuffle, (const Tensor& self, int64_t upscale_factor), self, upscale_factor)
+OUT(pixel_unshuffle, (const Tensor& self, int64_t downscale_factor), self, downscale_factor)
+OUT(channel_shuffle, (const Tensor& self, int64_t groups), self, groups)
+
+// losses.h
+OUT(nll_loss,
+    (const Tensor& self, const Tensor& target, OptionalTensor weight, int64_t reduction, int64_t ignore_index), self,
+    target, weight, reduction, ignore_index)
+OUT(nll_loss2d,
+    (const Tensor& self, const Tensor& target, OptionalTensor weight, int64_t reduction, int64_t ignore_index), self,
+    target, weight, reduction, ignore_index)
+OUT(mse_loss, (const Tensor& self, const Tensor& target, int64_t reduction), self, target, reduction)
+OUT(smooth_l1_loss, (const Tensor& self, const Tensor& target, int64_t reduction, double beta), self, target, reduction,
+    beta)
+OUT(huber_loss, (const Tensor& self, const Tensor& target, int64_t reduction, double delta), self, target, reduction,
+    delta)
+OUT(binary_cross_entropy, (const Tensor& self, const Tensor& target, OptionalTensor weight, int64_t reduction), self,
+    target, weight, reduction)
+OUT(binary_cross_entropy_with_logits,
+    (const Tensor& self, const Tensor& target, OptionalTensor weight, OptionalTensor pos_weight, int64_t reduction),
+    self, target, weight, pos_weight, reduction)
+OUT(soft_margin_loss, (const Tensor& self, const Tensor& target, int64_t reduction), self, target, reduction)
+OUT(multi_margin_loss,
+    (const Tensor& self, const Tensor& target, const Scalar& p, const Scalar& margin, OptionalTensor weight,
+     int64_t reduction),
+    self, target, p, margin, weight, reduction)
+OUT(multilabel_margin_loss, (const Tensor& self, const Tensor& target, int64_t reduction), self, target, reduction)
+
+// sorting.h
+PAIR_OUT(_unique, (const Tensor& self, bool sorted, bool return_inverse), self, sorted, return_inverse)
+TRIPLE_OUT(_unique2, (const Tensor& self, bool sorted, bool return_inverse, bool return_counts), self, sorted,
+           return_inverse, return_counts)
+TRIPLE_OUT(unique_dim, (const Tensor& self, int64_t dim, bool sorted, bool return_inverse, bool return_counts), self,
+           dim, sorted, return_inverse, return_counts)
+TRIPLE_OUT(unique_consecutive, (const Tensor& self, bool return_inverse, bool return_counts, OptionalInt dim), self,
+           return_inverse, return_counts, dim)
+
+// math.h
+OUT(special_ndtr, (const Tensor& self), self)
+OUT(special_log_ndtr, (const Tensor& self), self)
+OUT(special_ndtri, (const Tensor& self), self)
+OUT(special_erfcx, (const Tensor& self), self)
+OUT(special_entr, (const Tensor& self), self)
+OUT(special_xlog1py, (const Tensor& self, const Tensor& other), self, other)
+OUT(special_xlog1py, (const Tensor& self, const Scalar& other), self, other)
+OUT(special_xlog1py, (const Scalar& self, const Tensor& other), self, other)
+
+// special.h
+#define OUT_WITH_NUMBERS(name)                        \
+  OUT(name, (const Tensor& a, const Tensor& b), a, b) \
+  OUT(name, (const Tensor& a, const Scalar& b), a, b) \
+  OUT(name, (const Scalar& a, const Tensor& b), a, b)
+OUT(special_bessel_j0, (const Tensor& self), self)
+OUT(special_bessel_j1, (const Tensor& self), self)
+OUT(special_bessel_y0, (const Tensor& self), self)
+OUT(special_bessel_y1, (const Tensor& self), self)
+OUT(special_spherical_bessel_j0, (const Tensor& self), self)
+OUT(special_i1, (const Tensor& self), self)
+OUT(special_i0e, (const Tensor& self), self)
+OUT(special_i1e, (const Tensor& self), self)
+OUT(special_modified_bessel_k0, (const Tensor& self), self)
+OUT(special_modified_bessel_k1, (const Tensor& self), self)
+OUT(special_scaled_modified_bessel_k0, (const Tensor& self), self)
+OUT(special_scaled_modified_bessel_k1, (const Tensor& self), self)
+OUT(special_airy_ai, (const Tensor& self), self)
+OUT_WITH_NUMBERS(special_zeta)
+OUT_WITH_NUMBERS(special_chebyshev_polynomial_t)
+OUT_WITH_NUMBERS(special_chebyshev_polynomial_u)
+OUT_WITH_NUMBERS(special_chebyshev_polynomial_v)
+OUT_WITH_NUMBERS(special_chebyshev_polynomial_w)
+OUT_WITH_NUMBERS(special_shifted_chebyshev_polynomial_t)
+OUT_WITH_NUMBERS(special_shifted_chebyshev_polynomial_u)
+OUT_WITH_NUMBERS(special_shifted_chebyshev_polynomial_v)
+OUT_WITH_NUMBERS(special_shifted_chebyshev_polynomial_w)
+OUT_WITH_NUMBERS(special_hermite_polynomial_h)
+OUT_WITH_NUMBERS(special_hermite_polynomial_he)
+OUT_WITH_NUMBERS(special_laguerre_polynomial_l)
+OUT_WITH_NUMBERS(special_legendre_polynomial_p)
+#undef OUT_WITH_NUMBERS
+
+// The factories that take their dtype and device from `out`, and their shape from a tensor
+OUT(empty_like, (const Tensor& self, std::optional<MemoryFormat> format), self, like(out), format)
+OUT(zeros_like, (const Tensor& self, std::optional<MemoryFormat> format), self, like(out), format)
+OUT(ones_like, (const Tensor& self, std::optional<MemoryFormat> format), self, like(out), format)
+OUT(full_like, (const Tensor& self, const Scalar& value, std::optional<MemoryFormat> format), self, value, like(out),
+    format)
+OUT(rand_like, (const Tensor& self, std::optional<MemoryFormat> format), self, like(out), format)
+OUT(randn_like, (const Tensor& self, std::optional<MemoryFormat> format), self, like(out), format)
 
 // reductions.h
 OUT(nansum, (const Tensor& self, OptionalIntArrayRef dims, bool keepdim, OptionalDtype dtype), self, dims, keepdim,
@@ -313,6 +508,8 @@ OUT(linalg_cond, (const Tensor& a, std::string_view p), a, p)
 OUT(linalg_matrix_exp, (const Tensor& a), a)
 
 // random.h
+OUT(_standard_gamma, (const Tensor& concentration, OptionalGenerator generator), concentration, generator)
+OUT(_sample_dirichlet, (const Tensor& concentration, OptionalGenerator generator), concentration, generator)
 OUT(poisson, (const Tensor& rates, OptionalGenerator generator), rates, generator)
 OUT(binomial, (const Tensor& trials, const Tensor& p, OptionalGenerator generator), trials, p, generator)
 OUT(multinomial, (const Tensor& weights, int64_t samples, bool replacement, OptionalGenerator generator), weights,

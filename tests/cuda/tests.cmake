@@ -53,10 +53,12 @@ if(PULLBACK_HAS_CUDNN_FRONTEND AND PULLBACK_CUDA_DRIVER_STUB)
 endif()
 
 add_cuda_test(stream_stress engine_test [cuda])
+add_cuda_test(sparse_gradients train_test --filenames-as-tags "[#sparse_gradients_test]" ENVIRONMENT PULLBACK_TEST_DEVICE=cuda)
+add_cuda_test(higher_functions ops_test --filenames-as-tags "[#higher_functions_test]" ENVIRONMENT PULLBACK_TEST_DEVICE=cuda)
 
 # Without a cache, a kernel that passes the end of a buffer is caught.
 add_cuda_test(table table_test [cuda] ENVIRONMENT PULLBACK_CUDA_CACHE=0)
-add_dependencies(cuda_tests table_test engine_test)
+add_dependencies(cuda_tests table_test engine_test ops_test train_test)
 
 if(NOT PULLBACK_BUILD_EXAMPLES OR PULLBACK_SANITIZE)
   return()

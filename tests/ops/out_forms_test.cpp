@@ -18,6 +18,17 @@ TEST_CASE("an _out form resizes its outputs, fills them and returns them") {
                  {index_select_out(empty(0, kDouble), x, 1, tensor({2})), {2, 1}, {2, 4}}});
 }
 
+TEST_CASE("layers, losses and special functions have _out forms") {
+  const Tensor image = constant({1, 4, 3, 2}, {{1, 1, 2, 2}}), peak = empty(0, kDouble), place = empty(0, kLong);
+  max_pool2d_with_indices_out(peak, place, image, 2);
+  check_results({{peak, {1, 1, 1, 1}, {4}},
+                 {place, {1, 1, 1, 1}, {1}},
+                 {upsample_nearest2d_out(empty(0, kDouble), image, {1, 4}), {1, 1, 1, 4}, {1, 1, 4, 4}},
+                 {mse_loss_out(empty(0, kDouble), image, ones_like(image)), {}, {3.5}},
+                 {special_hermite_polynomial_he_out(empty(0, kDouble), image, 2), {1, 1, 2, 2}, {0, 15, 8, 3}},
+                 {full_like_out(empty(0, kInt), image[0][0], 7), {2, 2}, {7, 7, 7, 7}}});
+}
+
 TEST_CASE("factories and reductions take their dtype from the output") {
   check_results({{arange_out(empty(0, kInt), 3), {3}, {0, 1, 2}},
                  {linspace_out(empty(0, kDouble), 0, 0.2, 3), {3}, {0, 0.1, 0.2}},

@@ -72,6 +72,9 @@ const Rows reads{
     Row("embedding", {{4, 3}}, OF(torch::embedding(x[0], positions(x[0], {2, x[0].size(0)}, x[0].size(0)))))
         .convention("The row padding_idx gets no gradient.")
         .sweep({{4000, 128}}),
+    Row("embedding/sparse", {{4, 3}},
+        OF(torch::embedding(x[0], positions(x[0], {2, x[0].size(0)}, x[0].size(0)), -1, false, true)))
+        .like_libtorch(Likeness::ResultOnly),
     Row("embedding_bag", {{5, 2}, {7}}, OF(bags(x, 0))).sweep({{8000, 128}, {8002}}),
     Row("embedding_bag/mean", {{5, 2}}, OF(bags(x, 1))).sweep({{8000, 128}}),
     Row("embedding_bag/max", {{5, 2}}, OF(bags(x, 2)))
@@ -168,6 +171,9 @@ const Rows order{
         .not_differentiable()
         .sweep({{1000000}}),
     Row("histc", {{3, 4}}, OF(torch::histc(x[0], 4, -1, 1))).not_differentiable().sweep(kMatrix),
+    Row("histogramdd", {{12, 2}},
+        OF(std::get<0>(torch::histogramdd(x[0], {2, 3}, torch::ArrayRef<double>({-1.0, 1.0, -0.75, 0.75}), {}, true))))
+        .not_differentiable(),
     Row("histogram", {{3, 4}}, OF(first(torch::histogram(x[0], 4, torch::ArrayRef<double>({-1.0, 1.0})))))
         .not_differentiable()
         .sweep(kMatrix),

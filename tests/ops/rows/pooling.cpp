@@ -1,6 +1,7 @@
 #include "pullback/ops/pooling.h"
 
 #include "ops/table/row.h"
+#include "pullback/ops/factories.h"
 
 namespace {
 
@@ -18,7 +19,20 @@ Tensor unpooled3d(const Tensor& x) {
   return torch::max_unpool3d(values, indices, {x.size(-3), x.size(-2), x.size(-1)}, {2, 2, 2}, {0, 0, 0});
 }
 
+// Random samples that every dtype holds.
+Tensor shifts(const Tensor& x) {
+  return torch::full({x.size(0), x.size(1), x.dim() - 2}, 0.375, x.options().requires_grad(false));
+}
+
 const Rows rows{
+    Row("fractional_max_pool2d", {{1, 2, 7, 6}},
+        OF(std::get<0>(torch::fractional_max_pool2d(x[0], {2, 2}, {4, 3}, shifts(x[0])))))
+        .convention(kFirstWins)
+        .autocast(Float32),
+    Row("fractional_max_pool3d", {{1, 1, 4, 5, 6}},
+        OF(std::get<0>(torch::fractional_max_pool3d(x[0], {2, 2, 2}, {2, 3, 3}, shifts(x[0])))))
+        .convention(kFirstWins)
+        .autocast(Float32),
     Row("max_pool1d", {{2, 2, 9}}, OF(torch::max_pool1d(x[0], 3, 2, 1, 1, true)))
         .convention(kFirstWins)
         .sweep({{16, 64, 1024}}),

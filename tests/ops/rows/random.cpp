@@ -46,6 +46,16 @@ const Rows rows{
         .not_differentiable()
         .sweep(kMatrix),
     drawn("poisson", {{2, 3}}, SEEDED(torch::poisson(x[0]))).within(0, 20).not_differentiable().sweep(kMatrix),
+    // A draw's gradient is its quantile's, which no difference at a fixed seed shows. higher_functions_test.cpp checks
+    // it.
+    drawn("_standard_gamma", {{2, 3}}, SEEDED(torch::_standard_gamma(x[0].detach())))
+        .within(0.5, 4)
+        .not_differentiable()
+        .with_jumps()
+        .sweep({{300, 300}}),
+    drawn("_sample_dirichlet", {{2, 3}}, SEEDED(torch::_sample_dirichlet(x[0].detach())))
+        .within(0.5, 4)
+        .not_differentiable(),
     drawn("binomial", {{2, 3}}, SEEDED(torch::binomial(torch::full_like(x[0], 100), torch::full_like(x[0], 0.25))))
         .not_differentiable()
         .sweep(kMatrix),

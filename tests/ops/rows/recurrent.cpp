@@ -1,6 +1,7 @@
 #include "pullback/ops/recurrent.h"
 
 #include "ops/table/row.h"
+#include "pullback/ops/factories.h"
 #include "pullback/ops/shapes.h"
 
 namespace table {
@@ -23,6 +24,12 @@ const Rows rows{
         .autocast(Lower),
     Row("lstm/projected", {{2, 2, 3}, {1, 2, 1}, {1, 2, 2}, {8, 3}, {8, 1}, {1, 2}},
         OF(joined(torch::lstm(x[0], {x[1], x[2]}, from(x, 3), false, 1, 0, false, false, false))))
+        .autocast(Lower),
+    Row("lstm/packed", {{5, 3}, {2, 2, 2}, {2, 2, 2}, {8, 3}, {8, 2}, {8, 3}, {8, 2}},
+        OF(joined(torch::lstm(x[0], torch::tensor({2, 2, 1}), {x[1], x[2]}, from(x, 3), false, 1, 0, false, true))))
+        .autocast(Lower),
+    Row("gru/packed", {{4, 3}, {1, 2, 2}, {6, 3}, {6, 2}},
+        OF(joined(torch::gru(x[0], torch::tensor({2, 1, 1}), x[1], from(x, 2), false, 1, 0, false, false))))
         .autocast(Lower),
     Row("gru", {{2, 4, 3}, {2, 2, 2}, {6, 3}, {6, 2}, {6, 3}, {6, 2}},
         OF(joined(torch::gru(x[0], x[1], from(x, 2), false, 1, 0, false, true, true))))

@@ -26,6 +26,9 @@ const std::string kMarker = "<!-- The rest of this page is generated from the op
 const std::set<std::string> kExemptHeaders = {"factories", "random"};
 // This one writes into a weight, outside the graph.
 const std::set<std::string> kExemptFunctions = {"embedding_renorm_"};
+// The table cannot check these gradients, so they have tests of their own.
+const std::set<std::string> kGammaDraws = {"_standard_gamma", "_standard_gamma_grad", "_sample_dirichlet",
+                                           "_sample_beta"};
 
 struct Header {
   std::string name;
@@ -115,6 +118,7 @@ std::string as_sentence(std::string text) {
 }
 
 std::string gradient_of(const std::string& function) {
+  if (kGammaDraws.contains(function)) return "See [Gamma draws](#gamma-draws).";
   const std::vector<const Row*> rows = rows_for(function);
   // Where an op's overloads differ, each convention is labelled with its first row.
   std::map<std::string, std::string> conventions;

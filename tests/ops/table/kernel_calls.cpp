@@ -101,7 +101,7 @@ TEST_CASE("a captured row gives the same bits, on other values than it was recor
   // These read values on the host. The random rows seed the generator, and tests/engine has their draws.
   const std::regex just_run(
       "index/mask|index_fill|masked_s.*|nonzero|repeat_interleave/counts|embedding_bag.*|_?unique.*|bincount|hist.*|"
-      "pdist|linalg_(det|matrix_exp|lstsq.*)|multilabel_margin_loss|ctc_loss.*|prod.*|cov/weighted|gcd|lcm");
+      ".*/packed|pdist|linalg_(det|matrix_exp|lstsq.*)|multilabel_margin_loss|ctc_loss.*|prod.*|cov/weighted|gcd|lcm");
   check_each_row([&](const Row& row) {
     const auto function = [&](const Tensors& inputs) { return to_second_order(row, inputs); };
     const auto captured = capture(function);

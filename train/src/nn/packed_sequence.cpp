@@ -169,3 +169,20 @@ PackedSequence pack_sequence(TensorList sequences, bool enforce_sorted) {
 }
 
 }  // namespace pullback::nn::utils::rnn
+
+namespace pullback {
+
+Tensor::Pair _pack_padded_sequence(const Tensor& input, const Tensor& lengths, bool batch_first) {
+  PULLBACK_ENTRY();
+  const nn::utils::rnn::PackedSequence packed = nn::utils::rnn::pack_padded_sequence(input, lengths, batch_first);
+  return {packed.data(), packed.batch_sizes()};
+}
+
+Tensor::Pair _pad_packed_sequence(const Tensor& data, const Tensor& batch_sizes, bool batch_first,
+                                  const Scalar& padding_value, int64_t total_length) {
+  PULLBACK_ENTRY();
+  return pad_packed_sequence(nn::utils::rnn::PackedSequence(data, batch_sizes), batch_first, padding_value.toDouble(),
+                             total_length > 0 ? std::optional(total_length) : std::nullopt);
+}
+
+}  // namespace pullback

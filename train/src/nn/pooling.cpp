@@ -81,42 +81,6 @@ Tensor unpool(const Tensor& input, const Tensor& indices, const MaxUnpoolOptions
   return max_unpool2d(input.unsqueeze(-1), indices.unsqueeze(-1), {sizes[0], 1}).squeeze(-1);
 }
 
-/// Where each of `count` windows starts, for every channel's `offsets` in [0, 1). The last one starts at `last`.
-Tensor window_starts(const Tensor& offsets, int64_t count, int64_t last) {
-  const double step = count > 1 ? static_cast<double>(last) / static_cast<double>(count - 1) : 0;
-  const Tensor shift = offsets.unsqueeze(-1);
-  Tensor starts = (((arange(count, shift.options()) + shift) * step).floor() - (shift * step).floor()).to(kLong);
-  starts.select(-1, count - 1).fill_(last);
-  return starts;
-}
-
-/// Pools at every position, and then picks each channel's windows, one dimension after another.
-Pair fractional_pool(const Tensor& input, IntArrayRef kernel, IntArrayRef output_size, const Tensor& given_samples) {
-  const auto dims = static_cast<int64_t>(kernel.size()), leading = input.dim() - dims;
-  const Dims sample_sizes{leading == 2 ? input.size(0) : 1, input.size(leading - 1), dims};
-  PULLBACK_CHECK(!given_samples.defined() || given_samples.sizes() == IntArrayRef(sample_sizes), ShapeError,
-                 "_random_samples must be {} for the input {}, but is {}.", sample_sizes, input, given_samples);
-  auto [values, indices] =
-      dims == 2 ? max_pool2d_with_indices(input, kernel, 1) : max_pool3d_with_indices(input, kernel, 1);
-  for (int64_t i = 0; i < dims; ++i)
-    PULLBACK_CHECK(output_size[i] >= 1 && output_size[i] <= values.size(leading + i), ShapeError,
-                   "windows of {} cannot give an output of {} from the input {}.", kernel, output_size, input);
-  const Tensor samples = given_samples.defined() ? given_samples.detach().to(input.device())
-                                                 : rand(sample_sizes, input.options().dtype(kDouble));
-  for (int64_t i = 0; i < dims; ++i) {
-    const int64_t dim = leading + i;
-    Dims sizes = values.sizes(), line(input.dim(), 1);
-    sizes[dim] = line[dim] = output_size[i];
-    std::copy_n(sizes.begin(), leading, line.begin());
-    // As in libtorch, an image's samples are (width, height), and a volume's (depth, height, width).
-    const Tensor offsets = samples.select(2, dims == 2 ? 1 - i : i);
-    const Tensor starts = window_starts(offsets, sizes[dim], values.size(dim) - 1).view(line).expand(sizes);
-    values = values.gather(dim, starts);
-    indices = indices.gather(dim, starts);
-  }
-  return {values, indices};
-}
-
 template <size_t D>
 Pair fractional_pool(const Tensor& input, const FractionalMaxPoolOptions<D>& options) {
   PULLBACK_CHECK(options.output_size().has_value() != options.output_ratio().has_value(), ValueError,
@@ -128,7 +92,12 @@ Pair fractional_pool(const Tensor& input, const FractionalMaxPoolOptions<D>& opt
     PULLBACK_CHECK(ratio > 0 && ratio < 1, ValueError, "output_ratio must be between 0 and 1, but is {}.", ratio);
     sizes[i] = static_cast<int64_t>(static_cast<double>(sizes[i]) * ratio);
   }
-  return fractional_pool(input, options.kernel_size(), sizes, options._random_samples());
+  Tensor samples = options._random_samples();
+  if (!samples.defined())
+    samples = rand({input.dim() == D + 2 ? input.size(0) : 1, input.size(-1 - int64_t{D}), D},
+                   input.options().dtype(kDouble));
+  return D == 2 ? pullback::fractional_max_pool2d(input, options.kernel_size(), sizes, samples)
+                : pullback::fractional_max_pool3d(input, options.kernel_size(), sizes, samples);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 
 #include "cpu/random/philox.h"
 #include "entries/define_kernel.h"
+#include "functors/gamma.h"
 #include "functors/poisson.h"
 #include "pullback/core/internal/shape.h"
 #include "pullback/core/internal/visit_dtype.h"
@@ -139,19 +140,36 @@ void cpu_geometric(const View& out, PhiloxState philox_state, double p) {
   });
 }
 
-double poisson_at(PhiloxState philox_state, uint64_t position, double rate, const uint32_t* block) {
-  if (rate < kMinRateForRejection) return poisson_by_inversion(rate, unit_of(block));
-  const auto attempt_with = [rate](const uint32_t* words) {
-    return poisson_by_rejection(rate, open_unit_of(words), open_unit_of(words + 2));
-  };
-  double count = attempt_with(block);
+// The first result of `attempt`, which takes a block, that `fails` does not refuse.
+double first_success(PhiloxState philox_state, uint64_t position, const uint32_t* block, auto attempt, auto fails) {
+  double result = attempt(block);
   // Later attempts use blocks far beyond those that any tensor could reach.
-  for (uint64_t round = 1; count < 0; ++round) {
+  for (uint64_t round = 1; fails(result); ++round) {
     uint32_t spare[32];
     philox_blocks(philox_state, (round << 52) + 8 * position, 8, spare);
-    for (int64_t attempt = 0; attempt < 8 && count < 0; ++attempt) count = attempt_with(spare + 4 * attempt);
+    for (int64_t i = 0; i < 8 && fails(result); ++i) result = attempt(spare + 4 * i);
   }
-  return count;
+  return result;
+}
+
+double poisson_at(PhiloxState philox_state, uint64_t position, double rate, const uint32_t* block) {
+  if (rate < kMinRateForRejection) return poisson_by_inversion(rate, unit_of(block));
+  const auto attempt = [rate](const uint32_t* words) {
+    return poisson_by_rejection(rate, open_unit_of(words), open_unit_of(words + 2));
+  };
+  return first_success(philox_state, position, block, attempt, [](double count) { return count < 0; });
+}
+
+void cpu_log_gamma(const View& out, PhiloxState philox_state, const View& shapes) {
+  visit_batches_in_parallel(philox_state, out.numel(), 4, [&](const uint32_t* words, int64_t first, int64_t count) {
+    for (int64_t i = first; i < first + count; ++i, words += 4) {
+      const auto attempt = [&](const uint32_t* block) {
+        return special::log_gamma_draw(shapes.as<double>()[i], block);
+      };
+      out.as<double>()[i] =
+          first_success(philox_state, i, words, attempt, [](double draw) { return std::isnan(draw); });
+    }
+  });
 }
 
 void cpu_poisson(const View& out, PhiloxState philox_state, const View& rates) {
@@ -231,6 +249,7 @@ PULLBACK_KERNEL(draw_bernoulli, cpu_bernoulli);
 PULLBACK_KERNEL(draw_cauchy, cpu_cauchy);
 PULLBACK_KERNEL(draw_geometric, cpu_geometric);
 PULLBACK_KERNEL(draw_poisson, cpu_poisson);
+PULLBACK_KERNEL(draw_log_gamma, cpu_log_gamma);
 PULLBACK_KERNEL(draw_integers, cpu_integers);
 PULLBACK_KERNEL(draw_permutation, cpu_permutation);
 PULLBACK_KERNEL(draw_categories, cpu_categories);

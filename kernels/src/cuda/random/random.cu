@@ -9,6 +9,7 @@
 #include "cuda/common/elements.h"
 #include "cuda/common/vectors.h"
 #include "cuda/random/philox.h"
+#include "functors/gamma.h"
 #include "functors/poisson.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/random.h"
@@ -121,17 +122,38 @@ struct Geometric : Drawing<double> {
   double log_of_miss;
 };
 
+/// The first result of `attempt`, which takes a block, that `fails` does not refuse.
+template <class Attempt, class Fails>
+__device__ double first_success(PhiloxState philox_state, int64_t position, const uint32_t* words, Attempt attempt,
+                                Fails fails) {
+  PhiloxBlock block{words[0], words[1], words[2], words[3]};
+  // Later attempts use blocks far beyond those that any tensor could reach, eight to a round.
+  for (uint64_t next = 8;; ++next) {
+    if (const double result = attempt(&block[0]); !fails(result)) return result;
+    block = philox(philox_state, (next / 8 << 52) + 8 * position + next % 8);
+  }
+}
+
+struct LogGamma : Drawing<double, 4> {
+  __device__ double operator()(const uint32_t* words, int64_t position) const {
+    const auto attempt = [shape = shapes[position]](const uint32_t* block) {
+      return special::log_gamma_draw(shape, block);
+    };
+    return first_success(philox_state, position, words, attempt, [](double draw) { return std::isnan(draw); });
+  }
+
+  PhiloxState philox_state;
+  const double* shapes;
+};
+
 struct Poisson : Drawing<double, 4> {
   __device__ double operator()(const uint32_t* words, int64_t position) const {
     const double rate = rates[position];
     if (rate < kMinRateForRejection) return poisson_by_inversion(rate, unit_of(words));
-    PhiloxBlock block{words[0], words[1], words[2], words[3]};
-    // Later attempts use blocks far beyond those that any tensor could reach, eight to a round.
-    for (uint64_t attempt = 8;; ++attempt) {
-      const double count = poisson_by_rejection(rate, open_unit_of(&block[0]), open_unit_of(&block[2]));
-      if (!(count < 0)) return count;
-      block = philox(philox_state, (attempt / 8 << 52) + 8 * position + attempt % 8);
-    }
+    const auto attempt = [rate](const uint32_t* block) {
+      return poisson_by_rejection(rate, open_unit_of(block), open_unit_of(block + 2));
+    };
+    return first_success(philox_state, position, words, attempt, [](double count) { return count < 0; });
   }
 
   PhiloxState philox_state;
@@ -274,6 +296,11 @@ void draw_poisson(const View& out, PhiloxState philox_state, const View& rates) 
   draw(out, philox_state, Poisson{{}, philox_state, rates.as<double>()});
 }
 PULLBACK_CUDA_KERNEL(draw_poisson);
+
+void draw_log_gamma(const View& out, PhiloxState philox_state, const View& shapes) {
+  draw(out, philox_state, LogGamma{{}, philox_state, shapes.as<double>()});
+}
+PULLBACK_CUDA_KERNEL(draw_log_gamma);
 
 void draw_integers(const View& out, PhiloxState philox_state, int64_t lowest, int64_t highest) {
   const uint64_t start = lowest, range = highest - start + 1;

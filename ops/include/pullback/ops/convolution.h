@@ -10,7 +10,7 @@
 #include <tuple>
 #include <type_traits>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 #pragma GCC visibility push(default)
 namespace pullback {
@@ -54,9 +54,9 @@ Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const std::op
                         int64_t groups = 1, IntArrayRef dilation = 1);
 
 /// Any of the above for a batched input; the weight gives the number of dimensions.
-Tensor convolution(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias, IntArrayRef stride,
-                   IntArrayRef padding, IntArrayRef dilation, bool transposed, IntArrayRef output_padding,
-                   int64_t groups);
+PULLBACK_WITH_OUT(convolution, const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+                  IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, bool transposed,
+                  IntArrayRef output_padding, int64_t groups);
 
 /// The gradients of `convolution` with respect to its input, weight and bias; undefined where `wanted` is false.
 std::tuple<Tensor, Tensor, Tensor> convolution_backward(const Tensor& grad, const Tensor& input, const Tensor& weight,

@@ -68,6 +68,11 @@ Tensor bartlett_window(int64_t length, TensorOptions options = {});
 Tensor bartlett_window(int64_t length, bool periodic, TensorOptions options = {});
 
 /// The factories above, written to `out`, which gives the dtype and the device and is resized if need be.
+Tensor& empty_like_out(const Tensor& out, const Tensor& self, std::optional<MemoryFormat> format = std::nullopt);
+Tensor& zeros_like_out(const Tensor& out, const Tensor& self, std::optional<MemoryFormat> format = std::nullopt);
+Tensor& ones_like_out(const Tensor& out, const Tensor& self, std::optional<MemoryFormat> format = std::nullopt);
+Tensor& full_like_out(const Tensor& out, const Tensor& self, const Scalar& value,
+                      std::optional<MemoryFormat> format = std::nullopt);
 Tensor& zeros_out(const Tensor& out, IntArrayRef sizes);
 Tensor& ones_out(const Tensor& out, IntArrayRef sizes);
 Tensor& full_out(const Tensor& out, IntArrayRef sizes, const Scalar& value);

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 #pragma GCC visibility push(default)
 namespace pullback {
@@ -21,9 +21,9 @@ enum Reduction { None, Mean, Sum };
 Tensor nll_loss_nd(const Tensor& self, const Tensor& target, const std::optional<Tensor>& weight = {},
                    int64_t reduction = Reduction::Mean, int64_t ignore_index = -100);
 /// The same, for inputs of one or two dimensions and of four.
-Tensor nll_loss(const Tensor& self, const Tensor& target, const std::optional<Tensor>& weight = {},
-                int64_t reduction = Reduction::Mean, int64_t ignore_index = -100);
-Tensor nll_loss2d(const Tensor& self, const Tensor& target, const std::optional<Tensor>& weight = {},
+PULLBACK_WITH_OUT(nll_loss, const Tensor& self, const Tensor& target, const std::optional<Tensor>& weight = {},
+                  int64_t reduction = Reduction::Mean, int64_t ignore_index = -100);
+PULLBACK_WITH_OUT(nll_loss2d, const Tensor& self, const Tensor& target, const std::optional<Tensor>& weight = {},
                   int64_t reduction = Reduction::Mean, int64_t ignore_index = -100);
 
 /// `nll_loss_nd` of `log_softmax(self)`. A target of the input's own shape holds class probabilities.
@@ -32,19 +32,20 @@ Tensor cross_entropy_loss(const Tensor& self, const Tensor& target, const std::o
                           double label_smoothing = 0.0);
 
 /// Losses of `self - target`. They warn if the two shapes differ, which is nearly always a mistake.
-Tensor mse_loss(const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean);
+PULLBACK_WITH_OUT(mse_loss, const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean);
 Tensor l1_loss(const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean);
-Tensor smooth_l1_loss(const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean, double beta = 1.0);
-Tensor huber_loss(const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean, double delta = 1.0);
+PULLBACK_WITH_OUT(smooth_l1_loss, const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean,
+                  double beta = 1.0);
+PULLBACK_WITH_OUT(huber_loss, const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean,
+                  double delta = 1.0);
 
 /// Of probabilities in [0, 1]. Each logarithm stops at -100.
-Tensor binary_cross_entropy(const Tensor& self, const Tensor& target, const std::optional<Tensor>& weight = {},
-                            int64_t reduction = Reduction::Mean);
+PULLBACK_WITH_OUT(binary_cross_entropy, const Tensor& self, const Tensor& target,
+                  const std::optional<Tensor>& weight = {}, int64_t reduction = Reduction::Mean);
 /// Of logits. `pos_weight` multiplies the term of the positive class.
-Tensor binary_cross_entropy_with_logits(const Tensor& self, const Tensor& target,
-                                        const std::optional<Tensor>& weight = {},
-                                        const std::optional<Tensor>& pos_weight = {},
-                                        int64_t reduction = Reduction::Mean);
+PULLBACK_WITH_OUT(binary_cross_entropy_with_logits, const Tensor& self, const Tensor& target,
+                  const std::optional<Tensor>& weight = {}, const std::optional<Tensor>& pos_weight = {},
+                  int64_t reduction = Reduction::Mean);
 
 /// `target * (log(target) - self)`, where `self` holds log-probabilities, as `target` does if `log_target`.
 Tensor kl_div(const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean, bool log_target = false);
@@ -60,16 +61,18 @@ Tensor margin_ranking_loss(const Tensor& input1, const Tensor& input2, const Ten
                            int64_t reduction = Reduction::Mean);
 Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const Tensor& target, double margin = 0.0,
                              int64_t reduction = Reduction::Mean);
-Tensor soft_margin_loss(const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean);
+PULLBACK_WITH_OUT(soft_margin_loss, const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean);
 
 /// By how much `positive` fails to be `margin` nearer to `anchor` than `negative` is.
 Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const Tensor& negative, double margin = 1.0,
                            double p = 2, double eps = 1e-6, bool swap = false, int64_t reduction = Reduction::Mean);
 
 /// Hinge losses of scores `[N, C]` or `[C]`: against one class each, or against lists of classes that end at a -1.
-Tensor multi_margin_loss(const Tensor& self, const Tensor& target, const Scalar& p = 1, const Scalar& margin = 1,
-                         const std::optional<Tensor>& weight = {}, int64_t reduction = Reduction::Mean);
-Tensor multilabel_margin_loss(const Tensor& self, const Tensor& target, int64_t reduction = Reduction::Mean);
+PULLBACK_WITH_OUT(multi_margin_loss, const Tensor& self, const Tensor& target, const Scalar& p = 1,
+                  const Scalar& margin = 1, const std::optional<Tensor>& weight = {},
+                  int64_t reduction = Reduction::Mean);
+PULLBACK_WITH_OUT(multilabel_margin_loss, const Tensor& self, const Tensor& target,
+                  int64_t reduction = Reduction::Mean);
 
 /// Connectionist temporal classification of `[T, N, C]` or `[T, C]`. Targets are padded, `[N, S]`, or joined end to
 /// end.

@@ -85,17 +85,17 @@ Tensor& polygamma_out(const Tensor& out, int64_t order, const Tensor& self);
 PULLBACK_FORMS(mvlgamma, int64_t p);
 
 /// The normal distribution's cumulative probability, its logarithm and its inverse.
-Tensor special_ndtr(const Tensor& self);
-Tensor special_log_ndtr(const Tensor& self);
-Tensor special_ndtri(const Tensor& self);
+PULLBACK_WITH_OUT(special_ndtr, const Tensor& self);
+PULLBACK_WITH_OUT(special_log_ndtr, const Tensor& self);
+PULLBACK_WITH_OUT(special_ndtri, const Tensor& self);
 /// `exp(self ^ 2) * erfc(self)`, without overflow.
-Tensor special_erfcx(const Tensor& self);
+PULLBACK_WITH_OUT(special_erfcx, const Tensor& self);
 /// `-self * log(self)`: zero at zero, and minus infinity below.
-Tensor special_entr(const Tensor& self);
+PULLBACK_WITH_OUT(special_entr, const Tensor& self);
 /// `self * log1p(other)`, and zero where `self` is.
-Tensor special_xlog1py(const Tensor& self, const Tensor& other);
-Tensor special_xlog1py(const Tensor& self, const Scalar& other);
-Tensor special_xlog1py(const Scalar& self, const Tensor& other);
+PULLBACK_WITH_OUT(special_xlog1py, const Tensor& self, const Tensor& other);
+PULLBACK_WITH_OUT(special_xlog1py, const Tensor& self, const Scalar& other);
+PULLBACK_WITH_OUT(special_xlog1py, const Scalar& self, const Tensor& other);
 
 }  // namespace pullback
 #pragma GCC visibility pop

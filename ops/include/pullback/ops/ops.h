@@ -45,3 +45,4 @@
 #include "pullback/ops/softmax.h"
 #include "pullback/ops/sorting.h"
 #include "pullback/ops/spatial.h"
+#include "pullback/ops/special.h"

@@ -7,7 +7,7 @@
 #include <optional>
 #include <tuple>
 
-#include "pullback/engine/tensor.h"
+#include "pullback/ops/forms.h"
 
 #pragma GCC visibility push(default)
 namespace pullback {
@@ -24,35 +24,40 @@ Tensor max_pool3d(const Tensor& self, IntArrayRef kernel_size, IntArrayRef strid
 std::tuple<Tensor, Tensor> max_pool1d_with_indices(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {},
                                                    IntArrayRef padding = 0, IntArrayRef dilation = 1,
                                                    bool ceil_mode = false);
-std::tuple<Tensor, Tensor> max_pool2d_with_indices(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {},
-                                                   IntArrayRef padding = 0, IntArrayRef dilation = 1,
-                                                   bool ceil_mode = false);
-std::tuple<Tensor, Tensor> max_pool3d_with_indices(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {},
-                                                   IntArrayRef padding = 0, IntArrayRef dilation = 1,
-                                                   bool ceil_mode = false);
+PULLBACK_PAIR_WITH_OUT(max_pool2d_with_indices, const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {},
+                       IntArrayRef padding = 0, IntArrayRef dilation = 1, bool ceil_mode = false);
+PULLBACK_PAIR_WITH_OUT(max_pool3d_with_indices, const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {},
+                       IntArrayRef padding = 0, IntArrayRef dilation = 1, bool ceil_mode = false);
 
 /// The mean of each window, or its sum over `divisor_override`.
-Tensor avg_pool1d(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {}, IntArrayRef padding = 0,
-                  bool ceil_mode = false, bool count_include_pad = true);
-Tensor avg_pool2d(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {}, IntArrayRef padding = 0,
-                  bool ceil_mode = false, bool count_include_pad = true,
+PULLBACK_WITH_OUT(avg_pool1d, const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {},
+                  IntArrayRef padding = 0, bool ceil_mode = false, bool count_include_pad = true);
+PULLBACK_WITH_OUT(avg_pool2d, const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {},
+                  IntArrayRef padding = 0, bool ceil_mode = false, bool count_include_pad = true,
                   std::optional<int64_t> divisor_override = std::nullopt);
-Tensor avg_pool3d(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {}, IntArrayRef padding = 0,
-                  bool ceil_mode = false, bool count_include_pad = true,
+PULLBACK_WITH_OUT(avg_pool3d, const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride = {},
+                  IntArrayRef padding = 0, bool ceil_mode = false, bool count_include_pad = true,
                   std::optional<int64_t> divisor_override = std::nullopt);
 
 /// Pools whose windows are chosen to give `output_size`. The max pools also return the winners' positions.
-Tensor adaptive_avg_pool1d(const Tensor& self, IntArrayRef output_size);
-Tensor adaptive_avg_pool2d(const Tensor& self, IntArrayRef output_size);
-Tensor adaptive_avg_pool3d(const Tensor& self, IntArrayRef output_size);
+PULLBACK_WITH_OUT(adaptive_avg_pool1d, const Tensor& self, IntArrayRef output_size);
+PULLBACK_WITH_OUT(adaptive_avg_pool2d, const Tensor& self, IntArrayRef output_size);
+PULLBACK_WITH_OUT(adaptive_avg_pool3d, const Tensor& self, IntArrayRef output_size);
 std::tuple<Tensor, Tensor> adaptive_max_pool1d(const Tensor& self, IntArrayRef output_size);
-std::tuple<Tensor, Tensor> adaptive_max_pool2d(const Tensor& self, IntArrayRef output_size);
-std::tuple<Tensor, Tensor> adaptive_max_pool3d(const Tensor& self, IntArrayRef output_size);
+PULLBACK_PAIR_WITH_OUT(adaptive_max_pool2d, const Tensor& self, IntArrayRef output_size);
+PULLBACK_PAIR_WITH_OUT(adaptive_max_pool3d, const Tensor& self, IntArrayRef output_size);
+
+/// Max pools whose windows start at uneven steps, which `random_samples` shift: numbers in [0, 1), as `[batch,
+/// channels, pooled dimensions]`. They also return the winners' positions.
+PULLBACK_PAIR_WITH_OUT(fractional_max_pool2d, const Tensor& self, IntArrayRef kernel_size, IntArrayRef output_size,
+                       const Tensor& random_samples);
+PULLBACK_PAIR_WITH_OUT(fractional_max_pool3d, const Tensor& self, IntArrayRef kernel_size, IntArrayRef output_size,
+                       const Tensor& random_samples);
 
 /// Puts each element at its position in `indices`, within channels of `output_size` that are otherwise zero.
-Tensor max_unpool2d(const Tensor& self, const Tensor& indices, IntArrayRef output_size);
-Tensor max_unpool3d(const Tensor& self, const Tensor& indices, IntArrayRef output_size, IntArrayRef stride,
-                    IntArrayRef padding);
+PULLBACK_WITH_OUT(max_unpool2d, const Tensor& self, const Tensor& indices, IntArrayRef output_size);
+PULLBACK_WITH_OUT(max_unpool3d, const Tensor& self, const Tensor& indices, IntArrayRef output_size, IntArrayRef stride,
+                  IntArrayRef padding);
 
 }  // namespace pullback
 #pragma GCC visibility pop

@@ -59,6 +59,15 @@ Tensor normal(double mean, double deviation, IntArrayRef sizes,
 Tensor bernoulli(const Tensor& p, const std::optional<Generator>& generator = std::nullopt);
 Tensor bernoulli(const Tensor& self, double p, const std::optional<Generator>& generator = std::nullopt);
 PULLBACK_WITH_OUT(poisson, const Tensor& rates, const std::optional<Generator>& generator = std::nullopt);
+/// Draws that have a first derivative by their concentrations, which must be positive: a gamma draw of rate one, a
+/// Dirichlet draw along the last dimension, and a beta draw. None is zero, and neither of the last two is one.
+PULLBACK_WITH_OUT(_standard_gamma, const Tensor& concentration,
+                  const std::optional<Generator>& generator = std::nullopt);
+PULLBACK_WITH_OUT(_sample_dirichlet, const Tensor& concentration,
+                  const std::optional<Generator>& generator = std::nullopt);
+Tensor _sample_beta(const Tensor& alpha, const Tensor& beta, const std::optional<Generator>& generator = std::nullopt);
+/// The derivative of a gamma draw by its concentration.
+Tensor _standard_gamma_grad(const Tensor& concentration, const Tensor& draw);
 /// The successes in `trials` tries that each succeed with probability `p`. The two broadcast.
 PULLBACK_WITH_OUT(binomial, const Tensor& trials, const Tensor& p,
                   const std::optional<Generator>& generator = std::nullopt);
@@ -73,6 +82,8 @@ Tensor& randint_out(const Tensor& out, int64_t high, IntArrayRef sizes,
                     const std::optional<Generator>& generator = std::nullopt);
 Tensor& randint_out(const Tensor& out, int64_t low, int64_t high, IntArrayRef sizes,
                     const std::optional<Generator>& generator = std::nullopt);
+Tensor& rand_like_out(const Tensor& out, const Tensor& self, std::optional<MemoryFormat> format = std::nullopt);
+Tensor& randn_like_out(const Tensor& out, const Tensor& self, std::optional<MemoryFormat> format = std::nullopt);
 Tensor& randperm_out(const Tensor& out, int64_t n, const std::optional<Generator>& generator = std::nullopt);
 Tensor& normal_out(const Tensor& out, double mean, double deviation, IntArrayRef sizes,
                    const std::optional<Generator>& generator = std::nullopt);

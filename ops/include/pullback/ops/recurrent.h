@@ -26,6 +26,19 @@ std::tuple<Tensor, Tensor> rnn_relu(const Tensor& input, const Tensor& hx, Tenso
                                     int64_t num_layers, double dropout, bool train, bool bidirectional,
                                     bool batch_first);
 
+/// The same over packed rows, of which each step has `batch_sizes`, int64 on the CPU. The outputs are packed alike.
+std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& rows, const Tensor& batch_sizes, TensorList hx, TensorList params,
+                                        bool has_biases, int64_t num_layers, double dropout, bool train,
+                                        bool bidirectional);
+std::tuple<Tensor, Tensor> gru(const Tensor& rows, const Tensor& batch_sizes, const Tensor& hx, TensorList params,
+                               bool has_biases, int64_t num_layers, double dropout, bool train, bool bidirectional);
+std::tuple<Tensor, Tensor> rnn_tanh(const Tensor& rows, const Tensor& batch_sizes, const Tensor& hx, TensorList params,
+                                    bool has_biases, int64_t num_layers, double dropout, bool train,
+                                    bool bidirectional);
+std::tuple<Tensor, Tensor> rnn_relu(const Tensor& rows, const Tensor& batch_sizes, const Tensor& hx, TensorList params,
+                                    bool has_biases, int64_t num_layers, double dropout, bool train,
+                                    bool bidirectional);
+
 /// One step on `[batch, features]`, which gives the next state.
 std::tuple<Tensor, Tensor> lstm_cell(const Tensor& input, TensorList hx, const Tensor& w_ih, const Tensor& w_hh,
                                      const std::optional<Tensor>& b_ih = {}, const std::optional<Tensor>& b_hh = {});

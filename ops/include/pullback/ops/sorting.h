@@ -43,14 +43,13 @@ PULLBACK_WITH_OUT(nanquantile, const Tensor& self, const Tensor& q, std::optiona
 
 /// The distinct elements, or slices, in order; where each of the input's went; and how often each occurs. What was not
 /// asked for is empty. `unique_consecutive` does not sort, and merges only neighbours.
-std::tuple<Tensor, Tensor> _unique(const Tensor& self, bool sorted = true, bool return_inverse = false);
-std::tuple<Tensor, Tensor, Tensor> _unique2(const Tensor& self, bool sorted = true, bool return_inverse = false,
-                                            bool return_counts = false);
-std::tuple<Tensor, Tensor, Tensor> unique_dim(const Tensor& self, int64_t dim, bool sorted = true,
-                                              bool return_inverse = false, bool return_counts = false);
-std::tuple<Tensor, Tensor, Tensor> unique_consecutive(const Tensor& self, bool return_inverse = false,
-                                                      bool return_counts = false,
-                                                      std::optional<int64_t> dim = std::nullopt);
+PULLBACK_PAIR_WITH_OUT(_unique, const Tensor& self, bool sorted = true, bool return_inverse = false);
+PULLBACK_TRIPLE_WITH_OUT(_unique2, const Tensor& self, bool sorted = true, bool return_inverse = false,
+                         bool return_counts = false);
+PULLBACK_TRIPLE_WITH_OUT(unique_dim, const Tensor& self, int64_t dim, bool sorted = true, bool return_inverse = false,
+                         bool return_counts = false);
+PULLBACK_TRIPLE_WITH_OUT(unique_consecutive, const Tensor& self, bool return_inverse = false,
+                         bool return_counts = false, std::optional<int64_t> dim = std::nullopt);
 
 /// Where each value would go in the last dimension of `sorted`: before its equals or, with `right`, after them.
 PULLBACK_WITH_OUT(searchsorted, const Tensor& sorted, const Tensor& values, bool out_int32 = false, bool right = false,
@@ -79,6 +78,18 @@ PULLBACK_PAIR_WITH_OUT(histogram, const Tensor& self, const Tensor& edges, const
 PULLBACK_PAIR_WITH_OUT(histogram, const Tensor& self, int64_t bins = 100,
                        std::optional<ArrayRef<double>> range = std::nullopt, const std::optional<Tensor>& weight = {},
                        bool density = false);
+
+/// The histogram of the points `[..., coordinates]`, with a dimension of bins for each coordinate, and the edges along
+/// each. `range` lists each coordinate's lowest and highest edge.
+std::tuple<Tensor, std::vector<Tensor>> histogramdd(const Tensor& self, TensorList edges,
+                                                    std::optional<ArrayRef<double>> range = std::nullopt,
+                                                    const std::optional<Tensor>& weight = {}, bool density = false);
+std::tuple<Tensor, std::vector<Tensor>> histogramdd(const Tensor& self, IntArrayRef bins,
+                                                    std::optional<ArrayRef<double>> range = std::nullopt,
+                                                    const std::optional<Tensor>& weight = {}, bool density = false);
+std::tuple<Tensor, std::vector<Tensor>> histogramdd(const Tensor& self, int64_t bins,
+                                                    std::optional<ArrayRef<double>> range = std::nullopt,
+                                                    const std::optional<Tensor>& weight = {}, bool density = false);
 
 }  // namespace pullback
 #pragma GCC visibility pop

@@ -30,6 +30,8 @@ extern Kernel<void(Out out, PhiloxState philox_state, double p, double value)> d
 extern Kernel<void(Out out, PhiloxState philox_state, double median, double sigma)> draw_cauchy;
 extern Kernel<void(Out out, PhiloxState philox_state, double p)> draw_geometric;
 extern Kernel<void(Out out, PhiloxState philox_state, In rates)> draw_poisson;
+/// The logarithms of gamma draws. The shapes are positive and finite.
+extern Kernel<void(Out out, PhiloxState philox_state, In shapes)> draw_log_gamma;
 
 /// For int64 alone. Both bounds are included.
 extern Kernel<void(Out out, PhiloxState philox_state, int64_t lowest, int64_t highest)> draw_integers;

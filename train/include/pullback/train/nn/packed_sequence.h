@@ -55,4 +55,14 @@ Tensor pad_sequence(TensorList sequences, bool batch_first = false, double paddi
 PackedSequence pack_sequence(TensorList sequences, bool enforce_sorted = true);
 
 }  // namespace pullback::nn::utils::rnn
+
+namespace pullback {
+
+/// The same for sorted batches, where the data and `batch_sizes` stand for a PackedSequence. A `total_length` below one
+/// means the longest sequence's.
+std::tuple<Tensor, Tensor> _pack_padded_sequence(const Tensor& input, const Tensor& lengths, bool batch_first);
+std::tuple<Tensor, Tensor> _pad_packed_sequence(const Tensor& data, const Tensor& batch_sizes, bool batch_first,
+                                                const Scalar& padding_value, int64_t total_length);
+
+}  // namespace pullback
 #pragma GCC visibility pop
