@@ -2,6 +2,7 @@
 
 #include "pullback/engine/internal/sparse.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/indexing.h"
 
 namespace pullback::optim {
 namespace {
@@ -26,7 +27,8 @@ void RowSteps::confine(kernels::ParameterUpdate& update, const Tensor& gradient)
   if (update.strided) update.parameter = std::exchange(update.strided, {});
   const Device device = update.parameter.device();
   // Plain descent is linear, so its terms need no sorting: each is a step from zero, which is then added to its row.
-  const bool adds = !update.squares && !update.master;
+  // A GPU would sort them all the same, in memory that might run out when the step is half taken.
+  const bool adds = device.is_cpu() && !update.squares && !update.master;
   sparse::Rows rows = gradient.is_sparse() ? sparse::rows_of(gradient) : nonzero_rows(gradient);
   if (!adds) rows = sparse::coalesced(rows);
   const int64_t count = rows.indices.numel(), width = gradient.size(1);
@@ -35,16 +37,20 @@ void RowSteps::confine(kernels::ParameterUpdate& update, const Tensor& gradient)
 
   for (kernels::View* table : {&update.parameter, &update.velocity, &update.squares, &update.master}) {
     if (!*table) continue;
-    const Copy& copy = copies_.emplace_back(Copy{table->restrided({count, width}, {0, table->stride(1)}), index,
-                                                 table->stride(0), allocate({count, width}, table->dtype(), device),
-                                                 adds ? kernels::Combine::Add : kernels::Combine::Assign});
+    const Copy& copy = copies_.emplace_back(Copy{*table, table->restrided({count, width}, {0, table->stride(1)}), index,
+                                                 allocate({count, width}, table->dtype(), device), adds});
     *table = raw(copy.rows);
-    adds ? kernels::fill(*table, 0) : kernels::gather(*table, copy.origins, copy.index, copy.step);
+    adds ? kernels::fill(*table, 0) : kernels::gather(*table, copy.origins, index, copy.table.stride(0));
   }
 }
 
 void RowSteps::write_back() const {
-  for (const Copy& copy : copies_) kernels::scatter(copy.origins, copy.index, copy.step, raw(copy.rows), copy.combine);
+  for (const auto& [table, origins, index, rows, adds] : copies_) {
+    if (adds)
+      kernels::scatter(origins, index, table.stride(0), raw(rows), kernels::Combine::Add);
+    else
+      kernels::put_rows(table, index, raw(rows));
+  }
 }
 
 }  // namespace pullback::optim

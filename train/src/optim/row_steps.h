@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "pullback/engine/tensor.h"
-#include "pullback/kernels/internal/indexing.h"
 #include "pullback/kernels/internal/optimizers.h"
 
 namespace pullback::optim {
@@ -17,15 +16,15 @@ class RowSteps {
   /// Gives `update` its gradient, and turns its other operands into copies of the rows that are listed in that or, if
   /// it is dense, not zero.
   void confine(kernels::ParameterUpdate& update, const Tensor& gradient);
-  /// For after the kernel.
+  /// For after the kernel. It takes no memory of a device's.
   void write_back() const;
 
  private:
   struct Copy {
+    kernels::View table;
     kernels::View origins, index;  ///< As `gather` and `scatter` take them.
-    int64_t step;
     Tensor rows;
-    kernels::Combine combine;
+    bool adds;  ///< The rows are changes, and may be repeated.
   };
 
   std::vector<Copy> copies_;

@@ -60,5 +60,9 @@ struct Parameter<const std::vector<ParameterUpdate>&> {
 /// nothing that it cannot do without, so that a step which has begun also ends.
 extern Kernel<void(const std::vector<ParameterUpdate>& updates)> update_parameters;
 
+/// Copies row `i` of the contiguous `rows` to row `index[i]` of `table`. No index is repeated, so unlike `scatter` it
+/// needs no memory to order them.
+extern Kernel<void(InOut table, In index, In rows)> put_rows;
+
 }  // namespace pullback::kernels
 #pragma GCC visibility pop
