@@ -28,7 +28,7 @@ void check(UErrorCode status) {
 void require_unset(const json& object, std::initializer_list<const char*> keys) {
   for (const char* key : keys) {
     const json value = object.value(key, json());
-    require(value.is_null() || value == false || value == "", std::string(key) + " = " + value.dump());
+    require(value.is_null() || value == false || value == json(""), std::string(key) + " = " + value.dump());
   }
 }
 
