@@ -58,6 +58,7 @@ add_cuda_test(higher_functions ops_test --filenames-as-tags "[#higher_functions_
 
 # Without a cache, a kernel that passes the end of a buffer is caught.
 add_cuda_test(table table_test [cuda] ENVIRONMENT PULLBACK_CUDA_CACHE=0)
+add_cuda_test(transforms table_test [cuda_transforms] ENVIRONMENT PULLBACK_CUDA_CACHE=0)
 add_dependencies(cuda_tests table_test engine_test ops_test train_test)
 
 if(NOT PULLBACK_BUILD_EXAMPLES OR PULLBACK_SANITIZE)

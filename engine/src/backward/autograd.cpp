@@ -1,6 +1,7 @@
 #include "pullback/engine/autograd.h"
 
 #include "backward/pass.h"
+#include "func/forward_mode.h"
 #include "graph/node_builder.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/kernels/internal/basic.h"
@@ -42,19 +43,27 @@ Tensor seed_for(const Tensor& output, const Tensor& given, size_t position) {
   return sparse::ensure_dense(given);
 }
 
+Ref<Node> root_over(ArrayRef<Edge> edges, variable_list seeds) {
+  // What the pass records comes after the seeds' history too.
+  for (const Tensor& seed : seeds)
+    if (const Node* node = node_of(seed)) node_clock = std::max(node_clock, node->sequence_nr());
+  auto root = NodeBuilder::make<Root>(edges.size(), 0, std::move(seeds));
+  for (size_t i = 0; i < edges.size(); ++i) NodeBuilder::connect(*root, i, edges[i]);
+  NodeBuilder::finish(*root, TensorList());
+  return root;
+}
+
 Ref<Node> make_root(const variable_list& outputs, const variable_list& given) {
   PULLBACK_CHECK(!outputs.empty(), ValueError, "there are no outputs to differentiate.");
   PULLBACK_CHECK(given.empty() || given.size() == outputs.size(), ValueError,
                  "there are {} outputs but {} seed gradients.", outputs.size(), given.size());
   variable_list seeds;
+  pool::Vector<Edge> edges;
   for (size_t i = 0; i < outputs.size(); ++i) {
     seeds.push_back(seed_for(outputs[i], given.empty() ? kUndefinedTensor : given[i], i));
-    // What the pass records comes after the seeds' history too.
-    if (const Node* node = node_of(seeds[i])) node_clock = std::max(node_clock, node->sequence_nr());
+    edges.push_back(edge_of(outputs[i]));
   }
-  auto root = NodeBuilder::make<Root>(outputs.size(), 0, std::move(seeds));
-  for (size_t i = 0; i < outputs.size(); ++i) NodeBuilder::connect(*root, i, edge_of(outputs[i]));
-  NodeBuilder::finish(*root, TensorList());
+  auto root = root_over({edges.data(), edges.size()}, std::move(seeds));
   for (const Edge& edge : root->next_edges()) live_nodes::note_backward_from(*edge.function);
   return root;
 }
@@ -70,8 +79,8 @@ std::vector<Edge> targets_for(const variable_list& inputs) {
   return targets;
 }
 
-void run(Pass& pass, const variable_list& outputs, const variable_list& seeds, bool create_graph) {
-  if (watch::active()) watch::begin_backward(pass, outputs, seeds, create_graph);
+void run(Pass& pass, const variable_list& outputs, const variable_list& seeds) {
+  if (watch::active()) watch::begin_backward(pass, outputs, seeds, pass.creates_graph());
   try {
     execute(pass);
   } catch (...) {
@@ -82,7 +91,43 @@ void run(Pass& pass, const variable_list& outputs, const variable_list& seeds, b
   pass.run_callbacks();
 }
 
+// Inside forward mode a gradient has a tangent, which is computed from its graph.
+Pass::Options options_for(TensorList inputs, std::optional<bool> retain_graph, bool create_graph, bool accumulate) {
+  if (innermost_tracer && func::ForwardMode::prepare_backward(inputs)) return {true, true, accumulate};
+  return {retain_graph.value_or(create_graph), create_graph, accumulate};
+}
+
+variable_list batched_grad(const variable_list& outputs, const variable_list& inputs, const variable_list& seeds,
+                           std::optional<bool> retain_graph, bool create_graph, bool allow_unused) {
+  PULLBACK_CHECK(!outputs.empty() && seeds.size() == outputs.size(), ValueError,
+                 "there are {} outputs but {} batches of seed gradients.", outputs.size(), seeds.size());
+  for (size_t i = 0; i < seeds.size(); ++i)
+    PULLBACK_CHECK(seeds[i].defined() && seeds[i].dim() > 0 && seeds[i].size(0) == seeds[0].size(0) &&
+                       seeds[i].sizes().slice(1) == outputs[i].sizes(),
+                   ShapeError,
+                   "output {} is {}, but its batch of seeds is {}. Give every seed one more dimension in front, of one "
+                   "size.",
+                   i + 1, outputs[i], seeds[i]);
+  const AutoGradMode recording(create_graph || (modes.grad && func::ForwardMode::find()));
+  const auto pull = [&, site = caller.site](const variable_list& examples) {
+    const SiteScope same_site(site);
+    return grad(outputs, inputs, examples, retain_graph, create_graph, allow_unused);
+  };
+  return func::map_examples(pull, seeds, func::Draws::Same);
+}
+
 }  // namespace
+
+variable_list pull_within(Region region, ArrayRef<Edge> roots, const variable_list& seeds, ArrayRef<Edge> targets,
+                          bool retain_graph, bool create_graph) {
+  const Ref<Node> root = root_over(roots, seeds);
+  Pass pass(*root, targets, {retain_graph, create_graph, false, &region});
+  variable_list stand_ins;  // The debugging tools find the roots through the outputs.
+  for (size_t i = 0; i < roots.size() && watch::active(); ++i)
+    replace_history(impl_of(stand_ins.emplace_back(alias_of(seeds[i]))), roots[i]);
+  run(pass, stand_ins, seeds);
+  return pass.take_captured();
+}
 
 void backward(const variable_list& outputs, const variable_list& seeds, std::optional<bool> retain_graph,
               bool create_graph, const variable_list& inputs) {
@@ -90,23 +135,24 @@ void backward(const variable_list& outputs, const variable_list& seeds, std::opt
   const Ref<Node> root = make_root(outputs, seeds);
   const std::vector<Edge> targets = targets_for(inputs);
   for (const Tensor& input : inputs) input.retain_grad();
-  Pass pass(*root, targets, {retain_graph.value_or(create_graph), create_graph, true});
-  run(pass, outputs, seeds, create_graph);
+  Pass pass(*root, targets, options_for(inputs, retain_graph, create_graph, /*accumulate=*/true));
+  run(pass, outputs, seeds);
 }
 
 variable_list grad(const variable_list& outputs, const variable_list& inputs, const variable_list& seeds,
-                   std::optional<bool> retain_graph, bool create_graph, bool allow_unused) {
+                   std::optional<bool> retain_graph, bool create_graph, bool allow_unused, bool is_grads_batched) {
   PULLBACK_OP("grad", on_any_device(outputs), on_any_device(inputs));
+  if (is_grads_batched) return batched_grad(outputs, inputs, seeds, retain_graph, create_graph, allow_unused);
   const Ref<Node> root = make_root(outputs, seeds);
   if (inputs.empty()) return {};
   const std::vector<Edge> targets = targets_for(inputs);
-  Pass pass(*root, targets, {retain_graph.value_or(create_graph), create_graph, false});
+  Pass pass(*root, targets, options_for(inputs, retain_graph, create_graph, /*accumulate=*/false));
   for (size_t i = 0; i < inputs.size(); ++i)
     PULLBACK_CHECK(
         allow_unused || pass.plan().reaches(i), AutogradError,
         "the outputs do not depend on input {}, a {} tensor.{} If that is expected, pass allow_unused = true.", i + 1,
         inputs[i], with_reason(watch::why_unused(outputs, inputs[i])));
-  run(pass, outputs, seeds, create_graph);
+  run(pass, outputs, seeds);
 
   variable_list grads = pass.take_captured();
   for (size_t i = 0; i < grads.size() && !allow_unused; ++i)

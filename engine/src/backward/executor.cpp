@@ -198,7 +198,8 @@ void run_on_fresh_stack(Pass& pass) {
 // It does so for every device: the user may hold a lock, and two workers that waited for each other's devices would
 // deadlock. So does a pass that is being traced.
 void execute(Pass& pass) {
-  if (modes.pass || innermost_tracer) return stack_is_low() ? run_on_fresh_stack(pass) : run_in_place(pass);
+  if (modes.pass || innermost_tracer || pass.has_region())
+    return stack_is_low() ? run_on_fresh_stack(pass) : run_in_place(pass);
   const int threads = pass.plan().num_costly < 2 || AccessLog::any_may_rewind() ? 1 : kernels::available_threads();
   const bool shares_cpu = threads > 1 && pass.plan().has_costly_branches();
   if (!shares_cpu && !(pass.uses_accelerators() && kernels::TaskGroup::is_available())) return run_in_place(pass);

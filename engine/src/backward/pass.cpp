@@ -30,12 +30,7 @@ void hand_over(const Tensor& grad, Stream consumer) {
 class SavedValuesHold {
  public:
   explicit SavedValuesHold(Node& node) : node_(node.saved().empty() ? nullptr : &node) {
-    if (node_ && !node.hold_saved())
-      fail_in_backward_of(
-          node,
-          message("needs values that the backward at {} has freed. To go through a graph twice, pass retain_graph "
-                  "= true to the first call; if this is a state carried over from an earlier step, detach() it.",
-                  CallSite{nullptr, node.saved()[0].freeing_call()}));
+    if (node_ && !node.hold_saved()) fail_as_freed(node, node.saved()[0].freeing_call());
   }
   SavedValuesHold(const SavedValuesHold&) = delete;
   ~SavedValuesHold() {
@@ -57,7 +52,7 @@ Pass::Scope::Scope(Pass& pass)
       streams_(StreamState::current(), pass.caller_streams_) {}
 
 Pass::Pass(Node& root, ArrayRef<Edge> targets, Options options)
-    : plan_(root, targets, options.accumulate),
+    : plan_(root, targets, options.accumulate, options.region),
       targets_(targets),
       options_(options),
       first_sequence_nr_(root.sequence_nr()),
@@ -112,12 +107,12 @@ void Pass::run(uint32_t index, Results& results) {
   results.grads.resize(node.num_outputs());
   results.part = nullptr;
   enter(step);
-  tell_tracers([&](Tracer& tracer) { tracer.note_backward_step(node); });
+  if (!step.is_boundary) tell_tracers([&](Tracer& tracer) { tracer.note_backward_step(node); });
   const bool watched = watch::active() && index != 0;
   if (watched) watch::begin_step(index);
   try {
     if (node.kind() == Node::Kind::Accumulator && grads[0].is_sparse()) sparse::join_terms(grads[0]);
-    const Ref<const NodeHooks> hooks = node.has_hooks() ? node.hooks() : nullptr;
+    const Ref<const NodeHooks> hooks = node.has_hooks() && !step.is_boundary ? node.hooks() : nullptr;
     if (hooks) hooks->run_on_gradients(node, grads);
     if (hooks && options_.accumulate) hooks->retain(grads);
     if (step.is_target && !options_.accumulate) capture(index, grads);

@@ -19,6 +19,7 @@ class Pass {
     bool retain_graph;
     bool create_graph;
     bool accumulate;  ///< Fill `grad()`, as opposed to returning the targets' gradients.
+    const Region* region = nullptr;
   };
 
   /// What a step sends along its edges.
@@ -46,6 +47,10 @@ class Pass {
   CallSite site() const { return site_; }
   bool creates_graph() const { return options_.create_graph; }
   bool accumulates() const { return options_.accumulate; }
+  bool retains_graph() const { return options_.retain_graph; }
+  bool has_region() const { return options_.region != nullptr; }
+  /// The pass that was running when this one started, if any.
+  const Pass* outer() const { return outer_; }
   bool uses_accelerators() const { return !streams_used_.empty(); }
   /// Whether some node runs on another stream than the caller's for that device.
   bool mixes_streams() const { return mixes_streams_; }
@@ -80,6 +85,7 @@ class Pass {
   const Plan plan_;
   const ArrayRef<Edge> targets_;
   const Options options_;
+  const Pass* const outer_ = modes.pass;
   const CallSite site_ = caller.site;
   ThreadModes modes_ = modes;
   const StreamState caller_streams_ = StreamState::current();
@@ -98,5 +104,10 @@ class Pass {
 
 /// Runs every step, on as many threads as pays. When it returns or throws, no thread is working on the pass.
 void execute(Pass& pass);
+
+/// `grad` for the transforms: from `roots` to `targets` on the boundary of `region`, on this thread. An undefined
+/// gradient is zero. The caller keeps the seeds, so that nothing writes into them.
+variable_list pull_within(Region region, ArrayRef<Edge> roots, const variable_list& seeds, ArrayRef<Edge> targets,
+                          bool retain_graph, bool create_graph);
 
 }  // namespace pullback::autograd

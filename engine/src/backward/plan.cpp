@@ -45,6 +45,9 @@ class SharedNodes {
 
 bool is_leaf(const Node& node) { return node.kind() == Node::Kind::Accumulator; }
 
+// Forward mode has dropped its edges and its saved values.
+bool is_spent(const Node& node) { return !is_leaf(node) && std::ranges::none_of(node.next_edges(), &Edge::is_valid); }
+
 // A guess at a node's work, in elements.
 int64_t cost_of(const Node& node) {
   if (is_leaf(node) || node.num_inputs() == 0 || !node.input_geometry(0)) return 0;
@@ -53,13 +56,13 @@ int64_t cost_of(const Node& node) {
 
 }  // namespace
 
-Plan::Plan(Node& root, ArrayRef<Edge> targets, bool accumulate) {
-  discover(root, targets);
+Plan::Plan(Node& root, ArrayRef<Edge> targets, bool accumulate, const Region* region) {
+  discover(root, targets, region);
   if (!targets.empty()) prune(targets, accumulate);
   place_leaves();
 }
 
-void Plan::discover(Node& root, ArrayRef<Edge> targets) {
+void Plan::discover(Node& root, ArrayRef<Edge> targets, const Region* region) {
   // Sequence numbers fall along every edge, so nothing below the oldest target can lead to a target.
   uint64_t oldest = targets.empty() ? 0 : UINT64_MAX;
   for (const Edge& target : targets) oldest = std::min(oldest, target.function->sequence_nr());
@@ -77,11 +80,12 @@ void Plan::discover(Node& root, ArrayRef<Edge> targets) {
   const auto add = [&](Node& node) {
     PULLBACK_CHECK(links.size() < INT32_MAX && num_sums < INT32_MAX, AutogradError, "the graph has over 2^31 edges.");
     const auto step = static_cast<uint32_t>(steps.size());
-    steps.push_back({&node, 0, num_sums, kNone, false, true, cost_of(node) >= kCostlyElements});
+    const bool is_boundary = region && step != 0 && !(*region)(node);
+    steps.push_back({&node, 0, num_sums, kNone, false, !is_spent(node), is_boundary, cost_of(node) >= kCostlyElements});
     num_costly += steps.back().costly;
     leaves_the_cpu |= !node.stream().device().is_cpu();
     num_sums += node.num_inputs();
-    if (!is_leaf(node)) {
+    if (!is_leaf(node) && !is_boundary) {
       frontier.push_back({node.sequence_nr(), step});
       if (frontier.size() > 1) std::push_heap(frontier.begin(), frontier.end());
     }
@@ -101,6 +105,11 @@ void Plan::discover(Node& root, ArrayRef<Edge> targets) {
     order.push_back(step);
     steps[step].first_link = static_cast<uint32_t>(links.size());
     for (const Edge& edge : steps[step].node->next_edges()) links.push_back(step_of(edge.function.get()));
+  }
+  for (size_t step = 0; region && step < steps.size(); ++step) {
+    if (!steps[step].is_boundary) continue;
+    steps[step].first_link = static_cast<uint32_t>(links.size());
+    links.resize(links.size() + steps[step].node->num_outputs(), kNone);
   }
   for (const Edge& target : targets) target_steps_.push_back(shared[target.function.get()]);
 }

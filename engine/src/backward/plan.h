@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "pullback/core/function_ref.h"
 #include "pullback/core/internal/pool.h"
 #include "pullback/engine/node.h"
 
 namespace pullback::autograd {
+
+/// Says which nodes a pass may run. The others are its boundary: it can capture their gradients, and goes no further.
+using Region = FunctionRef<bool(const Node&)>;
 
 /// The nodes that one call visits, and the one order in which they would run on a single thread: newest first, with
 /// each leaf right after the last node that feeds it. Sums follow this order on any number of threads.
@@ -21,12 +25,13 @@ class Plan {
     uint32_t rank;        ///< Its place in `order`.
     bool is_target;       ///< The caller asked for one of its incoming gradients.
     bool applies;         ///< Its formula runs.
+    bool is_boundary;     ///< It lies outside the pass's region.
     bool costly;          ///< Worth another thread's while.
   };
 
   /// With `targets`, only what leads to one of them is kept. Their own formulas run only on the way to other targets,
   /// or, for leaves, if `accumulate`.
-  Plan(Node& root, ArrayRef<Edge> targets, bool accumulate);
+  Plan(Node& root, ArrayRef<Edge> targets, bool accumulate, const Region* region);
 
   /// `kNone` if the node is not visited.
   uint32_t step_of_target(size_t target) const { return target_steps_[target]; }
@@ -44,7 +49,7 @@ class Plan {
   uint32_t num_costly = 0;
 
  private:
-  void discover(Node& root, ArrayRef<Edge> targets);
+  void discover(Node& root, ArrayRef<Edge> targets, const Region* region);
   void prune(ArrayRef<Edge> targets, bool accumulate);
   void place_leaves();
 

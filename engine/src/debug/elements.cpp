@@ -1,5 +1,6 @@
 #include "debug/elements.h"
 
+#include "func/mapping.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/kernels/internal/basic.h"
@@ -39,8 +40,18 @@ std::vector<double> reduced(kernels::ReduceOp fold, const StridedView& view, int
 
 }  // namespace
 
+kernels::Census census_of(const StridedView& view) {
+  const StridedView all = func::all_examples(view);
+  const kernels::Census census = kernels::take_census(all);
+  const int64_t first = census.nans.count > 0 ? census.nans.first : census.infinities.first;
+  if (all.storage == view.storage || first < 0) return census;
+  func::focus_on(view, first);
+  return kernels::take_census(func::focused_example(view));
+}
+
 std::vector<double> read_elements(const StridedView& view, IntArrayRef sizes) {
-  return fetched(sizes, view.device(), [&](const StridedView& out) { kernels::copy(out, view); });
+  return fetched(sizes, view.device(),
+                 [&](const StridedView& out) { kernels::copy(out, func::focused_example(view)); });
 }
 
 double read_element(const StridedView& view, IntArrayRef index) {
@@ -51,11 +62,13 @@ double read_element(const StridedView& view, IntArrayRef index) {
 }
 
 double largest_magnitude(const StridedView& view) {
-  return view && view.numel() > 0 ? reduced(kernels::ReduceOp::AbsMax, view, -1).front() : 0;
+  const StridedView all = func::all_examples(view);
+  return all && all.numel() > 0 ? reduced(kernels::ReduceOp::AbsMax, all, -1).front() : 0;
 }
 
 std::vector<double> peaks_along(const StridedView& view, int64_t dim) {
-  return reduced(kernels::ReduceOp::Max, view, dim);
+  const StridedView all = func::all_examples(view);
+  return reduced(kernels::ReduceOp::Max, all, dim + all.dim() - view.dim());
 }
 
 std::vector<int64_t> index_of(int64_t position, IntArrayRef sizes) {
@@ -67,7 +80,7 @@ std::vector<int64_t> index_of(int64_t position, IntArrayRef sizes) {
 void poison(const StridedView& view) { kernels::fill(as_bits(view), poison_bits(view.dtype())); }
 
 bool is_poison(const StridedView& view, IntArrayRef index) {
-  return read_element(as_bits(view), index) == static_cast<double>(poison_bits(view.dtype()));
+  return read_element(as_bits(func::focused_example(view)), index) == static_cast<double>(poison_bits(view.dtype()));
 }
 
 }  // namespace pullback::debug

@@ -4,9 +4,14 @@
 #include <vector>
 
 #include "pullback/core/strided_view.h"
+#include "pullback/kernels/internal/non_finite.h"
 
 /// Slow, simple access to elements on any device. It calls no op, so the tools that watch ops can use it.
 namespace pullback::debug {
+
+/// Under vmap it finds the first example with a NaN, or else an infinity, and counts in that one alone. Elements are
+/// read from that example from then on.
+kernels::Census census_of(const StridedView& view);
 
 /// The elements of `view`, broadcast to `sizes`, in row-major order.
 std::vector<double> read_elements(const StridedView& view, IntArrayRef sizes);

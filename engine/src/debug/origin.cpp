@@ -5,6 +5,7 @@
 
 #include "debug/elements.h"
 #include "debug/op_facts.h"
+#include "func/mapping.h"
 #include "graph/thread_modes.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/core/internal/entry.h"
@@ -54,6 +55,7 @@ Ref<Origin> new_origin(OriginKind kind, CallSite site, const StridedView& view, 
   origin->count = tally.count;
   origin->geometry = view.geometry;
   origin->index = index_of(tally.first, view.sizes());
+  func::focused_example(view, &origin->example);
   return origin;
 }
 
@@ -98,7 +100,7 @@ class Tracer {
   bool passes_all_through(const Source& source, Tally tally) const {
     if (nan_) return false;
     const int64_t copies = result_.numel() / source.values.numel();
-    return kernels::take_census(source.values).infinities.count * copies == tally.count &&
+    return kernels::take_census(func::focused_example(source.values)).infinities.count * copies == tally.count &&
            std::isinf(read_element(source.values, index_of(tally.first, result_.sizes())));
   }
 
@@ -173,13 +175,13 @@ void Findings::add(const Findings& more) {
 }
 
 bool has_non_finite(const StridedView& view) {
-  return view && isFloatingType(view.dtype()) && !kernels::all_finite(view);
+  return view && isFloatingType(view.dtype()) && !kernels::all_finite(func::all_examples(view));
 }
 
 Findings examine(const Tensor& tensor, CallSite reader) {
   if (!tensor.is_floating_point()) return {};
   const StridedView& view = raw(tensor);
-  const kernels::Census census = kernels::take_census(view);
+  const kernels::Census census = census_of(view);
   if (census.nans.count + census.infinities.count == 0) return {};
 
   Storage& storage = tensor.storage();
@@ -218,7 +220,7 @@ Findings examine(const Tensor& tensor, CallSite reader) {
 }
 
 Findings trace(const StridedView& result, const std::vector<Source>& sources, OriginKind kind, CallSite site) {
-  const kernels::Census census = kernels::take_census(result);
+  const kernels::Census census = census_of(result);
   Findings findings;
   if (census.nans.count) findings.nans = Tracer(result, sources, kind, site, true).run(census.nans);
   if (census.infinities.count) findings.infinities = Tracer(result, sources, kind, site, false).run(census.infinities);

@@ -30,6 +30,7 @@ struct Origin : Counted {
   int64_t count;
   Ref<const Geometry> geometry;
   std::vector<int64_t> index;
+  std::vector<int64_t> example;  ///< Its number in each vmap, the outermost first.
   std::vector<OperandValue> operands;
   /// For data that an op found in an operand: that buffer's last known write.
   CallSite last_write;

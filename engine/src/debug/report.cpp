@@ -50,7 +50,9 @@ std::string extent_of(const Origin& origin, const char* noun) {
 }
 
 std::string story_of(const Origin& origin) {
-  const std::string title = title_of(origin.site, origin.module.get());
+  std::string title = title_of(origin.site, origin.module.get());
+  if (origin.example.size() == 1) title += message(" in example {} of vmap", origin.example[0]);
+  if (origin.example.size() > 1) title += message(" in example {} of nested vmaps", IntArrayRef(origin.example));
   switch (origin.kind) {
     case OriginKind::Forward:
       return message("was made by {}: {}{}.", title, extent_of(origin, "result"), operands_at_index(origin));
@@ -89,7 +91,8 @@ autograd::OriginReport report_of(const Origin& origin) {
                                 origin.geometry->sizes().vec(),
                                 origin.index,
                                 {},
-                                remedy_for(origin)};
+                                remedy_for(origin),
+                                origin.example};
   for (const auto& operand : origin.operands) report.operands.push_back(operand.value);
   return report;
 }

@@ -130,13 +130,14 @@ std::string history_of(const Node& node) {
 bool is_masked_too_late(const Node& node, TensorList grads, const StridedView& result) {
   if (!OpFacts(node.site().op).has(OpNotes::kElementwise) || !differentiations_of(node).empty()) return false;
   if (grads.size() != 1 || !grads[0].defined() || grads[0].sizes() != result.sizes()) return false;
-  const int64_t first = kernels::take_census(result).nans.first;
+  const int64_t first = census_of(result).nans.first;
   return first >= 0 && read_element(raw(grads[0]), index_of(first, result.sizes())) == 0;
 }
 
 // A NaN output whose seed is zero is one that the caller has chosen to ignore.
 bool is_ignored(const Tensor& output, const Tensor& seed) {
   if (!seed.defined()) return false;
+  census_of(raw(output));  // It chooses the example.
   const std::vector<double> values = read_elements(raw(output), output.sizes());
   const std::vector<double> weights = read_elements(raw(seed), output.sizes());
   return std::equal(values.begin(), values.end(), weights.begin(),

@@ -17,6 +17,7 @@
 #include "graph/thread_modes.h"
 #include "pullback/core/internal/stack.h"
 #include "pullback/engine/internal/access_log.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/kernels/internal/basic.h"
 
 namespace pullback::watch {
@@ -136,7 +137,7 @@ void OpWatch::note_write(const Tensor& tensor) {
   Write write{impl.storage, impl.view, {}, nullptr, {}};
   if (!earlier && !facts_.has(OpNotes::kOverwrites) && (facts_.is_in_place() || !recall(*impl.storage).empty()))
     write.before.findings = examine(tensor, site());
-  if (facts_.is_in_place() && facts_.has(OpNotes::kSingular)) {
+  if (facts_.is_in_place() && facts_.has(OpNotes::kSingular) && !func::is_mapped(tensor)) {
     write.copy = Storage::allocate(tensor.nbytes(), tensor.device());
     write.before.values = {write.copy->data(), tensor.geometry().densified(tensor.scalar_type(), tensor.device())};
     kernels::copy(write.before.values, impl.view);
@@ -176,7 +177,8 @@ void OpWatch::react(const Findings& findings, autograd::Node* node) const {
 
 void OpWatch::check_result(TensorImpl& result) {
   if (facts_.has(OpNotes::kUninitialised)) return mark_uninitialised(handle_of(result), site());
-  if (!has_non_finite(result.view)) return;
+  // What vmap has stacked comes with its examples' findings.
+  if (!has_non_finite(result.view) || !recall(*result.storage).empty()) return;
   const Findings findings = trace(result.view, sources_for(nullptr), OriginKind::Forward, site());
   remember(*result.storage, result.view, findings);
   react(findings, result.node.get());

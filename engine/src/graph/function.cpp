@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "func/forward_rule.h"
 #include "graph/gradients.h"
 #include "graph/history_check.h"
 #include "graph/kept_results.h"
@@ -48,12 +49,13 @@ PULLBACK_THREAD_LOCAL RunningBackward running{};
 
 }  // namespace
 
-class FunctionNode final : public Node {
+class FunctionNode final : public Node, public func::ForwardRule {
  public:
-  FunctionNode(const char* name, FunctionCall::Backward backward, std::unique_ptr<AutogradContext> context,
-               std::vector<Argument> arguments)
+  FunctionNode(const char* name, FunctionCall::Backward backward, FunctionCall::Backward jvp,
+               std::unique_ptr<AutogradContext> context, std::vector<Argument> arguments)
       : Node(name, Kind::Function),
         backward_(backward),
+        jvp_(jvp),
         context_(std::move(context)),
         arguments_(std::move(arguments)),
         num_saved_(context_->to_save_.size()) {
@@ -94,6 +96,38 @@ class FunctionNode final : public Node {
     history.guard(call.results);
   }
 
+  bool push_forward(TensorList tangents, std::span<Tensor> results) override {
+    if (!jvp_) return false;
+    const auto wanted = std::make_unique<bool[]>(tangents.size());
+    variable_list given(arguments_.size());
+    for (size_t i = 0, edge = 0; i < given.size(); ++i) {
+      if (arguments_[i] != Argument::Tensor) continue;
+      if ((wanted[edge] = tangents[edge].defined()))
+        given[i] = tangents[edge].clone();
+      else if (const auto& geometry = argument_geometries[edge]; geometry && context_->materialize_grads_)
+        given[i] = allocate_zeros(geometry);
+      ++edge;
+    }
+    const variable_list pushed = [&] {
+      const Setting current(running, {this, wanted.get()});
+      const SiteScope cleared;
+      return jvp_(context_.get(), std::move(given));
+    }();
+    PULLBACK_CHECK(pushed.size() == results.size(), AutogradError,
+                   "jvp returned {} tangents for {} results. Return one for each, and Tensor() for zero.",
+                   pushed.size(), results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Geometry* result = input_geometry(i);
+      if (!pushed[i].defined() || !result || !isFloatingType(result->dtype())) continue;
+      PULLBACK_CHECK(pushed[i].sizes() == result->sizes() && pushed[i].device() == result->device(), AutogradError,
+                     "jvp returned {} as the tangent of result {}, which is {}.", pushed[i], i + 1, *result);
+      results[i] = pushed[i].to(result->dtype());
+    }
+    return true;
+  }
+
+  /// Of the tensor arguments, if there is a `jvp`.
+  std::vector<Ref<const Geometry>> argument_geometries;
   std::unique_ptr<KeptResults> kept;
   /// In anomaly mode: the call's number, and what is known of each saved tensor that is an intermediate.
   uint32_t number = 0;
@@ -122,7 +156,7 @@ class FunctionNode final : public Node {
   static constexpr const char* kVectorRemedy =
       "A std::vector<Tensor> is one argument, without a gradient; pass at::TensorList(tensors) to give each its own.";
 
-  FunctionCall::Backward backward_;
+  FunctionCall::Backward backward_, jvp_;
   std::unique_ptr<AutogradContext> context_;
   std::vector<Argument> arguments_;
   size_t num_saved_;
@@ -158,7 +192,7 @@ bool AutogradContext::needs_input_grad(size_t index) const {
 
 struct FunctionCall::State {
   const Names& names;
-  Backward backward;
+  Backward backward, jvp;
   const void* address;
   std::unique_ptr<AutogradContext> context = std::make_unique<AutogradContext>();
   variable_list inputs{};
@@ -184,8 +218,8 @@ struct FunctionCall::State {
   }
 };
 
-FunctionCall::FunctionCall(const std::type_info& type, Backward backward)
-    : state_(new State{names_of(type), backward, __builtin_return_address(0)}) {}
+FunctionCall::FunctionCall(const std::type_info& type, Backward backward, Backward jvp)
+    : state_(new State{names_of(type), backward, jvp, __builtin_return_address(0)}) {}
 
 FunctionCall::~FunctionCall() { state_->restore(); }
 
@@ -239,9 +273,13 @@ variable_list FunctionCall::finish(variable_list outputs) {
   if (!recorded || outputs.empty()) return outputs;
 
   auto node = NodeBuilder::make<FunctionNode>(state.inputs.size(), context.to_save_.size() * sizeof(SavedTensor),
-                                              state.names.node.c_str(), state.backward, std::move(state.context),
-                                              std::move(state.arguments));
+                                              state.names.node.c_str(), state.backward, state.jvp,
+                                              std::move(state.context), std::move(state.arguments));
   for (size_t i = 0; i < state.inputs.size(); ++i) NodeBuilder::connect(*node, i, edge_of(state.inputs[i]));
+  if (state.jvp)
+    for (const Tensor& input : state.inputs)
+      node->argument_geometries.push_back(
+          input.defined() ? input.geometry().densified(input.scalar_type(), input.device()) : nullptr);
   node->kept = std::move(kept);
   if ((node->number = state.number))
     for (const Tensor& tensor : context.to_save_)

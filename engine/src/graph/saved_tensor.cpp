@@ -126,4 +126,11 @@ void fail_in_backward_of(const Node& node, const std::string& problem) {
   fail<AutogradError>("backward of {} ({}) {}", node.site().op, node.site(), problem);
 }
 
+void fail_as_freed(const Node& node, const void* freeing_call) {
+  fail_in_backward_of(
+      node, message("needs values that the backward at {} has freed. To go through a graph twice, pass retain_graph "
+                    "= true to the first call; if this is a state carried over from an earlier step, detach() it.",
+                    CallSite{nullptr, freeing_call}));
+}
+
 }  // namespace pullback::autograd

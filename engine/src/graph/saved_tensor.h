@@ -62,5 +62,7 @@ void save_all(Node& node, TensorList tensors, TensorList operands, TensorList re
 
 /// Throws an error of the running pass that begins "backward of mul (model.cpp:41) ".
 [[noreturn]] void fail_in_backward_of(const Node& node, const std::string& problem);
+/// The same for a node whose saved values the backward with that return address has freed.
+[[noreturn]] void fail_as_freed(const Node& node, const void* freeing_call);
 
 }  // namespace pullback::autograd

@@ -1,6 +1,7 @@
 // A tensor's place in the graph: requires_grad, grad, detaching and hooks.
 #include <algorithm>
 
+#include "func/forward_mode.h"
 #include "graph/gradients.h"
 #include "graph/thread_modes.h"
 #include "pullback/core/internal/log.h"
@@ -83,6 +84,7 @@ int64_t Tensor::output_nr() const { return edge_of(*this).input_nr; }
 
 const Tensor& Tensor::requires_grad_(bool on) const {
   PULLBACK_OP("requires_grad_", *this);
+  if (on && innermost_tracer && requires_grad()) func::ForwardMode::keep_history_from(*node_of(*this));
   if (requires_grad() == on) return *this;
   TensorImpl& impl = impl_of(*this);
   if (!on) {

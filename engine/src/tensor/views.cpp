@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "func/forward_rule.h"
 #include "graph/gradients.h"
 #include "graph/node_builder.h"
 #include "pullback/core/internal/global_mutex.h"
@@ -66,7 +67,7 @@ class PartNode : public Node {
   const Region whole;
 };
 
-class ViewNode final : public PartNode {
+class ViewNode final : public PartNode, public func::ForwardRule {
  public:
   ViewNode(const char* name, Kind kind, Region part, Region whole)
       : PartNode(name, kind, std::move(whole)), part_(std::move(part)) {}
@@ -76,6 +77,15 @@ class ViewNode final : public PartNode {
   void add_to(const Tensor& sum, const Tensor& grad, bool sum_is_zero) const override {
     const StridedView part = raw(sum).through(part_.geometry, part_.offset);
     sum_is_zero ? kernels::copy(part, raw(grad)) : kernels::add_gradients(part, part, raw(grad));
+  }
+
+  // The formula would pass over the whole source for each part.
+  bool push_forward(TensorList tangents, std::span<Tensor> results) override {
+    if (kind() != Kind::Part || part_.geometry->numel() == 0) return false;
+    const Tensor source = tangents[0].contiguous();
+    results[0] = strided_view(source, part_.geometry->sizes(), part_.geometry->strides(),
+                              source.storage_offset() + part_.offset);
+    return true;
   }
 
  private:

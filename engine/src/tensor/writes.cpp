@@ -9,6 +9,7 @@
 #include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/kernels/internal/basic.h"
 #include "tensor/convert.h"
 #include "tensor/rewrite.h"
@@ -50,6 +51,7 @@ void grow_storage(const Tensor& self, size_t nbytes) {
   std::erase_if(tensors, [](const Tensor& tensor) { return !tensor.defined(); });
 
   const Ref<Storage> larger = Storage::successor(*old, nbytes);
+  tell_tracers([&](Tracer& tracer) { tracer.note_successor(*old, *larger); });
   const auto bytes = Geometry::packed(static_cast<int64_t>(old->nbytes()), kByte, self.device());
   kernels::copy({larger->data(), bytes, larger.get()}, {old->data(), bytes, old.get()});
   // Each result of `data()` goes on counting writes by itself.

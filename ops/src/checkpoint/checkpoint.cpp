@@ -8,6 +8,7 @@
 #include "pullback/engine/internal/access_log.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/internal/replay.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/engine/saved_tensor_hooks.h"
 
 namespace pullback::autograd {
@@ -185,7 +186,9 @@ class Frame : public std::enable_shared_from_this<Frame> {
 variable_list checkpoint(Segment segment, const variable_list& inputs) {
   const SiteScope site({"checkpoint", __builtin_return_address(0)});
   PULLBACK_CHECK(segment, ValueError, "the segment is an empty function.");
-  if (GradMode::is_enabled()) return std::make_shared<Frame>(std::move(segment), inputs)->run(inputs);
+  // A transform needs the saved values at once, or keeps them for all its examples.
+  if (GradMode::is_enabled() && !func::is_transforming())
+    return std::make_shared<Frame>(std::move(segment), inputs)->run(inputs);
   const SiteScope cleared;
   return segment(inputs);
 }

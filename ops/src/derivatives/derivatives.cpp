@@ -1,7 +1,12 @@
 #include "pullback/ops/derivatives.h"
 
+#include <unordered_set>
+
+#include "derivatives/jacobians.h"
 #include "derivatives/pull_back.h"
+#include "pullback/engine/autograd.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/node.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/shapes.h"
 
@@ -32,12 +37,22 @@ variable_list vectors_for(const variable_list& like, const variable_list& given,
   return vectors;
 }
 
-variable_list gradients_or_zeros(const variable_list& outputs, const variable_list& inputs, const variable_list& seeds,
-                                 bool create_graph) {
-  variable_list gradients = pull_back(outputs, inputs, seeds, create_graph);
-  for (size_t i = 0; i < inputs.size(); ++i)
-    if (!gradients[i].defined()) gradients[i] = zeros_like(inputs[i]);
-  return gradients;
+// How many rows of a Jacobian one backward pass should serve. A hook expects to see each row's gradient by itself.
+int64_t rows_per_pass(const Tensor& output) {
+  constexpr int64_t kMaxElements = int64_t{1} << 24;
+  int64_t elements = 1;
+  std::vector<const Node*> waiting{output.grad_fn().get()};
+  std::unordered_set<const Node*> seen;
+  while (!waiting.empty()) {
+    const Node* const node = waiting.back();
+    waiting.pop_back();
+    if (!node || !seen.insert(node).second) continue;
+    if (node->has_hooks()) return 1;
+    for (size_t i = 0; i < node->num_inputs(); ++i)
+      if (const Geometry* geometry = node->input_geometry(i)) elements = std::max(elements, geometry->numel());
+    for (const Edge& edge : node->next_edges()) waiting.push_back(edge.function.get());
+  }
+  return std::max<int64_t>(1, kMaxElements / std::max(elements, output.numel()));
 }
 
 // A function and its graph at one point.
@@ -52,7 +67,7 @@ class Evaluation {
                      "input {} is {}, but must be floating. Capture other arguments in the function.", inputs.size(),
                      argument);
       // Each input is a tensor of its own, so that the derivatives stay partial when one is passed twice.
-      inputs.push_back(create_graph && argument.requires_grad() ? argument.alias()
+      inputs.push_back(create_graph && argument.requires_grad() ? argument.alias().requires_grad_()
                                                                 : argument.detach().requires_grad_());
     }
     {
@@ -93,20 +108,11 @@ class Evaluation {
 
  private:
   variable_list blocks_for(const Tensor& target) const {
-    std::vector<variable_list> rows(inputs.size());
-    for (int64_t element = 0; element < target.numel(); ++element) {
-      const Tensor seed = zeros(target.sizes(), target.options());
-      seed.view(-1).select(0, element).fill_(1);
-      const variable_list row = products({target}, inputs, {seed});
-      for (size_t i = 0; i < inputs.size(); ++i) rows[i].push_back(row[i]);
+    try {
+      return jacobian_blocks(target, inputs, create_graph_, rows_per_pass(target));
+    } catch (const BatchingError&) {
+      return jacobian_blocks(target, inputs, create_graph_, 1);  // Some backward reads its gradient on the host.
     }
-    variable_list blocks;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      Dims sizes(target.sizes());
-      sizes.append(inputs[i].sizes());
-      blocks.push_back(rows[i].empty() ? zeros(sizes, inputs[i].options()) : stack(rows[i]).reshape(sizes));
-    }
-    return blocks;
   }
 
   const AutoGradMode recording_{true};

@@ -1,6 +1,7 @@
 // Ops on how numbers are made up: divisors, exponents and neighbours. They are rare, and so made of other ops.
 
 #include "elementwise/define.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/factories.h"
@@ -25,7 +26,7 @@ Tensor gcd(const Tensor& self, const Tensor& other) {
   PULLBACK_CHECK(isIntegralType(result_type(self, other), false), TypeError,
                  "it takes integers, not {} and {}. Convert with .to(kLong).", self, other);
   auto [a, b] = in_common(self, other);
-  for (Tensor done = b == 0; !done.all().item<bool>(); done = b == 0) {
+  for (Tensor done = b == 0; !func::across_examples(done).all().item<bool>(); done = b == 0) {
     const Tensor rest = a.fmod(b.masked_fill(done, 1));
     a = where(done, a, b), b = rest;
   }

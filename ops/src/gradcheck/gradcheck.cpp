@@ -175,7 +175,9 @@ GradcheckReport check_gradients(const TensorFunction& function, const variable_l
   const Subject subject = as_user([&] { return Subject(function, borrowed.tracking(borrowed.varied())); });
   check_size(subject, options);
   return as_user([&] {
-    const GradcheckReport report = check_each_order(subject, options, /*thorough=*/true);
+    GradcheckReport report = check_each_order(subject, options, /*thorough=*/true);
+    if (report && options.check_forward_ad()) report = check_forward_mode(subject, options);
+    if (report && options.check_batched_grad()) report = check_batching(subject, options);
     return report && options.check_subsets() ? check_subsets(function, borrowed, options) : report;
   });
 }

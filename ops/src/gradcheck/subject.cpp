@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/engine/node.h"
 
 namespace pullback::autograd::checking {
@@ -167,6 +168,15 @@ std::string Subject::describe_output(int64_t position) const {
 variable_list Subject::run() const {
   const GeneratorGuard same_draws{Generator()};
   return function_(inputs_);
+}
+
+variable_list Subject::run_on(const variable_list& values) const {
+  variable_list slots;
+  std::copy_if(inputs_.begin(), inputs_.end(), std::back_inserter(slots), is_tracked);
+  const func::Substitution substitution(slots, values);
+  variable_list outputs = run();
+  substitution.release(outputs);
+  return outputs;
 }
 
 // Writes through `data()`, so that the graph of `outputs_` stays usable once the inputs are back.

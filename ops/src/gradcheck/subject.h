@@ -77,6 +77,8 @@ class Subject {
 
   /// The outputs at another point.
   Numbers evaluate(const Numbers& at) const;
+  /// The outputs with these tensors in place of the inputs that require grad, even where the function captured those.
+  variable_list run_on(const variable_list& values) const;
   /// The product of `seed` and the Jacobian, by backward.
   Numbers pull(const Numbers& seed, bool create_graph = false) const;
 
@@ -106,6 +108,10 @@ GradcheckReport check_contract(const Subject& subject, const GradcheckOptions& o
 
 /// Checks that results and gradients depend on no strides.
 GradcheckReport check_layouts(const Subject& subject, const GradcheckOptions& options);
+
+/// These compare forward mode and `vmap` with backward and a loop.
+GradcheckReport check_forward_mode(const Subject& subject, const GradcheckOptions& options);
+GradcheckReport check_batching(const Subject& subject, const GradcheckOptions& options);
 
 /// Runs forward and backward with the memory from `empty` marked.
 GradcheckReport find_unwritten(const Subject& subject);

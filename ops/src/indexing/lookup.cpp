@@ -8,6 +8,7 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/check_indices.h"
 #include "pullback/ops/factories.h"
@@ -100,7 +101,7 @@ void differentiate_extreme(const JointBackward& backward, Axes axes, bool target
 // Zeros that stand for the products of two or more zero factors, as do their derivatives `exact_orders` times over.
 Tensor products_of_zeros(const Tensor& factors, const Tensor& other_zeros, int exact_orders) {
   const auto next = [exact_orders](const Tensor&, const Tensor& factors, const Tensor& other_zeros) {
-    PULLBACK_CHECK(exact_orders > 0 || !other_zeros.gt(1).any().item<bool>(), AutogradError,
+    PULLBACK_CHECK(exact_orders > 0 || !func::across_examples(other_zeros).gt(1).any().item<bool>(), AutogradError,
                    "a scattered product has several factors that are zero, where its third derivative is not "
                    "available. Write that product with prod.");
     return exact_orders > 0 ? products_of_zeros(factors, other_zeros, exact_orders - 1) : Tensor();

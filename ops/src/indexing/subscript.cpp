@@ -7,6 +7,7 @@
 #include "autocast.h"
 #include "indexing/lookup.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/engine/internal/views.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/engine/node.h"
@@ -129,7 +130,7 @@ class Subscript {
       view = view.unsqueeze(dim_);
       return add_tensor(index.view(1));
     }
-    if (index.dim() == 0 && isIntegralType(index.scalar_type(), false)) {
+    if (index.dim() == 0 && isIntegralType(index.scalar_type(), false) && !func::is_mapped(index)) {
       view = view.select(dim_, index.item<int64_t>());
       return;
     }
@@ -190,7 +191,11 @@ Tensor index(const Tensor& self, ArrayRef<TensorIndex> indices) {
   Subscript subscript(self, indices);
   if (subscript.is_view()) return subscript.view.is_same(self) ? self.alias() : subscript.view;
   const auto [positions, axes] = subscript.resolve();
-  return lookup::read("IndexBackward0", subscript.view, positions, axes, MemoryFormat::Preserve);
+  Tensor part = lookup::read("IndexBackward0", subscript.view, positions, axes, MemoryFormat::Preserve);
+  const auto chooses = [](const TensorIndex& item) {
+    return item.is_boolean() || (item.is_tensor() && (item.tensor().dim() > 0 || is_mask(item.tensor())));
+  };
+  return std::any_of(indices.begin(), indices.end(), chooses) ? part : func::in_place_of_view(std::move(part));
 }
 
 Tensor index_put(const Tensor& self, ArrayRef<TensorIndex> indices, const Tensor& values, bool accumulate) {

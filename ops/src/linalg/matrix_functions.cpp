@@ -7,6 +7,7 @@
 #include "autocast.h"
 #include "linalg/matrices.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/linalg.h"
 #include "pullback/ops/reductions.h"
@@ -169,8 +170,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> linalg_lstsq(const Tensor& a, const T
 
   const Pseudoinverse inverse = pseudoinverse(a, {}, as_tolerance(rcond >= 0.0 ? rcond : std::nullopt, a), false);
   const Tensor x = least_squares_solution(inverse, targets);
-  const bool with_residuals =
-      name != "gelsy" && a.size(-2) > a.size(-1) && inverse.rank.eq(a.size(-1)).all().item<bool>();
+  const bool with_residuals = name != "gelsy" && a.size(-2) > a.size(-1) &&
+                              func::across_examples(inverse.rank).eq(a.size(-1)).all().item<bool>();
   return {vectors ? x.squeeze(-1) : x, with_residuals ? a.matmul(x).sub(targets).square().sum(-2) : nothing_like(a),
           name == "gels" ? nothing_like(inverse.rank) : inverse.rank,
           by_svd ? inverse.singular_values : nothing_like(a)};
@@ -234,7 +235,7 @@ Tensor linalg_matrix_exp(const Tensor& a) {
   const Tensor x = a.to(kDouble);
   const Tensor halvings = per_matrix(linalg_matrix_norm(x.detach(), 1).log2().add(1).ceil().nan_to_num(0, 0, 0).relu());
   Tensor result = small_exponential(x.mul(halvings.neg().exp2()));
-  for (int64_t step = 0, most = halvings.max().item<int64_t>(); step < most; ++step)
+  for (int64_t step = 0, most = func::across_examples(halvings).max().item<int64_t>(); step < most; ++step)
     result = result.matmul(result).where(halvings.gt(step), result);
   return result.to(a.scalar_type());
 }

@@ -7,6 +7,7 @@
 
 #include "autocast.h"
 #include "linalg/matrices.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/kernels/internal/factorise.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/linalg.h"
@@ -187,7 +188,8 @@ Tensor linalg_det(const Tensor& a) {
   kernels::determinant(raw(value), {}, {}, raw(a));
   return record("LinalgDetBackward0", std::move(value),
                 wrt(a, saving(a, kResult), [](const Tensor& grad, const Tensor& a, const Tensor& value) {
-                  if (value.eq(0).any().item<bool>() && a.isfinite().all().item<bool>())
+                  if (func::across_examples(value).eq(0).any().item<bool>() &&
+                      func::across_examples(a).isfinite().all().item<bool>())
                     return cofactors(a).mul(per_matrix(grad));
                   return inverse_transpose(a).mul(per_matrix(grad.mul(value)));
                 }));

@@ -4,6 +4,7 @@
 
 #include "pullback/allocator/storage.h"
 #include "pullback/engine/internal/mistakes.h"
+#include "pullback/engine/internal/transforms.h"
 
 namespace pullback::loss_input {
 namespace {
@@ -20,7 +21,7 @@ std::string maker_of(const Tensor& input) {
 
 bool may_read(const Tensor& input) {
   return mistakes::reads_values() && mistakes::is_checked(Mistake::LossInput) && input.is_floating_point() &&
-         input.numel() > 0;
+         input.numel() > 0 && !func::is_mapped(input);
 }
 
 bool sums_to_one(const Tensor& rows, int64_t dim) {

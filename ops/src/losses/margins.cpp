@@ -3,6 +3,7 @@
 
 #include "losses/common.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/kernels/internal/losses.h"
 #include "pullback/ops/arithmetic.h"
 #include "pullback/ops/comparison.h"
@@ -93,7 +94,7 @@ Tensor multilabel_margin_loss(const Tensor& self, const Tensor& target, int64_t 
 
   const Tensor listed = lists.lt(0).cumsum(1).eq(0), labels = lists.clamp_min(0);
   const Tensor is_label = zeros_like(lists).scatter_add(1, labels, listed.to(kLong)).gt(0);
-  const int64_t longest = listed.any(0).sum().item<int64_t>();
+  const int64_t longest = func::across_examples(listed.any(0).sum()).max().item<int64_t>();
   // A class that is not listed pays its lead over each threshold below it. Sorted, those are a prefix, so no pairs are
   // formed. The difference of the two sums needs float64.
   const Tensor x = scores.to(kDouble), picked = x.gather(1, labels.narrow(1, 0, longest));

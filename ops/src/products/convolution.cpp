@@ -5,6 +5,7 @@
 
 #include "products/operands.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/kernels/internal/convolution.h"
 
 namespace pullback {
@@ -40,6 +41,14 @@ auto gradient_of(const Tensor& operand, Role role, Role result, const Convolutio
   };
 }
 
+/// The same as a node's formula.
+auto formula_for(const Tensor& operand, Role role, Role result, const ConvolutionSteps& steps) {
+  const bool may_sum = role == Role::Weight && !isReducedFloatingType(operand.scalar_type());
+  return [gradient = gradient_of(operand, role, result, steps), may_sum](const Tensor& grad, const Tensor& other) {
+    return may_sum ? func::summed_if_shared([&] { return gradient(grad, other); }) : gradient(grad, other);
+  };
+}
+
 Tensor sum_per_channel(const Tensor& image) {
   Dims others{0};
   for (int64_t dim = 2; dim < image.dim(); ++dim) others.push_back(dim);
@@ -59,8 +68,8 @@ Tensor solve_for(Role role, Ref<const Geometry> geometry, const Tensor& a, const
           kernels::convolve_for_weight(result, first, second, steps);
       });
   return record("ConvolutionBackward0", std::move(out),
-                wrt(a, saving(b), gradient_of(a, sources_of(role).first, role, steps)),
-                wrt(b, saving(a), gradient_of(b, sources_of(role).second, role, steps)),
+                wrt(a, saving(b), formula_for(a, sources_of(role).first, role, steps)),
+                wrt(b, saving(a), formula_for(b, sources_of(role).second, role, steps)),
                 wrt(bias, [](const Tensor& grad) { return sum_per_channel(grad); }));
 }
 

@@ -5,6 +5,7 @@
 #include "products/operands.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/running_sum.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/kernels/internal/contraction.h"
 #include "pullback/ops/products.h"
 
@@ -50,8 +51,11 @@ auto gradient_of(const Tensor& factor, ContractionAxes axes, double alpha) {
     const Tensor& other = saved.scalar_type() == geometry->dtype() ? saved : cast.emplace(saved.to(geometry->dtype()));
     Ref<const Geometry> dense = geometry->densified(geometry->dtype(), geometry->device());
     if (alpha == 1 && add_to_running_sum(*dense, grad, other, axes)) return Tensor();
-    return contract(geometry->dim() > 2 ? "BmmBackward0" : "MmBackward0", std::move(dense), grad, other, axes,
-                    {.alpha = alpha});
+    const auto formula = [&] {
+      return contract(geometry->dim() > 2 ? "BmmBackward0" : "MmBackward0", std::move(dense), grad, other, axes,
+                      {.alpha = alpha});
+    };
+    return isReducedFloatingType(geometry->dtype()) ? formula() : func::summed_if_shared(formula);
   };
 }
 

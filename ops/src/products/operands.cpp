@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "pullback/engine/internal/mistakes.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/kernels/internal/contraction.h"
 
@@ -22,6 +23,7 @@ void check_dtypes(const Tensor& a, const Tensor& b, const Tensor& addend) {
 Tensor compute(Ref<const Geometry> geometry, ScalarType real, const Tensor& a, const Tensor& b, const Tensor& addend,
                Kernel kernel) {
   Tensor out = allocate(std::move(geometry));
+  if (func::is_probe(a) || func::is_probe(b)) return kernels::fill(raw(out), 1), out;
   const ScalarType wide = out.is_floating_point() ? real : kLong;
   if (wide == out.scalar_type()) {
     kernel(raw(out), raw(a), raw(b), raw(addend));

@@ -1,6 +1,7 @@
 // Binomial samples, exact for any number of trials, in a number of passes that hardly grows with it.
 
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/ops/comparison.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/random.h"
@@ -38,12 +39,12 @@ struct Remainder {
   // Counts failures where they are the rarer outcome, and returns the largest mean.
   double count_rarer_outcome() {
     const Tensor flips = p.gt(0.5);
-    if (flips.any().item<bool>()) {
+    if (func::across_examples(flips).any().item<bool>()) {
       settled = where(flips, settled.addcmul(sign, trials), settled);
       sign = where(flips, sign.neg(), sign);
       p = p.minimum(p.neg().add_(1));
     }
-    return p.numel() == 0 ? 0 : p.mul(trials).max().item<double>();
+    return p.numel() == 0 ? 0 : func::across_examples(p.mul(trials)).max().item<double>();
   }
 
   // A trial succeeds if its uniform number is below `p`. The number of a given rank has a beta distribution, and

@@ -3,6 +3,7 @@
 #include "autocast.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/op.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/ops/reductions.h"
 #include "reductions/reduced_dims.h"
 
@@ -13,8 +14,9 @@ void check_weights(const char* name, const Tensor& weights, int64_t observations
   PULLBACK_CHECK(weights.dim() <= 1 && weights.numel() == observations, ShapeError,
                  "the {} must be a vector with one for each of the {} observations, not {}.", name, observations,
                  weights);
-  PULLBACK_CHECK(weights.ge(0).all().item<bool>(), ValueError, "the {} must be 0 or more, but one is {}.", name,
-                 weights.min().item());
+  const Tensor all = func::across_examples(weights);
+  PULLBACK_CHECK(all.ge(0).all().item<bool>(), ValueError, "the {} must be 0 or more, but one is {}.", name,
+                 all.min().item());
 }
 
 }  // namespace
@@ -49,7 +51,8 @@ Tensor cov(const Tensor& self, int64_t correction, const std::optional<Tensor>& 
     weights = weights.mul(shares).to(rows.scalar_type());
   }
   const Tensor total = weights.sum();
-  PULLBACK_CHECK(total.item<double>() > 0, ValueError, "the weights add up to 0. Give some observation a weight.");
+  PULLBACK_CHECK(func::across_examples(total).gt(0).all().item<bool>(), ValueError,
+                 "the weights add up to 0. Give some observation a weight.");
   const auto about_mean = [&](const Tensor& x) { return x.sub(x.mul(weights).sum(1, true).div(total)); };
   // The second pass takes off what rounding left of the mean.
   const Tensor deviations = about_mean(about_mean(rows));

@@ -3,6 +3,7 @@
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/ops/reductions.h"
 #include "reductions/reduced_dims.h"
@@ -48,7 +49,7 @@ Tensor product_of_others(const Tensor& self, int64_t dim) {
 bool is_normal(const Tensor& products) {
   const ScalarType type = products.scalar_type();
   const double least = type == kDouble ? 0x1p-1022 : type == kHalf ? 0x1p-14 : 0x1p-126;
-  return products.isfinite().logical_and(products.detach().abs().ge(least)).all().is_nonzero();
+  return func::across_examples(products.isfinite().logical_and(products.detach().abs().ge(least))).all().is_nonzero();
 }
 
 Tensor product(const char* name, const Tensor& self, const ReducedDims& dims, OptionalDtype dtype) {

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/engine/internal/views.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/ops/indexing.h"
 #include "pullback/ops/shapes.h"
 #include "shapes/sizes.h"
 
@@ -225,6 +227,7 @@ Tensor Tensor::operator[](const Tensor& index) const {
   PULLBACK_OP("operator[]", *this, on_any_device(index));
   PULLBACK_CHECK(index.dim() == 0, ShapeError, "the index must have no dimensions, but is {}. Write x.index({{i}}).",
                  index);
+  if (func::is_mapped(index) && isIntegralType(index.scalar_type(), false)) return this->index({index});
   return (*this)[index.item()];
 }
 

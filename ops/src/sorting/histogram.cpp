@@ -6,6 +6,7 @@
 #include "indexing/lookup.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
+#include "pullback/engine/internal/transforms.h"
 #include "pullback/kernels/internal/sorting.h"
 #include "pullback/ops/factories.h"
 #include "pullback/ops/sorting.h"
@@ -32,7 +33,7 @@ Tensor checked_edges(const Tensor& edges, const Tensor& self) {
   PULLBACK_CHECK(edges.dim() == 1 && edges.numel() >= 2, ShapeError,
                  "the edges must be a vector of at least two, not {}.", edges);
   Tensor own = edges.detach().clone();
-  PULLBACK_CHECK(own.slice(0, 1).ge(own.slice(0, 0, -1)).all().item<bool>(), ValueError,
+  PULLBACK_CHECK(func::across_examples(own.slice(0, 1).ge(own.slice(0, 0, -1))).all().item<bool>(), ValueError,
                  "the edges {} must rise and hold no NaN. Sort them.", edges);
   return own;
 }

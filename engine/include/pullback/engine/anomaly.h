@@ -67,6 +67,8 @@ struct OriginReport {
   std::vector<int64_t> index;    ///< The first bad element's.
   std::vector<double> operands;  ///< The values there of the operands that line up with the result.
   std::string remedy;            ///< Empty unless the cause is a well-known one.
+  /// Under vmap, the first example that has them, in each batch from the outermost. The rest is of that one alone.
+  std::vector<int64_t> example;
 };
 
 /// An AnomalyError's message, in parts.

@@ -48,7 +48,8 @@ class FunctionCall {
  public:
   using Backward = variable_list (*)(AutogradContext*, variable_list);
 
-  [[gnu::noinline]] FunctionCall(const std::type_info& type, Backward backward);
+  /// `jvp` may be null.
+  [[gnu::noinline]] FunctionCall(const std::type_info& type, Backward backward, Backward jvp);
   FunctionCall(const FunctionCall&) = delete;
   ~FunctionCall();
 
@@ -88,13 +89,22 @@ class FunctionCall {
 /// that are not tensors, and may write into `grads`. A `TensorList` counts as one argument for each of its tensors, and
 /// a `std::vector<Tensor>` as one that is not a tensor. Written with differentiable ops, `backward` can be
 /// differentiated again; otherwise that throws.
+///
+/// Forward mode differentiates `backward`, unless there is a `jvp` with the same signature. That one receives a tangent
+/// for each argument and returns one for each result.
 template <class Derived>
 struct Function {
   template <class... Arguments>
   [[gnu::always_inline]] static auto apply(Arguments&&... arguments) {
-    FunctionCall call(typeid(Derived), [](AutogradContext* context, variable_list grads) -> variable_list {
+    const auto backward = [](AutogradContext* context, variable_list grads) -> variable_list {
       return Derived::backward(context, std::move(grads));
-    });
+    };
+    FunctionCall::Backward jvp = nullptr;
+    if constexpr (requires(AutogradContext * context) { Derived::jvp(context, variable_list()); })
+      jvp = [](AutogradContext* context, variable_list tangents) -> variable_list {
+        return {Derived::jvp(context, std::move(tangents))};
+      };
+    FunctionCall call(typeid(Derived), backward, jvp);
     (call.add(arguments), ...);
     return call.finish(Derived::forward(call.start(), std::forward<Arguments>(arguments)...));
   }

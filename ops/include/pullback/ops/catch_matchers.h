@@ -39,6 +39,12 @@ class HasCorrectGradients : public PULLBACK_MATCHER_BASE<TensorFunction> {
   [[nodiscard]] HasCorrectGradients atol(double value) const { return with(options().atol(value)); }
   [[nodiscard]] HasCorrectGradients rtol(double value) const { return with(options().rtol(value)); }
   [[nodiscard]] HasCorrectGradients fast_mode(bool on = true) const { return with(options().fast_mode(on)); }
+  [[nodiscard]] HasCorrectGradients check_forward_ad(bool on = true) const {
+    return with(options().check_forward_ad(on));
+  }
+  [[nodiscard]] HasCorrectGradients check_batched_grad(bool on = true) const {
+    return with(options().check_batched_grad(on));
+  }
 
   bool match(const TensorFunction& function) const override {
     report_ = check_gradients(function, inputs_, options_);

@@ -28,7 +28,8 @@ std::tuple<variable_list, variable_list> jvp(const TensorFunction& function, con
 std::tuple<Tensor, Tensor> jvp(const TensorFunction& function, const Tensor& input, const Tensor& v = {},
                                bool create_graph = false);
 
-/// Entry `[i][j]` has the sizes of output `i`, then those of input `j`. It costs one backward for each output element.
+/// Entry `[i][j]` has the sizes of output `i`, then those of input `j`. One batched backward serves many output
+/// elements, unless the graph has a hook or a backward that cannot be batched.
 std::vector<variable_list> jacobian(const TensorFunction& function, const variable_list& inputs,
                                     bool create_graph = false);
 Tensor jacobian(const TensorFunction& function, const Tensor& input, bool create_graph = false);

@@ -42,6 +42,10 @@ class GradcheckOptions {
   PULLBACK_SETTING(bool, check_subsets, true);
   /// Whether to try a custom `Function` with transposed, sliced and expanded inputs and incoming gradients.
   PULLBACK_SETTING(bool, check_layouts, true);
+  /// Whether to compare `func::jvp` with backward.
+  PULLBACK_SETTING(bool, check_forward_ad, false);
+  /// Whether to try the function under `func::vmap`, and backward with a batch of incoming gradients.
+  PULLBACK_SETTING(bool, check_batched_grad, false);
   /// Whether `gradcheck` throws for a wrong gradient, or returns false.
   PULLBACK_SETTING(bool, raise_exception, true);
 };
@@ -72,6 +76,8 @@ struct GradcheckReport {
     Swapped,            ///< Backward returns two inputs' gradients in each other's places.
     Unwritten,          ///< A result or a gradient has elements from `empty` that nothing wrote.
     Layout,             ///< A result or a gradient depends on the strides of an input or an incoming gradient.
+    ForwardMode,        ///< Forward mode throws, or disagrees with backward.
+    Batching,           ///< Under `vmap`, forward or backward throws, or disagrees with a loop.
   };
 
   /// True if nothing was found.

@@ -29,6 +29,7 @@
 #include "pullback/ops/convolution.h"
 #include "pullback/ops/derivatives.h"
 #include "pullback/ops/factories.h"
+#include "pullback/ops/func.h"
 #include "pullback/ops/gradcheck.h"
 #include "pullback/ops/indexing.h"
 #include "pullback/ops/linalg.h"

@@ -19,6 +19,8 @@ class Tracer {
 
   /// A new handle. If `is_fresh` its storage is new too, and uninitialised.
   virtual void note_tensor(const Tensor& /*tensor*/, bool /*is_fresh*/) {}
+  /// `resize_` is about to move what `old` holds into a larger storage.
+  virtual void note_successor(Storage& /*old*/, Storage& /*successor*/) {}
   /// The start of an op, which may be inside another.
   virtual void note_op(ArrayRef<Operands> /*operands*/, bool /*is_outermost*/) {}
   /// A node that has just been recorded, and one that backward is about to run.
@@ -48,7 +50,8 @@ inline void note_effect(const char* what) {
 /// Not inside a kernel, which has declared its operands.
 void note_host_access(const Tensor& tensor, const char* how);
 
-/// What a tracer keeps in `Storage::trace`, which dies with the storage. Each tracer's lies in front of the older ones.
+/// What a tracer keeps in `Storage::trace`, which dies with the storage. Each holds those of the tracers further
+/// out, so only the outermost may keep its own.
 struct StorageNote : Annotation {
   /// A number that no other owner has had.
   static uint64_t new_owner();
@@ -56,10 +59,14 @@ struct StorageNote : Annotation {
   static StorageNote* find(Storage& storage, uint64_t owner);
 
   void attach(Storage& storage, uint64_t owner);
+  /// As for a tracer, but on any thread and even after the tracer has gone.
+  virtual void note_host_access(const char* /*how*/) {}
 
  private:
+  friend void note_host_access(const Tensor& tensor, const char* how);
+
   uint64_t owner_ = 0;
-  Ref<Annotation> older_;
+  Ref<Annotation> next_;
 };
 
 }  // namespace pullback

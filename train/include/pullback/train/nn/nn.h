@@ -12,6 +12,7 @@
 #include "pullback/train/nn/data_parallel.h"
 #include "pullback/train/nn/dropout.h"
 #include "pullback/train/nn/embedding.h"
+#include "pullback/train/nn/functional_call.h"
 #include "pullback/train/nn/init.h"
 #include "pullback/train/nn/linear.h"
 #include "pullback/train/nn/losses.h"
