@@ -34,6 +34,7 @@ Tensor slope_of(const Tensor& y, const Tensor& x, bool create_graph = true) {
 
 // The most memory that `action` holds at once, beyond what was held before.
 int64_t peak_of(FunctionRef<void()> action) {
+  const testing::ThreadCount one(1);  // Each thread of a product has scratch memory, for as long as it happens to run.
   reset_peak_memory(kCPU);
   const int64_t before = memory_stats(kCPU).peak;
   action();
@@ -135,6 +136,14 @@ TEST_CASE("backward through nested vmaps keeps no copy of a weight's gradient fo
   CHECK_REFUSED(y.sum().backward(), AutogradError, "backward of vmap", "retain_graph");
 }
 
+TEST_CASE("anomaly mode changes no bit of the gradients of vmap") {
+  const Tensor w = sample({7, 7}).requires_grad_(), batch = sample({50, 7}, 2);
+  const auto gradient = [&] { return slope_of(func::vmap(OF(w.mv(x).tanh()))(batch), w, false); };
+  const Tensor plain = gradient();
+  const autograd::DetectAnomalyGuard anomaly;
+  CHECK(testing::same_bits(gradient(), plain));
+}
+
 TEST_CASE("a write into a mapped argument reaches the batch") {
   const Tensor batch = sample({3, 2}), before = batch.clone();
   func::vmap(OF(x.mul_(2).sum()), 1)(batch);
@@ -173,7 +182,7 @@ TEST_CASE("what vmap refuses changes nothing") {
   const Tensor batch = sample({3, 2}), w = sample({2}).requires_grad_(), shared = constant({1, 2});
   const Tensor earlier = (w * shared).sum();
   CHECK_REFUSED(func::vmap(OF(x * x[0].item<double>()))(batch), BatchingError, "item (func_test.cpp:", "on the host");
-  CHECK_REFUSED(func::vmap(OF(x * *x.data_ptr<double>()))(batch), BatchingError, "pointer");
+  CHECK_REFUSED(func::vmap(OF(x * *x.data_ptr<double>()))(batch), BatchingError, "func_test.cpp:", "pointer");
   CHECK_REFUSED(func::vmap(OF(x.index({x > 0})))(batch), BatchingError, "shape from values");
   CHECK_REFUSED(func::vmap(OF(shared.copy_(x)))(batch), BatchingError, "copy_ (func_test.cpp:", "not made inside");
   CHECK_REFUSED(func::vmap(OF(shared.normal_() + x))(batch), BatchingError, "random numbers");
@@ -330,12 +339,12 @@ TEST_CASE("forward mode's memory does not grow with the length of the function")
     };
     return static_cast<double>(run(60)) / static_cast<double>(run(20));
   };
-  CHECK(growth(OF((x.mm(w) + x).tanh_()), false) < 1.3);
-  CHECK(growth(OF(func::vmap([](const Tensor& row) { return row.sin(); })(x)), false) < 1.3);
-  CHECK(growth(OF(x.sin()), true) < 1.3);
+  CHECK(growth(OF((x.mm(w) + x).tanh_()), false) <= 1);
+  CHECK(growth(OF(func::vmap([](const Tensor& row) { return row.sin(); })(x)), false) <= 1);
+  CHECK(growth(OF(x.sin()), true) <= 1);
   w.requires_grad_();
   const NoGradGuard no_grad;
-  CHECK(growth(OF(x.mm(w).tanh()), false) < 1.3);
+  CHECK(growth(OF(x.mm(w).tanh()), false) <= 1);
 }
 
 TEST_CASE("forward mode mixes with backward in either order") {

@@ -1,5 +1,7 @@
 #include "func/forward_mode.h"
 
+#include <algorithm>
+
 #include "backward/pass.h"
 #include "func/forward_rule.h"
 #include "func/mapping.h"

@@ -1,5 +1,7 @@
 #include "func/mapping.h"
 
+#include <algorithm>
+
 #include "backward/pass.h"
 #include "debug/origin.h"
 #include "graph/gradients.h"
@@ -316,6 +318,7 @@ void Mapping::note_node(autograd::Node& node) { batch_.nodes[&node] = node.seque
 
 void Mapping::note_backward_step(autograd::Node& node) {
   if (std::exchange(expects_pass_, false)) own_pass_ = modes.pass;
+  if (own_pass_ == modes.pass) own_step_ = &node;
   const bool is_inside = batch_.contains(node);
   if (!is_inside && modes.pass->accumulates()) {
     const SiteScope site(autograd::backward_site());
@@ -337,8 +340,9 @@ void ExampleNode::apply(const autograd::Invocation&) {
 }
 
 Mapping* Mapping::in_own_step() {
-  Mapping* const mapping = modes.grad || modes.open_step == autograd::Plan::kNone ? nullptr : find();
-  return mapping && mapping->own_pass_ == modes.pass && mapping->batch_.size > 0 ? mapping : nullptr;
+  Mapping* const mapping = modes.grad || !modes.pass ? nullptr : find();
+  if (!mapping || mapping->own_pass_ != modes.pass) return nullptr;
+  return mapping->batch_.size > 0 && !mapping->own_step_->has_hooks() ? mapping : nullptr;
 }
 
 bool Mapping::shares(const autograd::Edge& edge) const {
@@ -346,7 +350,7 @@ bool Mapping::shares(const autograd::Edge& edge) const {
 }
 
 Tensor Mapping::sum_if_shared(FunctionRef<Tensor()> formula) {
-  const autograd::Edge& edge = own_pass_->plan().steps[modes.open_step].node->next_edges()[modes.edge];
+  const autograd::Edge& edge = own_step_->next_edges()[modes.edge];
   return shares(edge) ? (add_to_total(edge, formula), Tensor()) : formula();
 }
 

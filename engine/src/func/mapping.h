@@ -70,7 +70,7 @@ class Mapping final : public kernels::KernelObserver, public Tracer {
 
   /// Says that the next backward pass is this mapping's own, and is run for a node of `caller`'s own pass if not null.
   void expect_own_pass(Mapping* caller) { expects_pass_ = true, caller_ = caller; }
-  /// The innermost mapping, if its own pass is running a formula whose results nothing else will see.
+  /// The innermost mapping, if its own pass is running a formula whose results no hook will see, unrecorded.
   static Mapping* in_own_step();
   /// For `summed_if_shared`, inside such a step.
   Tensor sum_if_shared(FunctionRef<Tensor()> formula);
@@ -108,6 +108,7 @@ class Mapping final : public kernels::KernelObserver, public Tracer {
 
   bool expects_pass_ = false, sums_ = false;
   const autograd::Pass* own_pass_ = nullptr;
+  const autograd::Node* own_step_ = nullptr;
   Mapping* caller_ = nullptr;
   std::map<std::pair<const autograd::Node*, uint32_t>, Tensor> totals_;
 };

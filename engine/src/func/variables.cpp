@@ -1,4 +1,5 @@
 // The tensors by which a function is differentiated, and those that stand in for a module's own.
+#include <algorithm>
 #include <unordered_set>
 
 #include "func/forward_mode.h"
