@@ -104,7 +104,7 @@ add_library(pullback_cuda SHARED ${PROJECT_BINARY_DIR}/cuda_kernels.cu ${heavy})
 string(REPLACE "-O3" "" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 target_compile_options(pullback_cuda PRIVATE ${nvcc_flags})
 target_link_libraries(pullback_cuda PUBLIC CUDA::cudart PRIVATE pullback_cuda_host pullback_cuda_settings pullback CUDA::cublas
-                      CUDA::cublasLt $<TARGET_OBJECTS:pullback_cudnn_frontend> ${PULLBACK_CUDNN})
+                      CUDA::cublasLt $<TARGET_OBJECTS:pullback_cudnn_frontend> ${PULLBACK_CUDNN} ${CMAKE_DL_LIBS})
 add_dependencies(pullback_cuda pullback_cudnn_frontend)
 target_link_options(pullback_cuda PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,defs
                                           LINKER:-Bsymbolic-functions)

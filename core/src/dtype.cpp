@@ -25,6 +25,8 @@ const Names& names_of(ScalarType type) {
                                      {"Bool", "bool", "bool"},
                                      {"BFloat16", "bfloat16", "c10::BFloat16"},
                                      {"UInt16", "uint16", "short unsigned int"},
+                                     {"ComplexFloat", "complex64", "c10::complex<float>"},
+                                     {"ComplexDouble", "complex128", "c10::complex<double>"},
                                      {"Undefined", "undefined", "nullptr (uninitialized)"}};
   return kNames[std::min(static_cast<uint8_t>(type), static_cast<uint8_t>(ScalarType::Undefined))];
 }
@@ -36,6 +38,7 @@ constinit std::atomic<ScalarType> default_dtype{kFloat};
 ScalarType promoteTypes(ScalarType a, ScalarType b) {
   if (a == b || b == kBool) return a;
   if (a == kBool) return b;
+  if (isComplexType(a) || isComplexType(b)) return toComplexType(promoteTypes(toRealValueType(a), toRealValueType(b)));
   if (isFloatingType(a) != isFloatingType(b)) return isFloatingType(a) ? a : b;
   if (elementSize(a) < elementSize(b)) std::swap(a, b);
   if (isFloatingType(a)) return elementSize(a) == elementSize(b) ? kFloat : a;

@@ -5,6 +5,7 @@
 
 #include "pullback/engine/internal/sparse.h"
 #include "pullback/engine/internal/writes.h"
+#include "pullback/kernels/internal/complex_views.h"
 #include "pullback/kernels/internal/functors.h"
 #include "pullback/kernels/internal/tensor_lists.h"
 #include "pullback/ops/shapes.h"
@@ -57,7 +58,8 @@ std::vector<double> norm_of_each(TensorList gradients, double p) {
   for_each_device(gradients, [&](const std::vector<size_t>& places) {
     std::vector<Tensor> own;
     for (const size_t place : places) {
-      const Tensor values = sparse::distinct_values(gradients[place]);
+      const Tensor values =
+          gradients[place].is_complex() ? gradients[place].abs() : sparse::distinct_values(gradients[place]);
       // The rows that a sparse gradient lacks are zeros, which only a negative `p` notices.
       own.push_back(values.numel() == 0 || (p < 0 && values.numel() < gradients[place].numel()) ? values.new_zeros(1)
                                                                                                 : values);
@@ -78,16 +80,17 @@ void scale_each(TensorList given, double factor) {
   for (const Tensor& each : given)
     if (Tensor values = sparse::stored_values(each); values.numel() > 0) gradients.push_back(std::move(values));
   std::vector<std::vector<StridedView>> dense_by_device;
+  std::vector<StridedView> others;
   for_each_device(gradients, [&](const std::vector<size_t>& places) {
     std::vector<StridedView>& views = dense_by_device.emplace_back();
     for (const size_t place : places)
-      if (gradients[place].is_non_overlapping_and_dense()) views.push_back(raw(gradients[place]));
+      (gradients[place].is_non_overlapping_and_dense() ? views : others)
+          .push_back(kernels::pairs_of(raw(gradients[place])));
   });
   for (const Tensor& gradient : gradients) begin_write(gradient);
   for (const std::vector<StridedView>& views : dense_by_device) kernels::scale_each(views, factor);
-  for (const Tensor& gradient : gradients)
-    if (const StridedView& view = raw(gradient); !view.geometry->is_dense())
-      kernels::map(functors::kMul, view.dtype(), view, {{&view, {}}, {nullptr, factor}});
+  for (const StridedView& view : others)
+    kernels::map(functors::kMul, view.dtype(), view, {{&view, {}}, {nullptr, factor}});
 }
 
 }  // namespace pullback

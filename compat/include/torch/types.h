@@ -70,6 +70,9 @@ using std::nullopt_t;
 using std::optional;
 using std::string_view;
 
+template <class T>
+using complex = std::complex<T>;
+
 template <class T, unsigned kInline = 0>
 using SmallVector = std::vector<T>;
 using SymInt = int64_t;
@@ -86,6 +89,7 @@ using TensorType = AnyType;
 
 namespace at {
 using namespace ::c10;
+using ::pullback::complex;  // Here it is the op, and in c10 the type.
 
 // Kernels and backward share one pool, which starts by itself.
 inline void init_num_threads() {}

@@ -30,6 +30,9 @@ Tensor seed_for(const Tensor& output, const Tensor& given, size_t position) {
     PULLBACK_CHECK(output.numel() == 1, AutogradError,
                    "output {} is {}, not a single number. Reduce it with sum() or mean(), or pass its gradient.",
                    position + 1, output);
+    PULLBACK_CHECK(!output.is_complex(), AutogradError,
+                   "output {} is {}, but a loss is real. Take abs() or real(), or pass its gradient.", position + 1,
+                   output);
     Tensor one = allocate_like(output);
     kernels::fill(raw(one), 1);
     return one;
@@ -37,6 +40,9 @@ Tensor seed_for(const Tensor& output, const Tensor& given, size_t position) {
   // Leading dimensions of size 1 are dropped on the way, as from the common `loss.backward(ones({1}))`.
   PULLBACK_CHECK(given.numel() == output.numel() && broadcasts_to(output.sizes(), given.sizes()), ShapeError,
                  "output {} is {}, but its seed gradient is {}.", position + 1, output, given);
+  PULLBACK_CHECK(given.is_complex() == output.is_complex(), TypeError,
+                 "output {} is {}, but its seed gradient is {}. Both must be complex, or neither.", position + 1,
+                 output, given);
   PULLBACK_CHECK(given.device() == output.device() || given.dim() == 0, DeviceError,
                  "output {} is on {}, but its seed gradient is on {}. Move the seed with .to(device).", position + 1,
                  output.device(), given.device());

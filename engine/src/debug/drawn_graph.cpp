@@ -37,7 +37,7 @@ GroupPath without_numbers(GroupPath path) {
 double gradient_at(autograd::Node& node) {
   double largest = record_of(node) ? record_of(node)->gradient.load() : -1;
   with_leaf(node, [&](const Tensor&, GradState& state) {
-    if (state.grad.is_floating_point()) largest = largest_magnitude(raw(sparse::stored_values(state.grad)));
+    if (is_differentiable(state.grad)) largest = largest_magnitude(raw(sparse::stored_values(state.grad)));
   });
   return std::isnan(largest) ? INFINITY : largest;
 }

@@ -1,9 +1,12 @@
 #include "debug/elements.h"
 
+#include <cmath>
+
 #include "func/mapping.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/allocator/storage.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/complex_views.h"
 #include "pullback/kernels/internal/reduce.h"
 
 namespace pullback::debug {
@@ -50,6 +53,13 @@ kernels::Census census_of(const StridedView& view) {
 }
 
 std::vector<double> read_elements(const StridedView& view, IntArrayRef sizes) {
+  if (isComplexType(view.dtype())) {
+    std::vector<double> values = read_elements(part_of(view, kernels::ComplexPart::Real), sizes);
+    const std::vector<double> others = read_elements(part_of(view, kernels::ComplexPart::Imaginary), sizes);
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = std::isnan(values[i]) || std::isnan(others[i]) ? NAN : std::hypot(values[i], others[i]);
+    return values;
+  }
   return fetched(sizes, view.device(),
                  [&](const StridedView& out) { kernels::copy(out, func::focused_example(view)); });
 }
@@ -62,13 +72,13 @@ double read_element(const StridedView& view, IntArrayRef index) {
 }
 
 double largest_magnitude(const StridedView& view) {
-  const StridedView all = func::all_examples(view);
+  const StridedView all = func::all_examples(kernels::pairs_of(view));
   return all && all.numel() > 0 ? reduced(kernels::ReduceOp::AbsMax, all, -1).front() : 0;
 }
 
 std::vector<double> peaks_along(const StridedView& view, int64_t dim) {
   const StridedView all = func::all_examples(view);
-  return reduced(kernels::ReduceOp::Max, all, dim + all.dim() - view.dim());
+  return reduced(kernels::ReduceOp::Max, kernels::pairs_of(all), dim + all.dim() - view.dim());
 }
 
 std::vector<int64_t> index_of(int64_t position, IntArrayRef sizes) {
@@ -77,9 +87,14 @@ std::vector<int64_t> index_of(int64_t position, IntArrayRef sizes) {
   return index;
 }
 
-void poison(const StridedView& view) { kernels::fill(as_bits(view), poison_bits(view.dtype())); }
+void poison(const StridedView& view) {
+  kernels::fill(as_bits(kernels::pairs_of(view)), poison_bits(toRealValueType(view.dtype())));
+}
 
 bool is_poison(const StridedView& view, IntArrayRef index) {
+  if (isComplexType(view.dtype()))
+    return is_poison(part_of(view, kernels::ComplexPart::Real), index) ||
+           is_poison(part_of(view, kernels::ComplexPart::Imaginary), index);
   return read_element(as_bits(func::focused_example(view)), index) == static_cast<double>(poison_bits(view.dtype()));
 }
 

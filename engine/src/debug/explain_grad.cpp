@@ -63,7 +63,7 @@ GradExplanation why_off(const Tensor& tensor) {
   const Storage& storage = tensor.storage();
   const CallSite maker = storage.version() == 0 ? storage.last_write() : CallSite{};
   const std::string source = maker.op ? message(", from {},", title_of(maker)) : "";
-  if (!tensor.is_floating_point())
+  if (!is_differentiable(tensor))
     return {Cause::IntegerResult, maker,
             message("A tensor of {}{} can have no gradient.", tensor.scalar_type(), source)};
   return {Cause::RequiresGradOff, maker,
@@ -139,7 +139,7 @@ GradExplanation guess_where_it_vanished(const Tensor& tensor, const std::vector<
 
 // For a tensor whose grad() is defined.
 GradExplanation from_values(const Tensor& tensor, const GradState& state, const std::vector<Node*>& graph) {
-  const double largest = state.grad.is_floating_point() && state.grad.numel() > 0
+  const double largest = is_differentiable(state.grad) && state.grad.numel() > 0
                              ? debug::largest_magnitude(raw(sparse::stored_values(state.grad)))
                              : 1;
   if (const CallSite clearing = sparse::stored_values(state.grad).storage().last_write();
@@ -225,7 +225,7 @@ std::ostream& operator<<(std::ostream& stream, const GradExplanation& explanatio
 }
 
 std::string watch::why_no_history(const Tensor& tensor) {
-  if (!cuts_of(tensor).empty() || !tensor.is_floating_point()) return why_off(tensor).text;
+  if (!cuts_of(tensor).empty() || !is_differentiable(tensor)) return why_off(tensor).text;
   if (tensor.is_inference())
     return message("It was made under InferenceMode, at {}, in which ops record nothing.",
                    tensor.storage().last_write());

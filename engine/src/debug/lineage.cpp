@@ -158,7 +158,7 @@ Marks Heritage::marks_for(const TensorImpl& result, CallSite site) const {
   if (marks.suspicion && result.node) marks.suspicion->note_joined_graph();
   if (marks.suspicion && !marks.suspicion->is_open()) marks.suspicion.reset();
   const bool is_constant = op.has(OpNotes::kOverwrites) && !op.has(OpNotes::kElementwise);
-  if (!isFloatingType(result.view.dtype()) || op.has(OpNotes::kFlat) || is_constant)
+  if (!isDifferentiableType(result.view.dtype()) || op.has(OpNotes::kFlat) || is_constant)
     marks.function_call = 0;
   else if (!marks.function_call && leaves_ && !result.node && !modes.pass)
     marks.function_call = modes.function_call, marks.intermediate = site;
@@ -185,7 +185,7 @@ Ref<Lineage> Heritage::history_for(const TensorImpl& result, CallSite site) cons
   if (op.has(OpNotes::kDetaches)) return cut_by(Cause::Detached, site);
   if (op.has(OpNotes::kUncounted)) return cut_by(Cause::Data, site);
   if (!modes.grad) return cut_by(Cause::NoGrad, site);
-  return isFloatingType(result.view.dtype()) ? share_or_make(nullptr) : cut_by(Cause::IntegerResult, site);
+  return isDifferentiableType(result.view.dtype()) ? share_or_make(nullptr) : cut_by(Cause::IntegerResult, site);
 }
 
 }  // namespace pullback::debug

@@ -175,11 +175,11 @@ void Findings::add(const Findings& more) {
 }
 
 bool has_non_finite(const StridedView& view) {
-  return view && isFloatingType(view.dtype()) && !kernels::all_finite(func::all_examples(view));
+  return view && isDifferentiableType(view.dtype()) && !kernels::all_finite(func::all_examples(view));
 }
 
 Findings examine(const Tensor& tensor, CallSite reader) {
-  if (!tensor.is_floating_point()) return {};
+  if (!is_differentiable(tensor)) return {};
   const StridedView& view = raw(tensor);
   const kernels::Census census = census_of(view);
   if (census.nans.count + census.infinities.count == 0) return {};
@@ -249,7 +249,7 @@ void note_lender(Storage& storage, CallSite site) {
 }
 
 void mark_uninitialised(const Tensor& tensor, CallSite site) {
-  if (!tensor.is_floating_point() || tensor.numel() == 0) return;
+  if (!is_differentiable(tensor) || tensor.numel() == 0) return;
   const StridedView& view = raw(tensor);
   poison(view.restrided({view.geometry->span()}, {1}));
   remember(tensor.storage(), view, {{new_origin(OriginKind::Uninitialised, site, view, true, {view.numel(), 0})}, {}});

@@ -334,7 +334,7 @@ void begin_backward(autograd::Pass& pass, TensorList outputs, TensorList seeds, 
     if (!modes.pass && has_non_finite(raw(outputs[i])) && !is_ignored(outputs[i], seed))
       check_start(pass, outputs[i], examine(outputs[i], pass.site()),
                   outputs.size() == 1 ? "the loss" : message("output {}", i + 1));
-    watch->flow.send(0, i, seed.is_floating_point() ? largest_magnitude(raw(seed)) : 1, {});
+    watch->flow.send(0, i, is_differentiable(seed) ? largest_magnitude(raw(seed)) : 1, {});
     if (!has_non_finite(raw(seed))) continue;
     const Findings findings = examine(seed, pass.site());
     // A nested pass is seeded with the outer one's gradients, which that one has judged.

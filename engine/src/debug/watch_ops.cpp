@@ -127,7 +127,7 @@ const OpWatch::Write* OpWatch::write_to(const Storage& storage) const {
 }
 
 void OpWatch::note_write(const Tensor& tensor) {
-  if (!reads_values_ || !tensor.is_floating_point()) return;
+  if (!reads_values_ || !is_differentiable(tensor)) return;
   const TensorImpl& impl = impl_of(tensor);
   if (writes_.size() == writes_.capacity())
     std::erase_if(writes_, [](const Write& write) { return write.storage->use_count() == 1; });

@@ -175,7 +175,7 @@ variable_list ForwardMode::transpose_formula(Node& node, const variable_list& ta
   modes.grad = true;
   variable_list probes(node.num_inputs()), grads(node.num_outputs());
   for (size_t i = 0; i < probes.size(); ++i)
-    if (const Geometry* geometry = node.input_geometry(i); geometry && isFloatingType(geometry->dtype()))
+    if (const Geometry* geometry = node.input_geometry(i); geometry && isDifferentiableType(geometry->dtype()))
       probes[i] = probe_for(*geometry);
   if (!any_defined(probes)) return probes;
   start_history("JvpProbe", probes);

@@ -34,7 +34,7 @@ void start_history(const char* name, TensorList tensors) {
 Variables::Variables(TensorList values) : was_recording_(modes.grad), first_node_(node_clock + 1) {
   PULLBACK_CHECK(!modes.inference, AutogradError, "nothing is recorded under InferenceMode. Use NoGradGuard instead.");
   for (const Tensor& value : values) {
-    PULLBACK_CHECK(value.is_floating_point(), TypeError,
+    PULLBACK_CHECK(is_differentiable(value), TypeError,
                    "a {} tensor cannot be differentiated by. Convert it to a floating dtype, or capture it in the "
                    "function.",
                    value);

@@ -263,7 +263,7 @@ variable_list FunctionCall::finish(variable_list outputs) {
   std::unique_ptr<KeptResults> kept;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].defined()) continue;
-    const bool has_gradient = recorded && outputs[i].is_floating_point() && !is_among(outputs[i], constant);
+    const bool has_gradient = recorded && is_differentiable(outputs[i]) && !is_among(outputs[i], constant);
     const bool is_dirty = is_among(outputs[i], dirty);
     if (has_gradient && (is_dirty || !is_among(outputs[i], state.inputs)))
       KeptResults::take_out(context.saved_data, outputs[i], static_cast<uint32_t>(i), kept);
@@ -291,7 +291,7 @@ variable_list FunctionCall::finish(variable_list outputs) {
     Edge edge{differentiable[i].defined() ? node : nullptr, i};
     if (!is_among(outputs[i], dirty)) {
       if (edge.is_valid()) replace_history(impl_of(outputs[i]), std::move(edge));
-    } else if (outputs[i].is_floating_point()) {
+    } else if (is_differentiable(outputs[i])) {
       edge.is_valid() ? record_rewrite(outputs[i], std::move(edge)) : record_overwrite(outputs[i], {});
     }
   }

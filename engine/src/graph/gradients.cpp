@@ -3,8 +3,10 @@
 #include "backward/pass.h"
 #include "graph/saved_tensor.h"
 #include "graph/thread_modes.h"
+#include "pullback/engine/internal/complex_views.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/running_sum.h"
+#include "pullback/engine/internal/views.h"
 #include "pullback/kernels/internal/basic.h"
 
 namespace pullback {
@@ -80,7 +82,8 @@ void fit_to_edge(Tensor& grad, const Node& node, size_t edge) {
     fail_in_backward_of(node, message("returned {} as the gradient of tensor argument {}, which is {}. {}", grad,
                                       edge + 1, expected, remedy));
   };
-  if (!grad.is_floating_point()) grad = grad.to(expected.dtype());
+  if (grad.is_complex() && !isComplexType(expected.dtype())) grad = real_part(grad);
+  if (!is_differentiable(grad)) grad = grad.to(expected.dtype());
   if (!grad.geometry().same_sizes(expected)) {
     if (!broadcasts_to(expected.sizes(), grad.sizes())) {
       for (const Edge& other : node.next_edges())

@@ -74,7 +74,7 @@ void HistoryCheck::note(const Tensor& tensor) {
 // A backward is linear in its incoming gradients, so only zeros may ignore their history. Where they have none, a
 // result such as `grad * (x > 0)` is a true constant.
 bool HistoryCheck::has_lost_history(const Tensor& result) const {
-  if (!result.defined() || !result.is_floating_point() || node_of(result)) return false;
+  if (!result.defined() || !is_differentiable(result) || node_of(result)) return false;
   const bool is_zero = !took_pointer_ && debug::OpFacts(result.storage().last_write().op).has(OpNotes::kZeros);
   return read_past_history_ || (!incoming_.empty() && !is_zero);
 }

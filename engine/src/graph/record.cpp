@@ -137,7 +137,7 @@ void detail::record_terms(const char* name, Tensor& result, ArrayRef<Term> terms
     num_saved += term.type->saved_count;
     closure_bytes += term.type->closure_bytes;
   }
-  if (wanted == 0 || !result.is_floating_point()) return;
+  if (wanted == 0 || !is_differentiable(result)) return;
   PULLBACK_CHECK(num_saved <= UINT8_MAX, AutogradError, "{} saves {} tensors. Use record_joint.", name, num_saved);
   if (returns_operand) result = alias_of(result);
 
@@ -150,15 +150,14 @@ void detail::record_terms(const char* name, Tensor& result, ArrayRef<Term> terms
 }
 
 void record_joint(const char* name, TensorList outputs, TensorList inputs, TensorList saved, JointFormula formula) {
-  const auto floating = [](const Tensor& tensor) { return tensor.is_floating_point(); };
-  if (!records(inputs) || std::none_of(outputs.begin(), outputs.end(), floating)) return;
+  if (!records(inputs) || std::none_of(outputs.begin(), outputs.end(), is_differentiable)) return;
   auto node = NodeBuilder::make<JointNode>(inputs.size(), saved.size() * sizeof(SavedTensor), name, saved.size(),
                                            std::move(formula));
   for (size_t i = 0; i < inputs.size(); ++i) NodeBuilder::connect(*node, i, edge_of(inputs[i]));
   save_all(*node, saved, inputs, outputs);
   NodeBuilder::finish(*node, outputs);
   for (uint32_t i = 0; i < outputs.size(); ++i)
-    if (floating(outputs[i])) give_history(outputs[i], node, i);
+    if (is_differentiable(outputs[i])) give_history(outputs[i], node, i);
 }
 
 Tensor JointBackward::grad_or_zeros(size_t output) const {

@@ -112,7 +112,7 @@ void save_all(Node& node, TensorList tensors, TensorList operands, TensorList re
              list.begin();
     };
     SavedTensor& value = node.saved()[i];
-    if (const uint32_t result = position_in(results); result < results.size() && tensors[i].is_floating_point())
+    if (const uint32_t result = position_in(results); result < results.size() && is_differentiable(tensors[i]))
       value.save(node, tensors[i], SavedTensor::Role::Result, result);
     else if (const uint32_t operand = position_in(operands); operand < operands.size())
       value.save(node, tensors[i], SavedTensor::Role::Operand, operand);

@@ -3,9 +3,12 @@
 
 #include "graph/gradients.h"
 #include "pullback/allocator/internal/launch.h"
+#include "pullback/core/internal/log.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/complex_views.h"
+#include "pullback/kernels/internal/functors.h"
 #include "tensor/sparse.h"
 #include "tensor/tensor_impl.h"
 
@@ -30,6 +33,18 @@ void copy_bytes(const Tensor& to, const Tensor& from, bool non_blocking) {
   if (non_blocking) host.record_stream(current_stream(other.device()));
 }
 
+// As in libtorch, a real tensor takes the real part, and a bool is whether either part is not zero.
+void transfer_to_real(const Tensor& to, const Tensor& from) {
+  using enum kernels::ComplexPart;
+  const Tensor near = alias_of(from).to(to.device());
+  const StridedView real = kernels::part_of(raw(near), Real), imaginary = kernels::part_of(raw(near), Imaginary);
+  if (to.scalar_type() == kBool)
+    return kernels::map(functors::kLogicalOr, real.dtype(), raw(to), {{&real, {}}, {&imaginary, {}}});
+  logging::warn_once("converting {} to {} discards the imaginary part. If that is meant, take torch::real first.",
+                     from.scalar_type(), to.scalar_type());
+  kernels::copy(raw(to), real);
+}
+
 Tensor copy_and_record(const char* name, Tensor copy, const Tensor& source, bool non_blocking = false) {
   transfer(copy, source, non_blocking);
   if (copy.device() == source.device())
@@ -42,6 +57,7 @@ Tensor copy_and_record(const char* name, Tensor copy, const Tensor& source, bool
 
 void transfer(const Tensor& to, const Tensor& from, bool non_blocking) {
   if (to.numel() == 0) return;
+  if (from.is_complex() && !to.is_complex()) return transfer_to_real(to, from);
   if (to.device() == from.device()) return kernels::copy(raw(to), raw(from));
   Tensor packed = from;
   if (!from.geometry().is_dense()) {

@@ -1,5 +1,6 @@
 #include "pullback/engine/internal/op.h"
 
+#include "debug/op_facts.h"
 #include "pullback/engine/internal/sparse.h"
 #include "pullback/engine/internal/tracer.h"
 
@@ -36,7 +37,11 @@ bool may_stay_on_cpu(const Tensor& tensor, Operands::Rule rule) {
 
 std::string describe(const Tensor& tensor) { return tensor.defined() ? describe(tensor.geometry()) : "undefined"; }
 
-void OpScope::inspect(std::initializer_list<Operands> arguments) {
+void refuse_complex(ScalarType dtype) {
+  fail<TypeError>("it has no form for complex numbers, such as {}. Take abs, real, imag or view_as_real first.", dtype);
+}
+
+void OpScope::inspect(const char* name, std::initializer_list<Operands> arguments) {
   std::optional<Device> device;
   int position = 0;
   for (const auto& [tensors, rule] : arguments)
@@ -46,6 +51,8 @@ void OpScope::inspect(std::initializer_list<Operands> arguments) {
                      "tensor argument {} is undefined. A default-made Tensor is, and so is a grad() that backward has "
                      "not filled or that zero_grad has cleared: test with defined().",
                      position);
+      if (tensor.is_complex() && !debug::OpFacts(name).has(OpNotes::kTakesComplex))
+        refuse_complex(tensor.scalar_type());
       if (!tensor.defined() || rule == Operands::kAnyDevice || may_stay_on_cpu(tensor, rule)) continue;
       if (device && *device != tensor.device()) throw_mixed_devices(arguments);
       device = tensor.device();

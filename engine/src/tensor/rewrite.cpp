@@ -3,7 +3,9 @@
 
 #include "graph/gradients.h"
 #include "graph/node_builder.h"
+#include "pullback/engine/internal/complex_views.h"
 #include "pullback/engine/internal/writes.h"
+#include "pullback/kernels/internal/complex_views.h"
 
 namespace pullback {
 namespace {
@@ -29,8 +31,12 @@ class WholeWrite final : public Node {
 // The op that wrote through the view keeps its own node, behind the second edge, so it is pruned like any other.
 class PartialWrite final : public Node {
  public:
-  PartialWrite(Ref<const Geometry> part, int64_t offset)
-      : Node("CopySlices", Kind::Formula), part_(std::move(part)), offset_(offset) {}
+  // Complex elements count as their pairs, since only one of the two tensors may be complex.
+  PartialWrite(const Tensor& part, const Tensor& whole)
+      : Node("CopySlices", Kind::Formula),
+        part_(kernels::pairs_of(raw(part)).geometry),
+        offset_((raw(part).as<char>() - raw(whole).as<char>()) / static_cast<int64_t>(elementSize(part_->dtype()))),
+        is_complex_(part.is_complex()) {}
 
   void apply(const Invocation& call) override {
     // The view's strides make sense only in a buffer with the base's. Reusing the gradient's keeps a loop of
@@ -39,8 +45,9 @@ class PartialWrite final : public Node {
     Tensor whole = std::move(call.grads[0]);
     if (!whole.geometry().same_strides(base) || !autograd::take_over(whole))
       whole = autograd::copy_as(Ref(&base), whole);
-    const Tensor part = strided_view(whole, part_->sizes(), part_->strides(), whole.storage_offset() + offset_);
-    if (call.wanted[kNew]) call.results[kNew] = part.clone();
+    const Tensor numbers = as_pairs(whole);
+    const Tensor part = strided_view(numbers, part_->sizes(), part_->strides(), numbers.storage_offset() + offset_);
+    if (call.wanted[kNew]) call.results[kNew] = is_complex_ ? complex_from(part.clone()) : part.clone();
     if (!call.wanted[kOld]) return;
     part.zero_();
     call.results[kOld] = std::move(whole);
@@ -49,6 +56,7 @@ class PartialWrite final : public Node {
  private:
   Ref<const Geometry> part_;
   int64_t offset_;
+  bool is_complex_;
 };
 
 TensorImpl& owner_of(const Tensor& self) {
@@ -64,7 +72,7 @@ autograd::Edge history_after(const Tensor& self, autograd::Edge source, bool con
   if (whole.is_same(self))
     node = NodeBuilder::make<WholeWrite>(2, 0);
   else
-    node = NodeBuilder::make<PartialWrite>(2, 0, raw(self).geometry, self.storage_offset() - whole.storage_offset());
+    node = NodeBuilder::make<PartialWrite>(2, 0, self, whole);
   NodeBuilder::connect(*node, kOld, edge_of(whole));
   NodeBuilder::connect(*node, kNew, std::move(source));
   NodeBuilder::finish(*node, whole.geometry());

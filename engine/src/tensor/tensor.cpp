@@ -130,14 +130,15 @@ Scalar Tensor::item() const {
                  numel());
   note_host_access(*this, "reads a value on the host");
   if (!is_cpu()) return alias_of(*this).cpu().item();
+  if (is_complex())
+    return visit_real(toRealValueType(scalar_type()),
+                      [&]<class T> { return Scalar::from_parts(raw(*this).as<T>()[0], raw(*this).as<T>()[1]); });
   return visit_dtype(scalar_type(), [&]<class T> { return Scalar(*raw(*this).as<T>()); });
 }
 
 Scalar Tensor::item_within(ScalarType dtype) const {
   PULLBACK_OP("item", *this);
-  const Scalar value = item();
-  value.check_fits(dtype == ScalarType::Undefined ? kLong : dtype);
-  return value;
+  return item().within(dtype);
 }
 
 Storage& Tensor::storage() const { return *impl_of(sparse::ensure_dense(*this), "storage").storage; }

@@ -94,7 +94,7 @@ const Tensor& Tensor::requires_grad_(bool on) const {
     impl.node.reset();
     return *this;
   }
-  PULLBACK_CHECK(is_floating_point(), TypeError,
+  PULLBACK_CHECK(is_differentiable(*this), TypeError,
                  "a {} tensor cannot have a gradient. Convert it to a floating dtype first.", *this);
   PULLBACK_CHECK(!impl.inference || modes.inference, AutogradError,
                  "the {} tensor was made under InferenceMode. Clone it outside the mode first.", *this);

@@ -7,10 +7,12 @@
 #include "graph/node_builder.h"
 #include "pullback/core/internal/global_mutex.h"
 #include "pullback/engine/internal/captured_state.h"
+#include "pullback/engine/internal/complex_views.h"
 #include "pullback/engine/internal/direct_writes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/complex_views.h"
 #include "tensor/sparse.h"
 
 namespace pullback {
@@ -27,6 +29,12 @@ struct Region {
 
 Region region_of(const Tensor& tensor) { return {raw(tensor).geometry, tensor.storage_offset()}; }
 
+bool is_complex(const Region& region) { return isComplexType(region.geometry->dtype()); }
+
+Region pairs_in(const Region& region) {
+  return {kernels::pairs_of({nullptr, region.geometry}).geometry, 2 * region.offset};
+}
+
 // Each dimension steps over everything that those with smaller strides can reach.
 bool surely_distinct(const Geometry& geometry) {
   for (int64_t dim = 0; dim < geometry.dim() && !geometry.is_dense(); ++dim) {
@@ -42,6 +50,9 @@ bool surely_distinct(const Geometry& geometry) {
 // Adds `values` into a buffer of zeros at `from`, and reads it back at `to`. This is the gradient of every view, and
 // its own transpose is the same with the regions swapped.
 Tensor restride(const Tensor& values, const Region& from, const Region& to) {
+  if (is_complex(from) != is_complex(to))
+    return is_complex(from) ? restride(as_pairs(values), pairs_in(from), to)
+                            : complex_from(restride(values, from, pairs_in(to)));
   if (from.geometry->numel() == 0 || to.geometry->numel() == 0)
     return allocate_zeros(to.geometry->sizes(), values.scalar_type(), values.device());
   const int64_t first = std::min(from.offset, to.offset);
@@ -129,7 +140,7 @@ Node::Kind kind_for_part_of(const Tensor& source) {
 
 autograd::Edge strided_edge(const Tensor& source, const Tensor& view) {
   Region part = region_of(view), whole = region_of(source);
-  part.offset -= std::exchange(whole.offset, 0);
+  if (is_complex(part) == is_complex(whole)) part.offset -= std::exchange(whole.offset, 0);
   const bool is_part = source.is_contiguous() && view.scalar_type() == source.scalar_type() && part.offset >= 0 &&
                        part.offset + part.geometry->span() <= source.numel() && surely_distinct(*part.geometry);
   return view_edge("AsStridedBackward0", is_part ? kind_for_part_of(source) : Node::Kind::Formula, source, view,
@@ -153,6 +164,10 @@ Tensor as_view_of(const Tensor& source, Tensor view, ViewKind kind) {
 
 Tensor make_view(const Tensor& source, IntArrayRef sizes, IntArrayRef strides, int64_t offset, ViewKind kind) {
   return as_view_of(source, make_tensor(impl_of(source).storage, raw(source).restrided(sizes, strides, offset)), kind);
+}
+
+Tensor make_view(const Tensor& source, StridedView elements) {
+  return as_view_of(source, make_tensor(impl_of(source).storage, std::move(elements)), ViewKind::Single);
 }
 
 Tensor record_part(const char* name, const Tensor& source, Tensor view, const Placement& placement) {

@@ -145,7 +145,7 @@ Tensor& Tensor::copy_(const Tensor& source, bool non_blocking) const {
   PULLBACK_CHECK(broadcasts_to(source.sizes(), sizes()), ShapeError,
                  "the source's shape {} does not broadcast to the destination's, {}.", source.sizes(), sizes());
   check_distinct_elements(*this);
-  const bool recorded = is_floating_point() && records(*this, source);
+  const bool recorded = is_differentiable(*this) && records(*this, source);
   const Tensor values = safe_to_read(recorded ? source.to(device(), non_blocking) : source, *this);
   const auto write = [&] { transfer(*this, values, non_blocking); };
   if (recorded)
@@ -157,8 +157,8 @@ Tensor& Tensor::copy_(const Tensor& source, bool non_blocking) const {
 
 Tensor& Tensor::fill_(const Scalar& value) const {
   PULLBACK_OP("fill_", *this);
-  value.check_fits(scalar_type());
-  const auto write = [&] { kernels::fill(raw(*this), value); };
+  const Scalar element = value.within(scalar_type());
+  const auto write = [&] { kernels::fill(raw(*this), element); };
   if (records(*this))
     write_recorded(*this, {}, /*continues=*/false, write);
   else
@@ -208,7 +208,7 @@ const Tensor& Tensor::resize_as_(const Tensor& like, std::optional<MemoryFormat>
 
 void Tensor::set_data(const Tensor& source) const {
   PULLBACK_OP("set_data", on_any_device(*this), on_any_device(source));
-  PULLBACK_CHECK(source.is_floating_point() || !requires_grad(), TypeError,
+  PULLBACK_CHECK(is_differentiable(source) || !requires_grad(), TypeError,
                  "the tensor requires grad, so it cannot take {} data.", source);
   adopt_memory(*this, source);
   impl_of(*this).inference = source.is_inference();

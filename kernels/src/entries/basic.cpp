@@ -3,6 +3,7 @@
 
 #include "entries/define_kernel.h"
 #include "pullback/allocator/internal/launch.h"
+#include "pullback/kernels/internal/complex_views.h"
 #include "pullback/kernels/internal/functors.h"
 #include "pullback/kernels/internal/reduce.h"
 
@@ -25,6 +26,7 @@ PULLBACK_KERNEL(verify, run_verifier, nullptr, /*serves_all_devices=*/true);
 PULLBACK_KERNEL(write_constants, run_writer);
 
 void add_gradients(const View& out, const View& a, const View& b) {
+  if (isComplexType(out.dtype())) return add_gradients(pairs_of(out), pairs_of(a), pairs_of(b));
   const Input inputs[] = {{&a, {}}, {&b, {}}};
   const auto is_like_out = [&](const View& view) {
     return view.geometry == out.geometry || (view.dtype() == out.dtype() && view.geometry->same_strides(*out.geometry));
@@ -35,6 +37,7 @@ void add_gradients(const View& out, const View& a, const View& b) {
 }
 
 void sum_to(const View& out, const View& in) {
+  if (isComplexType(out.dtype())) return sum_to(pairs_of(out), pairs_of(in));
   DimMask dims = 0;
   for (int64_t dim = 0, own = out.dim() - in.dim(); dim < in.dim(); ++dim, ++own)
     if (own < 0 || out.size(own) == 1) dims |= DimMask{1} << dim;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "pullback/core/internal/pool.h"
+#include "pullback/core/internal/visit_dtype.h"
 #include "pullback/kernels/internal/kept_call.h"
 
 /// Defines a kernel, in its namespace, from the function that computes it on the CPU.
@@ -72,7 +73,12 @@ void show_to_observer(KernelCall call, FunctionRef<void(Uses&)> list, FunctionRe
 
 template <class Result, class... Parameters>
 Result dispatch_slowly(const Kernel<Result(Parameters...)>& kernel, const Passed<Parameters>&... arguments) {
-  const Device device = device_of<Parameters...>(arguments...);
+  const Geometry* first = first_geometry<Parameters...>(arguments...);
+  if (first && isComplexType(first->dtype())) {
+    if (!kernel.complex) throw_unsupported_dtype(first->dtype());
+    return kernel.complex(arguments...);
+  }
+  const Device device = first ? first->device() : kCPU;
   if (!KernelObserver::innermost) {
     if (kernel.serves_all_devices) return kernel.cpu(arguments...);
     if (!kernel.runs_on(device)) fail_without_cuda_kernel(kernel.name);

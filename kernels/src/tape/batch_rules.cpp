@@ -6,7 +6,9 @@
 #include "pullback/kernels/internal/contraction.h"
 #include "pullback/kernels/internal/convolution.h"
 #include "pullback/kernels/internal/distances.h"
+#include "pullback/kernels/internal/eigen.h"
 #include "pullback/kernels/internal/factorise.h"
+#include "pullback/kernels/internal/fft.h"
 #include "pullback/kernels/internal/functors.h"
 #include "pullback/kernels/internal/grid_sample.h"
 #include "pullback/kernels/internal/indexing.h"
@@ -215,7 +217,8 @@ bool Rules::losses() {
 
 // Kernels whose operands all start with batch dimensions already.
 bool Rules::batches() {
-  if (is_any_of(solve, solve_triangular, determinant, cholesky, lu, qr, eigh, svd, pivots_to_permutation))
+  if (is_any_of(solve, solve_triangular, determinant, cholesky, lu, qr, eigh, eig, svd, pivots_to_permutation, fft,
+                multiply_lines))
     return stack_all(), dispatched();
   if (auto* arguments = call_.arguments_of(resample))
     return std::get<3>(*arguments) ? fold_all() : pack_all(), dispatched();

@@ -1,6 +1,7 @@
 #include "checkpoint/fingerprint.h"
 
 #include "pullback/allocator/accelerator.h"
+#include "pullback/engine/internal/complex_views.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/kernels/internal/digest.h"
 
@@ -24,7 +25,7 @@ Tensor elements_of(const Tensor& tensor) {
 
 Fingerprint::Fingerprint(const Tensor& tensor)
     : geometry_(raw(tensor).geometry), stream_(current_stream(tensor.device())) {
-  const Tensor elements = elements_of(tensor);
+  const Tensor elements = elements_of(tensor.is_complex() ? as_pairs(tensor.detach()) : tensor);
   if (is_exact()) {
     summary_ = allocate(IntArrayRef(), kLong, tensor.device());
     kernels::digest(raw(summary_), raw(elements));

@@ -26,7 +26,7 @@ void check_alike(const variable_list& given, const char* what, const variable_li
     const auto problem = [&] {
       return message("{} {} is {}, but its {} is {}.", what, i + 1, given[i], like_what, like[i]);
     };
-    if (!like[i].is_floating_point()) continue;
+    if (!is_differentiable(like[i])) continue;
     PULLBACK_CHECK(given[i].defined() && given[i].sizes() == like[i].sizes(), ShapeError, "{} Give it that shape.",
                    problem());
     PULLBACK_CHECK(given[i].scalar_type() == like[i].scalar_type(), TypeError, "{} Convert it with .to().", problem());

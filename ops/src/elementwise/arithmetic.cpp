@@ -44,13 +44,14 @@ Tensor by_divisor(const Tensor& grad, const Tensor& quotient, const Tensor& b, d
 
 Tensor number_over(const Scalar& number, const Tensor& self) {
   PULLBACK_OP("div", self);
+  if (any_complex(number, self)) return ComplexForms::div(number, self);
   return record("DivBackward0", fresh(kDiv, {number, self}),
                 wrt(self, saving(self),
                     [number](const Tensor& grad, const Tensor& x) { return by_divisor(grad, number / x, x, 1); }));
 }
 
 void check_divisor(Argument dividend, Argument divisor) {
-  if (isFloatingType(promoted_dtype({dividend, divisor}))) return;
+  if (isDifferentiableType(promoted_dtype({dividend, divisor}))) return;
   const auto refuse = [](int64_t) {
     fail<ValueError>("an integer is divided by 0. Mask such divisors, or convert with .to(kFloat).");
   };
@@ -104,11 +105,13 @@ PULLBACK_ALIAS(subtract, sub, (const Scalar& other, const Scalar& alpha), (other
 
 Tensor rsub(const Tensor& self, const Tensor& other, const Scalar& alpha) {
   PULLBACK_OP("rsub", or_cpu_scalar(self), or_cpu_scalar(other));
+  if (any_complex(self, other, alpha)) return ComplexForms::sub(other, self, alpha);
   return record("RsubBackward0", difference_of(fresh, other, self, alpha), wrt(self, times(-alpha)),
                 wrt(other, unchanged));
 }
 Tensor rsub(const Tensor& self, const Scalar& other, const Scalar& alpha) {
   PULLBACK_OP("rsub", self);
+  if (any_complex(self, other, alpha)) return ComplexForms::sub(other, self, alpha);
   return record("RsubBackward1", difference_of(fresh, other, self, alpha), wrt(self, times(-alpha)));
 }
 

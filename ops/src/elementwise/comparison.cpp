@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "complex/parts.h"
 #include "elementwise/define.h"
 
 namespace pullback {
@@ -18,6 +19,13 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 Tensor test_each(const char* name, const kernels::Functor& functor, ArrayRef<Argument> arguments) {
   PULLBACK_OP(name, *arguments[0].tensor);
   return fresh(functor, arguments);
+}
+
+// A complex number is NaN or infinite if either part is, and finite if both are.
+Tensor test_parts(const char* name, const Tensor& z, Tensor (*test)(const Tensor&), const kernels::Functor& joining) {
+  PULLBACK_OP(name, z);
+  const auto [real, imag] = complexes::parts_of(z.detach());
+  return fresh(joining, {test(real), test(imag)});
 }
 
 }  // namespace
@@ -47,11 +55,20 @@ PULLBACK_BINARY_ALIAS(less_equal, le)
 PULLBACK_BINARY_ALIAS(greater, gt)
 PULLBACK_BINARY_ALIAS(greater_equal, ge)
 
-Tensor isnan(const Tensor& self) { PULLBACK_FORWARD(test_each("isnan", kNe, {self, self})); }
-Tensor isinf(const Tensor& self) { PULLBACK_FORWARD(test_each("isinf", kIsInf, {self})); }
+Tensor isnan(const Tensor& self) {
+  PULLBACK_FORWARD(self.is_complex() ? test_parts("isnan", self, isnan, kLogicalOr)
+                                     : test_each("isnan", kNe, {self, self}));
+}
+Tensor isinf(const Tensor& self) {
+  PULLBACK_FORWARD(self.is_complex() ? test_parts("isinf", self, isinf, kLogicalOr)
+                                     : test_each("isinf", kIsInf, {self}));
+}
 Tensor isposinf(const Tensor& self) { PULLBACK_FORWARD(test_each("isposinf", kEq, {self, kInfinity})); }
 Tensor isneginf(const Tensor& self) { PULLBACK_FORWARD(test_each("isneginf", kEq, {self, -kInfinity})); }
-Tensor isfinite(const Tensor& self) { PULLBACK_FORWARD(test_each("isfinite", kIsFinite, {self})); }
+Tensor isfinite(const Tensor& self) {
+  PULLBACK_FORWARD(self.is_complex() ? test_parts("isfinite", self, isfinite, kLogicalAnd)
+                                     : test_each("isfinite", kIsFinite, {self}));
+}
 Tensor signbit(const Tensor& self) { PULLBACK_FORWARD(test_each("signbit", kSignBit, {self})); }
 PULLBACK_METHOD(isnan, (), ())
 PULLBACK_METHOD(isinf, (), ())
@@ -67,6 +84,12 @@ Tensor isclose(const Tensor& self, const Tensor& other, double rtol, double atol
   PULLBACK_CHECK(rtol >= 0 && atol >= 0, ValueError,
                  "the tolerances must not be negative, but rtol is {} and atol is {}.", rtol, atol);
   if (self.is_floating_point()) return fresh(kIsClose, {self, other, rtol, atol, equal_nan});
+  if (self.is_complex()) {
+    const NoGradGuard no_grad;
+    const Tensor gap = self.sub(other).abs();
+    const Tensor close = (gap.isfinite() & gap.le(other.abs().mul(rtol).add(atol))) | self.eq(other);
+    return equal_nan ? close | (self.isnan() & other.isnan()) : close;
+  }
   // Float32 would make neighbouring integers equal.
   return fresh(kIsClose, {self.to(kDouble), other.to(kDouble), rtol, atol, equal_nan});
 }
@@ -81,7 +104,7 @@ bool equal(const Tensor& self, const Tensor& other) {
 bool is_nonzero(const Tensor& self) {
   PULLBACK_OP("is_nonzero", self);
   PULLBACK_CHECK(self.numel() == 1, ShapeError, "{} is neither true nor false. Reduce it with any() or all().", self);
-  return self.item().toBool();
+  return self.item<bool>();
 }
 PULLBACK_METHOD(isclose, (const Tensor& other, double rtol, double atol, bool equal_nan),
                 (other, rtol, atol, equal_nan))

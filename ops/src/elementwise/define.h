@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "complex/forms.h"
 #include "elementwise/into.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
@@ -14,7 +15,8 @@
 ///       return record("HypotBackward0", into(kHypot, {self, other}), wrt(self, ...), wrt(other, ...));
 ///     }
 ///
-/// That gives `hypot`, `hypot_` and `hypot_out`, and the methods `hypot` and `hypot_`.
+/// That gives `hypot`, `hypot_` and `hypot_out`, and the methods `hypot` and `hypot_`. The body is for real numbers:
+/// complex ones go to the member of `ComplexForms` that has the op's name.
 #define PULLBACK_ELEMENTWISE(name, parameters, arguments) \
   PULLBACK_METHOD(name, parameters, arguments)            \
   PULLBACK_IN_PLACE_METHOD(name, parameters, arguments)   \
@@ -87,7 +89,16 @@
     PULLBACK_FORWARD(                                                                                           \
         elementwise::to_out(#name "_out", PULLBACK_BODY(name, parameters), out, self PULLBACK_MORE arguments)); \
   }                                                                                                             \
-  static Tensor name##_into PULLBACK_BODY_PARAMETERS parameters
+  static Tensor name##_real PULLBACK_BODY_PARAMETERS parameters;                                                \
+  static Tensor name##_into PULLBACK_BODY_PARAMETERS parameters {                                               \
+    const auto form = [](auto forms, const auto&... all) -> decltype(forms.name(all...)) {                      \
+      return forms.name(all...);                                                                                \
+    };                                                                                                          \
+    if (elementwise::needs(form, self PULLBACK_MORE arguments)) [[unlikely]]                                    \
+      return elementwise::in_complex_form(into, form, self PULLBACK_MORE arguments);                            \
+    return name##_real(into, self PULLBACK_MORE arguments);                                                     \
+  }                                                                                                             \
+  static Tensor name##_real PULLBACK_BODY_PARAMETERS parameters
 
 namespace pullback::elementwise {
 
@@ -128,6 +139,20 @@ template <class Body, class... Arguments>
   const OpScope scope = enter(name, nullptr, arguments..., out);
   const Tensor result = body(records(out, tensor_in(arguments)...) ? fresh : Into(out, Into::kIfFits), arguments...);
   return result.is_same(out) ? as_result(out) : write_out(out, result);
+}
+
+/// Whether the op has a complex form, and an argument for it.
+template <class Form, class... Arguments>
+[[gnu::always_inline]] inline bool needs(Form, const Arguments&... arguments) {
+  return std::is_invocable_v<Form, ComplexForms, const Arguments&...> && any_complex(arguments...);
+}
+
+template <class Form, class... Arguments>
+[[gnu::noinline, gnu::cold]] Tensor in_complex_form(Into into, Form form, const Arguments&... arguments) {
+  if constexpr (std::is_invocable_v<Form, ComplexForms, const Arguments&...>)
+    return into.take(form(ComplexForms(), arguments...));
+  else
+    __builtin_unreachable();
 }
 
 inline void require_floating(const Tensor& tensor) {

@@ -41,6 +41,7 @@ Tensor power_times_log(const Tensor& grad, const Tensor& base, const Tensor& exp
 }
 
 Tensor raise_number(Into into, const Scalar& base, const Tensor& exponent) {
+  if (any_complex(base, exponent)) return ComplexForms::pow(base, exponent);
   return record("PowBackward2", into(kPow, {base, exponent}),
                 wrt(exponent, saving(exponent, kResult),
                     [base = base.toDouble()](const Tensor& grad, const Tensor& exponent, const Tensor& power) {

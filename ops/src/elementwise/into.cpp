@@ -11,7 +11,11 @@ namespace {
 using kernels::Functor;
 
 int category_of(ScalarType dtype) {
-  return dtype == ScalarType::Undefined ? -1 : dtype == kBool ? 0 : isFloatingType(dtype) ? 2 : 1;
+  return dtype == ScalarType::Undefined ? -1
+         : dtype == kBool               ? 0
+         : isFloatingType(dtype)        ? 2
+         : isComplexType(dtype)         ? 3
+                                        : 1;
 }
 
 bool same_layout(const Geometry& a, const Geometry& b) {
@@ -20,6 +24,7 @@ bool same_layout(const Geometry& a, const Geometry& b) {
 
 ScalarType dtype_for(const Functor& functor, ArrayRef<Argument> arguments) {
   const ScalarType dtype = promoted_dtype(arguments);
+  if (isComplexType(dtype)) refuse_complex(dtype);
   if (!isFloatingType(dtype))
     return functor.traits & kernels::Functor::kIntegers ? dtype : get_default_dtype_as_scalartype();
   PULLBACK_CHECK(functor.traits & kernels::Functor::kReals, TypeError,
@@ -96,10 +101,19 @@ ScalarType promoted_dtype(ArrayRef<Argument> arguments) {
     ScalarType& rank = ranks[!argument.tensor ? 2 : argument.tensor->dim() == 0];
     rank = rank == ScalarType::Undefined ? argument.dtype() : promoteTypes(rank, argument.dtype());
   }
-  ScalarType dtype = category_of(ranks[1]) > category_of(ranks[0]) ? ranks[1] : ranks[0];
-  if (category_of(ranks[2]) > category_of(dtype))
-    dtype = ranks[2] == kDouble ? get_default_dtype_as_scalartype() : ranks[2];
-  return dtype;
+  // A lower rank can raise the category, but a floating tensor keeps its precision.
+  const auto raised = [](ScalarType held, ScalarType other) {
+    return isFloatingType(held) ? toComplexType(held) : other;
+  };
+  const ScalarType dtype = category_of(ranks[1]) > category_of(ranks[0]) ? raised(ranks[0], ranks[1]) : ranks[0];
+  if (category_of(ranks[2]) <= category_of(dtype)) return dtype;
+  return raised(dtype, ranks[2] == kDouble          ? get_default_dtype()
+                       : ranks[2] == kComplexDouble ? get_default_complex_dtype()
+                                                    : TypeMeta(ranks[2]));
+}
+
+Tensor Into::take(Tensor result) const {
+  return destination_ && rule_ == kMustFit ? write_in_place(*destination_, [&] { return result; }) : result;
 }
 
 Tensor Into::operator()(const Functor& functor, ArrayRef<Argument> arguments) const {
@@ -143,7 +157,8 @@ Tensor Into::operator()(const Functor& functor, ArrayRef<Argument> arguments) co
     if (!tensor.is_cpu()) device = tensor.device();
   }
 
-  const bool writes = destination_ && (rule_ == kMustFit || sizes == destination_->sizes());
+  const bool writes =
+      destination_ && (rule_ == kMustFit || (sizes == destination_->sizes() && !destination_->is_complex()));
   if (writes) check_destination(*destination_, sizes, result_dtype, device);
   Tensor result = writes ? *destination_ : allocate_result({tensors, count}, sizes, result_dtype, device);
 

@@ -38,6 +38,9 @@ class Into {
   /// default floating dtype for a functor of reals. Arguments that the functor does not take count for promotion alone.
   Tensor operator()(const kernels::Functor& functor, ArrayRef<Argument> arguments) const;
 
+  /// For a result that other ops have computed.
+  Tensor take(Tensor result) const;
+
   bool is_new() const { return !destination_; }
 
  private:

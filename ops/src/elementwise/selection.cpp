@@ -63,6 +63,7 @@ constexpr auto where_false = [](const Tensor& grad, const Tensor& mask) { return
 Tensor choose(Into into, const Tensor& condition, Argument yes, Argument no) {
   const Tensor mask = condition.scalar_type() == kByte ? condition.to(kBool) : condition;
   check_mask(mask);
+  if (any_complex(yes, no)) return ComplexForms::where(mask, yes, no);
   return record("WhereBackward0", into(kWhere, {mask, yes, no}), wrt(tensor_of(yes), saving(mask), where_true),
                 wrt(tensor_of(no), saving(mask), where_false));
 }

@@ -30,8 +30,7 @@ TensorOptions or_those_of(const TensorOptions& options, const Tensor& like) {
 }
 
 Tensor filled(Tensor tensor, const Scalar& value) {
-  value.check_fits(tensor.scalar_type());
-  kernels::fill(raw(tensor), value);
+  kernels::fill(raw(tensor), value.within(tensor.scalar_type()));
   return tensor;
 }
 
@@ -85,6 +84,7 @@ Tensor ones(IntArrayRef sizes, TensorOptions options) {
 
 Tensor full(IntArrayRef sizes, const Scalar& value, TensorOptions options) {
   PULLBACK_OP("full");
+  if (value.isComplex()) options = creation::or_dtype(options, get_default_complex_dtype());
   return filled(creation::blank(sizes, value.isFloatingPoint() ? options : creation::or_dtype(options, value.type())),
                 value);
 }

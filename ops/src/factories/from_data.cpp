@@ -68,8 +68,9 @@ class Writer {
 
  private:
   void write_number(const Scalar& number) {
-    number.check_fits(to_.dtype());
-    visit_dtype(to_.dtype(), [&]<class T> { to_.as<T>()[next_++] = number.unchecked<T>(); });
+    const Scalar element = number.within(to_.dtype());
+    if (isComplexType(to_.dtype())) return kernels::fill(to_.restrided({}, {}, next_++), element);
+    visit_dtype(to_.dtype(), [&]<class T> { to_.as<T>()[next_++] = element.unchecked<T>(); });
   }
 
   const StridedView& to_;
@@ -79,8 +80,8 @@ class Writer {
 // Everything is checked before the storage exists, so that a refusal leaves the memory with the caller.
 Tensor borrow(void* data, Ref<const Geometry> geometry, const Deleter& deleter, const TensorOptions& options) {
   PULLBACK_CHECK(data || geometry->numel() == 0, ValueError, "the pointer is null, so it cannot hold {}.", *geometry);
-  PULLBACK_CHECK(!options.requires_grad() || isFloatingType(geometry->dtype()), TypeError,
-                 "only floating tensors can require a gradient, not {}.", *geometry);
+  PULLBACK_CHECK(!options.requires_grad() || isDifferentiableType(geometry->dtype()), TypeError,
+                 "only floating and complex tensors can require a gradient, not {}.", *geometry);
   Ref<Storage> storage =
       Storage::borrow(data, geometry->span() * elementSize(geometry->dtype()), geometry->device(), deleter);
   Tensor tensor = wrap_storage(std::move(storage), std::move(geometry));

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "complex/parts.h"
 #include "factories/creation.h"
 #include "pullback/allocator/internal/launch.h"
 #include "pullback/engine/internal/op.h"
@@ -84,7 +85,7 @@ Tensor triangle_coordinates(int64_t rows, int64_t columns, int64_t offset, Side 
 }
 
 // `shape` of each element's position, from 0 to 1. A periodic window stops one step short.
-Tensor window(int64_t length, bool periodic, const TensorOptions& options, Tensor (*shape)(const Tensor&)) {
+Tensor window(int64_t length, bool periodic, const TensorOptions& options, FunctionRef<Tensor(const Tensor&)> shape) {
   PULLBACK_CHECK(isFloatingType(options.dtype()), TypeError, "a window must be floating, not {}.", options.dtype());
   if (length <= 1) return ones(length, options);
   const double end = periodic ? 1 - 1 / static_cast<double>(length) : 1;
@@ -94,6 +95,15 @@ Tensor window(int64_t length, bool periodic, const TensorOptions& options, Tenso
 
 Tensor wave(const Tensor& position, double turns, double height) {
   return position.mul(2 * std::numbers::pi * turns).cos_().mul_(height);
+}
+
+// Bessel's I0 over exp(x), by Laplace's integral, for which the midpoint rule converges faster than any power.
+double scaled_bessel_i0(double x) {
+  const int points = 24 + static_cast<int>(5 * std::sqrt(x));
+  double sum = 0;
+  for (int i = 0; i < points; ++i)
+    sum += std::exp(-2 * x * std::pow(std::sin(std::numbers::pi * (i + 0.5) / (2 * points)), 2));
+  return sum / points;
 }
 
 Scalar number_in(const Tensor& end) {
@@ -126,6 +136,17 @@ Tensor range(const Scalar& start, const Scalar& end, const Scalar& step, TensorO
 
 Tensor linspace(const Scalar& start, const Scalar& end, int64_t steps, TensorOptions options) {
   PULLBACK_OP("linspace");
+  if (start.isComplex() || end.isComplex()) {
+    options = creation::or_dtype(options, get_default_complex_dtype());
+    PULLBACK_CHECK(isComplexType(options.dtype()), TypeError, "complex ends need a complex dtype, not {}.",
+                   options.dtype());
+    const auto between = [&](double from, double to) {
+      return evenly_spaced(from, to, steps, toRealValueType(options.dtype()), options.device());
+    };
+    return creation::finished(
+        complexes::joined(between(start.real().toDouble(), end.real().toDouble()), between(start.imag(), end.imag())),
+        options);
+  }
   const ScalarType dtype = sequence_dtype(options.dtype(), false);
   return creation::finished(evenly_spaced(start.toDouble(), end.toDouble(), steps, dtype, options.device()), options);
 }
@@ -187,5 +208,38 @@ WINDOW(hann_window, wave(x, 1, -0.5).add_(0.5))
 WINDOW(hamming_window, wave(x, 1, -0.46).add_(0.54))
 WINDOW(blackman_window, wave(x, 1, -0.5).add_(wave(x, 2, 0.08)).add_(0.42))
 WINDOW(bartlett_window, x.minimum(x.neg().add(1)).mul(2))
+
+Tensor hamming_window(int64_t length, bool periodic, double alpha, TensorOptions options) {
+  PULLBACK_FORWARD(hamming_window(length, periodic, alpha, 0.46, options));
+}
+
+Tensor hamming_window(int64_t length, bool periodic, double alpha, double beta, TensorOptions options) {
+  PULLBACK_OP("hamming_window");
+  return window(length, periodic, options, [&](const Tensor& x) -> Tensor { return wave(x, 1, -beta).add_(alpha); });
+}
+
+Tensor kaiser_window(int64_t length, TensorOptions options) { PULLBACK_FORWARD(kaiser_window(length, true, options)); }
+
+Tensor kaiser_window(int64_t length, bool periodic, TensorOptions options) {
+  PULLBACK_FORWARD(kaiser_window(length, periodic, 12, options));
+}
+
+Tensor kaiser_window(int64_t length, bool periodic, double beta, TensorOptions options) {
+  PULLBACK_OP("kaiser_window");
+  constexpr double kLargestBeta = 1e6;
+  PULLBACK_CHECK(std::abs(beta) <= kLargestBeta, ValueError, "beta is {}, but must be at most {}.", beta, kLargestBeta);
+  return window(length, periodic, options, [&](const Tensor&) {
+    const Tensor values = allocate(length, kDouble, kCPU);
+    const double half = static_cast<double>(length - !periodic) / 2, peak = std::abs(beta),
+                 top = scaled_bessel_i0(peak);
+    kernels::write_constants(raw(values), [&] {
+      for (int64_t i = 0; i < length; ++i) {
+        const double x = peak * std::sqrt(1 - std::pow(static_cast<double>(i) / half - 1, 2));
+        raw(values).as<double>()[i] = scaled_bessel_i0(x) / top * std::exp(x - peak);
+      }
+    });
+    return values;
+  });
+}
 
 }  // namespace pullback

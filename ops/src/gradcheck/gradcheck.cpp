@@ -26,7 +26,7 @@ class BorrowedInputs {
     const bool some_tracked = std::any_of(inputs.begin(), inputs.end(), is_tracked);
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = inputs[i];
-      if (some_tracked ? !is_tracked(input) : !input.is_floating_point()) continue;
+      if (some_tracked ? !is_tracked(input) : !is_differentiable(input)) continue;
       const bool shared = std::any_of(inputs.begin(), inputs.end(), [&](const Tensor& other) {
         return &other != &input && other.defined() && may_overlap(input, other);
       });
@@ -97,8 +97,8 @@ void check_options(const GradcheckOptions& options) {
 
 void check_size(const Subject& subject, const GradcheckOptions& options) {
   const auto& outputs = subject.outputs();
-  PULLBACK_CHECK(std::any_of(outputs.begin(), outputs.end(), [](const Tensor& y) { return y.is_floating_point(); }),
-                 TypeError, "the function returned no floating tensor, so there is no gradient to check.");
+  PULLBACK_CHECK(std::any_of(outputs.begin(), outputs.end(), is_differentiable), TypeError,
+                 "the function returned no floating tensor, so there is no gradient to check.");
   // Past the first order, the elements of the inputs are rows as well as columns.
   const double columns = subject.domain().size(), rows = subject.range().size();
   const double elements = options.order() == 1 ? rows * columns : (rows + columns) * columns;

@@ -6,14 +6,19 @@
 #include <unordered_set>
 #include <utility>
 
+#include "pullback/engine/internal/complex_views.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/engine/internal/transforms.h"
 #include "pullback/engine/node.h"
+#include "pullback/kernels/internal/complex_views.h"
 
 namespace pullback::autograd::checking {
 namespace {
 
-bool is_floating(const Tensor& tensor) { return tensor.is_floating_point(); }
+// A complex tensor counts as its pairs, whose gradient is its own.
+Ref<const Geometry> real_geometry(const Ref<const Geometry>& geometry) {
+  return kernels::pairs_of({nullptr, geometry}).geometry;
+}
 
 bool same_bits(const Numbers& a, const Numbers& b, Span span) {
   return span.size() == 0 || std::memcmp(&a[span.first], &b[span.first], span.size() * sizeof(double)) == 0;
@@ -27,7 +32,7 @@ std::string describe_element(const std::string& name, const std::vector<int64_t>
 
 Numbers numbers_of(const Tensor& tensor) {
   if (tensor.numel() == 0) return {};
-  const Tensor plain = tensor.detach().to(kCPU, kDouble).contiguous();
+  const Tensor plain = as_pairs(tensor.detach()).to(kCPU, kDouble).contiguous();
   const double* data = plain.data_ptr<double>();
   return {data, data + plain.numel()};
 }
@@ -55,7 +60,7 @@ Packing::Packing(const variable_list& tensors, bool (*takes_part)(const Tensor&)
   for (const Tensor& tensor : tensors) {
     const bool member = takes_part(tensor);
     geometries_.push_back(member ? raw(tensor).geometry : nullptr);
-    starts_.push_back(size() + (member ? tensor.numel() : 0));
+    starts_.push_back(size() + (member ? tensor.numel() * (tensor.is_complex() ? 2 : 1) : 0));
   }
 }
 
@@ -65,7 +70,7 @@ size_t Packing::slot_of(int64_t position) const {
 
 std::vector<int64_t> Packing::element_of(int64_t position) const {
   const size_t slot = slot_of(position);
-  std::vector<int64_t> element = geometries_[slot]->sizes().vec();
+  std::vector<int64_t> element = real_geometry(geometries_[slot])->sizes().vec();
   position -= starts_[slot];
   for (auto index = element.rbegin(); index != element.rend(); ++index)
     position /= std::exchange(*index, position % *index);
@@ -74,7 +79,7 @@ std::vector<int64_t> Packing::element_of(int64_t position) const {
 
 ScalarType Packing::coarsest_dtype() const {
   for (const auto& geometry : geometries_)
-    if (geometry && geometry->dtype() != kDouble) return geometry->dtype();
+    if (geometry && toRealValueType(geometry->dtype()) != kDouble) return geometry->dtype();
   return kDouble;
 }
 
@@ -96,8 +101,8 @@ Numbers Packing::pack(const variable_list& tensors) const {
 Tensor Packing::unpack(const Numbers& numbers, size_t slot) const {
   if (!has(slot)) return {};
   const Geometry& geometry = *geometries_[slot];
-  const Tensor host = allocate(geometry.sizes(), kDouble, kCPU);
-  std::copy_n(numbers.begin() + starts_[slot], host.numel(), host.data_ptr<double>());
+  const Tensor host = allocate(geometry.sizes(), isComplexType(geometry.dtype()) ? kComplexDouble : kDouble, kCPU);
+  std::copy_n(numbers.begin() + starts_[slot], span(slot).size(), static_cast<double*>(host.data_ptr()));
   return host.to(geometry.device(), geometry.dtype());
 }
 
@@ -111,7 +116,7 @@ Subject::Subject(TensorFunction function, variable_list inputs)
     : function_(std::move(function)), inputs_(std::move(inputs)), domain_(inputs_, is_tracked) {
   point_ = domain_.pack(inputs_);
   outputs_ = run();
-  range_ = Packing(outputs_, is_floating);
+  range_ = Packing(outputs_, is_differentiable);
   value_ = range_.pack(outputs_);
   for (size_t i = 0; i < inputs_.size(); ++i) input_names_.push_back(message("input {}", i));
   for (size_t i = 0; i < outputs_.size(); ++i) output_names_.push_back(message("output {}", i));

@@ -72,7 +72,7 @@ Tensor converted(const Tensor& tensor, ScalarType dtype) {
 }
 
 ScalarType working_dtype(ScalarType dtype, Combine combine) {
-  return combine == Combine::Assign ? dtype : isFloatingType(dtype) ? compute_dtype(dtype) : kLong;
+  return combine == Combine::Assign ? dtype : isDifferentiableType(dtype) ? compute_dtype(dtype) : kLong;
 }
 
 void scatter_into(const Tensor& target, const Tensor& positions, Axes axes, const Tensor& values, Combine combine) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "pullback/engine/internal/op.h"
+#include "pullback/ops/complex.h"
 
 namespace pullback {
 namespace {
@@ -72,6 +73,10 @@ void print_matrices(std::ostream& stream, ArrayRef<double> values, IntArrayRef s
 }
 
 void print_values(std::ostream& stream, const Tensor& tensor, int64_t line_width) {
+  if (tensor.is_complex()) {
+    print_values(stream << "Real parts:\n", real(tensor.detach()), line_width);
+    return print_values(stream << "Imaginary parts:\n", imag(tensor.detach()), line_width);
+  }
   const Tensor host = tensor.detach().cpu().to(kDouble).contiguous();
   const ArrayRef<double> values(host.data_ptr<double>(), static_cast<size_t>(host.numel()));
   if (host.dim() == 0)

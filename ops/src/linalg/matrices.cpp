@@ -11,8 +11,7 @@ namespace pullback::matrices {
 
 void check_matrices(const Tensor& a) {
   PULLBACK_CHECK(a.dim() >= 2, ShapeError, "the input is {}, but must be a matrix or a batch of them.", a);
-  PULLBACK_CHECK(a.is_floating_point(), TypeError, "the input is {}, but must be floating. Cast it with to(kFloat).",
-                 a);
+  PULLBACK_CHECK(is_differentiable(a), TypeError, "the input is {}, but must be floating. Cast it with to(kFloat).", a);
 }
 
 void check_square(const Tensor& a) {

@@ -84,7 +84,8 @@ template <class Norm>
 Tensor over_matrices(const Tensor& a, IntArrayRef dim, bool keepdim, OptionalDtype dtype, const Norm& norm) {
   check_matrices(a);
   PULLBACK_CHECK(dim.size() == 2, ValueError, "dim is {}, but a matrix has two dimensions.", dim);
-  PULLBACK_CHECK(!dtype || isFloatingType(*dtype), TypeError, "dtype is {}, but must be floating.", *dtype);
+  PULLBACK_CHECK(!dtype || (a.is_complex() ? isComplexType : isFloatingType)(*dtype), TypeError,
+                 "dtype is {}, but must be {}.", *dtype, a.is_complex() ? "complex" : "floating");
   const Dims dims = wrap_dims(dim, a.dim());
   const Tensor norms = norm(a.to(dtype.value_or(a.scalar_type())).movedim(dims, {-2, -1}));
   return keepdim ? norms.unsqueeze(std::min(dims[0], dims[1])).unsqueeze(std::max(dims[0], dims[1])) : norms;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "autocast.h"
+#include "complex/parts.h"
 #include "linalg/matrices.h"
 #include "pullback/kernels/internal/factorise.h"
 #include "pullback/ops/factories.h"
@@ -61,6 +62,7 @@ Pair eigh(const Tensor& a, std::string_view triangle, bool with_vectors) {
   const bool upper = triangle == "U" || triangle == "u";
   PULLBACK_CHECK(upper || triangle == "L" || triangle == "l", ValueError,
                  "the triangle is \"{}\", but must be \"L\" or \"U\".", triangle);
+  if (a.is_complex()) return complexes::eigh(upper ? a.mH() : a, with_vectors);
   const int64_t n = a.size(-1);
   const Tensor info = allocate_info(batch_of(a), a),
                values = allocate(joined(batch_of(a), {n}), a.scalar_type(), a.device());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "autocast.h"
+#include "complex/parts.h"
 #include "linalg/matrices.h"
 #include "pullback/engine/internal/transforms.h"
 #include "pullback/kernels/internal/factorise.h"
@@ -24,6 +25,7 @@ constexpr const char* kSingular =
 
 // Gradients are not checked: at a singular matrix they are infinite, like that of a division by zero.
 Pair invert(const Tensor& a) {
+  if (a.is_complex()) return complexes::solve(a, identity_like(a));
   const Tensor info = allocate_info(batch_of(a), a), x = allocate_matrices(batch_of(a), a.size(-1), a.size(-1), a);
   kernels::solve(raw(x), raw(info), raw(a), {});
   const auto formula = [](const Tensor& grad, const Tensor& x) { return x.mT().matmul(grad).matmul(x.mT()).neg(); };
@@ -33,6 +35,7 @@ Pair invert(const Tensor& a) {
 Tensor inverse_transpose(const Tensor& a) { return std::get<0>(invert(a)).mT(); }
 
 Pair solve_left(const Tensor& a, const Tensor& b) {
+  if (a.is_complex()) return complexes::solve(a, b);
   const Dims batch = broadcast_sizes(batch_of(a), batch_of(b));
   const Tensor info = allocate_info(batch, a), x = allocate_matrices(batch, b.size(-2), b.size(-1), b);
   kernels::solve(raw(x), raw(info), over_batch(a, batch), over_batch(b, batch));
@@ -47,6 +50,7 @@ Pair solve_left(const Tensor& a, const Tensor& b) {
 
 // `a`'s triangle, inverted, times `b`.
 Tensor divide_left(const Tensor& a, const Tensor& b, bool upper, bool unit = false) {
+  if (a.is_complex()) return complexes::solve_triangular(a, b, upper, unit);
   const Dims batch = broadcast_sizes(batch_of(a), batch_of(b));
   Tensor x = allocate_matrices(batch, b.size(-2), b.size(-1), b);
   kernels::solve_triangular(raw(x), over_batch(a, batch), over_batch(b, batch), upper, unit);
@@ -225,6 +229,7 @@ Pair linalg_cholesky_ex(const Tensor& a, bool upper, bool check_errors) {
   PULLBACK_OP("linalg_cholesky_ex", a);
   PULLBACK_AUTOCAST(Float32, linalg_cholesky_ex, a, upper, check_errors);
   check_square(a);
+  if (a.is_complex()) return complexes::cholesky(a, upper, check_errors);
   const Tensor info = allocate_info(batch_of(a), a), factor = allocate_matrices(batch_of(a), a.size(-1), a.size(-1), a);
   kernels::cholesky(upper ? transposed_view(factor) : raw(factor), raw(info), upper ? transposed_view(a) : raw(a));
   if (check_errors)
@@ -251,8 +256,8 @@ Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper) {
   PULLBACK_OP("cholesky_solve", b, factor);
   PULLBACK_AUTOCAST(Float32, cholesky_solve, b, factor, upper);
   check_system(factor, b, /*left=*/true);
-  const Tensor l = upper ? factor.mT() : factor;
-  return divide_left(l.mT(), divide_left(l, b, /*upper=*/false), /*upper=*/true);
+  const Tensor l = upper ? factor.mH() : factor;
+  return divide_left(l.mH(), divide_left(l, b, /*upper=*/false), /*upper=*/true);
 }
 
 Tensor cholesky_inverse(const Tensor& factor, bool upper) {

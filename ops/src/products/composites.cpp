@@ -42,7 +42,7 @@ Tensor linalg_vecdot(const Tensor& x, const Tensor& y, int64_t dim) {
   PULLBACK_AUTOCAST(Lower, linalg_vecdot, x, y, dim);
   products::check_dtypes(x, y, {});
   const ScalarType dtype = x.scalar_type(), wide = compute_dtype(dtype);
-  return x.to(wide).mul(y.to(wide)).sum(dim).to(dtype);
+  return x.to(wide).conj().mul(y.to(wide)).sum(dim).to(dtype);
 }
 
 Tensor outer(const Tensor& self, const Tensor& other) {

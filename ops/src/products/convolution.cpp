@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "complex/parts.h"
 #include "products/operands.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/transforms.h"
@@ -183,6 +184,11 @@ Tensor convolve_batch(const Tensor& given_input, const Tensor& given_weight, con
   const Tensor input = autocast_down(given_input), weight = autocast_down(given_weight);
   const Tensor bias = products::autocast_addend(given_bias);
   const Checked checked = check(input, weight, bias, settings);
+  if (input.is_complex()) {
+    const Tensor out = complexes::bilinear(
+        input, weight, [&](const Tensor& x, const Tensor& w) { return convolve_batch(x, w, {}, settings); });
+    return bias.defined() ? out.movedim(1, -1).add(bias).movedim(-1, 1) : out;
+  }
   MemoryFormat format = input.suggest_memory_format();
   if (format == MemoryFormat::Contiguous) format = weight.suggest_memory_format();
   return solve_for(settings.transposed ? Role::Input : Role::Output,

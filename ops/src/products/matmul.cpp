@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "autocast.h"
+#include "complex/parts.h"
 #include "products/operands.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/running_sum.h"
@@ -76,6 +77,15 @@ Tensor contract(const char* node, Ref<const Geometry> geometry, const Tensor& a,
                 for_b);
 }
 
+Tensor complex_product(const char* node, IntArrayRef sizes, const Tensor& a, const Tensor& b, ContractionAxes axes,
+                       const Scaling& scaling) {
+  Tensor out = complexes::bilinear(a, b, [&](const Tensor& x, const Tensor& y) {
+    return contract(node, Geometry::packed(sizes, x.scalar_type(), x.device()), x, y, axes, {});
+  });
+  if (!scaling.alpha.equal(1)) out = out.mul(scaling.alpha);
+  return !scaling.addend.defined() || scaling.beta.equal(0) ? out : out.add(scaling.addend, scaling.beta);
+}
+
 /// What is left to do once the factors' shapes are checked.
 Tensor product(const char* node, IntArrayRef sizes, const Tensor& a, const Tensor& b, ContractionAxes axes,
                const Scaling& scaling = {}, const Tensor* uncast_b = nullptr) {
@@ -91,9 +101,11 @@ Tensor product(const char* node, IntArrayRef sizes, const Tensor& a, const Tenso
     PULLBACK_CHECK(broadcasts_to(scaling.addend.sizes(), sizes), ShapeError,
                    "the added tensor {} does not broadcast to the product's shape, {}. Reshape it.", scaling.addend,
                    sizes);
+    if (a.is_complex()) return complex_product(node, sizes, a, b, axes, scaling);
     scaling.alpha.check_fits(a.is_floating_point() ? kDouble : kLong);
     scaling.beta.check_fits(a.is_floating_point() ? kDouble : kLong);
   }
+  if (a.is_complex()) return complex_product(node, sizes, a, b, axes, scaling);
   return contract(node, Geometry::packed(sizes, a.scalar_type(), a.device()), a, b, axes, scaling, uncast_b);
 }
 
@@ -181,7 +193,7 @@ Tensor dot(const Tensor& self, const Tensor& other) {
 Tensor vdot(const Tensor& self, const Tensor& other) {
   PULLBACK_OP("vdot", self, other);
   PULLBACK_AUTOCAST(Promote, vdot, self, other);
-  return vector_vector("VdotBackward0", self, other);
+  return vector_vector("VdotBackward0", self.conj(), other);
 }
 
 Tensor bmm(const Tensor& self, const Tensor& other) {
@@ -206,7 +218,7 @@ Tensor addr(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& 
   PULLBACK_OP("addr", self, a, b);
   PULLBACK_CHECK(a.dim() == 1 && b.dim() == 1, ShapeError, "{} and {} must be vectors. Flatten them.", a, b);
   const ScalarType dtype = promoteTypes(self.scalar_type(), promoteTypes(a.scalar_type(), b.scalar_type()));
-  PULLBACK_CHECK(isFloatingType(dtype) || !(beta.isFloatingPoint() || alpha.isFloatingPoint()), TypeError,
+  PULLBACK_CHECK(isDifferentiableType(dtype) || !(beta.isFloatingPoint() || alpha.isFloatingPoint()), TypeError,
                  "beta ({}) and alpha ({}) must be integers for {} operands. Convert the operands to a floating dtype.",
                  beta, alpha, dtype);
   return product("AddrBackward0", {a.size(0), b.size(0)}, a.to(dtype), b.to(dtype), kOuter,

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/complex_views.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
@@ -36,6 +37,7 @@ double last_below(double limit, ScalarType dtype) {
 }
 
 void write(const Tensor& tensor, const Draw& draw, PhiloxState philox_state) {
+  if (tensor.is_complex()) return write(as_pairs(tensor.detach()), draw, philox_state);
   if (tensor.is_contiguous() && tensor.scalar_type() == draw.kernel_dtype)
     return draw.kernel(raw(tensor), philox_state, draw);
   const Tensor values = allocate(tensor.sizes(), draw.kernel_dtype, tensor.device());
@@ -86,6 +88,7 @@ int64_t draws::last_whole_number(ScalarType dtype) {
 }
 
 Draw draws::uniform(ScalarType dtype, double low, double high) {
+  dtype = toRealValueType(dtype);
   check_floating(dtype);
   PULLBACK_CHECK(low <= high, ValueError, "the interval from {} to {} is empty. Give the lower end first.", low, high);
   PULLBACK_CHECK(std::isfinite(high - low) && Scalar(low).fits(dtype) && Scalar(high).fits(dtype) &&
@@ -98,6 +101,9 @@ Draw draws::uniform(ScalarType dtype, double low, double high) {
 }
 
 Draw draws::normal(ScalarType dtype, double mean, double deviation) {
+  // The parts of a complex number share its variance.
+  if (isComplexType(dtype))
+    return normal(toRealValueType(dtype), mean, deviation < 0 ? deviation : deviation * std::sqrt(0.5));
   check_floating(dtype);
   PULLBACK_CHECK(deviation >= 0, ValueError, "the standard deviation must be 0 or more, not {}.", deviation);
   const auto kernel = [](const StridedView& out, PhiloxState philox_state, const Draw& draw) {

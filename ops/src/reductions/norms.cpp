@@ -4,6 +4,7 @@
 
 #include "autocast.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/complex_views.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
@@ -52,7 +53,17 @@ Tensor norm_gradient(const Tensor& grad, const Tensor& x, const Tensor& norm, do
 
 Tensor vector_norm(const char* name, const Tensor& self, const Scalar& order, const ReducedDims& dims,
                    OptionalDtype dtype = std::nullopt) {
+  PULLBACK_CHECK(!dtype || isComplexType(*dtype) == self.is_complex(), TypeError,
+                 "the input is {} and dtype is {}, but both must be complex, or neither.", self, *dtype);
   const Tensor x = dtype ? in_dtype(self, *dtype) : autocast_up(self);
+  if (x.is_complex()) {
+    if (!order.equal(2)) return vector_norm(name, x.abs(), order, dims);
+    // The magnitude has a kink at zero, which this norm has not.
+    Dims all = dims.list();
+    all.push_back(x.dim());
+    const Tensor pairs = as_pairs(x);
+    return vector_norm(name, pairs, order, ReducedDims(pairs, all)).reshape(dims.result_sizes(x));
+  }
   check_floating(x);
   const double p = order.toDouble();
   PULLBACK_CHECK(!std::isnan(p), ValueError, "the order of the norm is NaN. Pass a number or an infinity.");

@@ -51,7 +51,7 @@ Tensor shifted(const Tensor& self, int64_t dim, const Scalar& first);
 
 /// The dtype of a sum or a product.
 inline ScalarType total_dtype(const Tensor& self, std::optional<ScalarType> dtype) {
-  return dtype.value_or(self.is_floating_point() ? self.scalar_type() : kLong);
+  return dtype.value_or(is_differentiable(self) ? self.scalar_type() : kLong);
 }
 
 }  // namespace pullback

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "autocast.h"
+#include "complex/parts.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/writes.h"
@@ -85,6 +86,8 @@ Tensor shifted(const Tensor& self, int64_t dim, const Scalar& first) {
 Tensor cumsum(const Tensor& self, int64_t dim, OptionalDtype dtype) {
   PULLBACK_OP("cumsum", self);
   dim = wrap_dim(dim, self.dim());
+  if (const ScalarType type = total_dtype(self, dtype); isComplexType(type))
+    return complexes::on_parts(self.to(type), [&](const Tensor& x) { return cumsum(x, dim); });
   return scan_as(self, total_dtype(self, autocast::or_float32(dtype, self)),
                  [dim](const Tensor& x) { return recurrence(x, {}, dim, false); });
 }
@@ -97,6 +100,8 @@ Tensor& cumsum_out(Tensor& out, const Tensor& self, int64_t dim, OptionalDtype d
 Tensor cumprod(const Tensor& self, int64_t dim, OptionalDtype dtype) {
   PULLBACK_OP("cumprod", self);
   dim = wrap_dim(dim, self.dim());
+  if (const ScalarType type = total_dtype(self, dtype); isComplexType(type))
+    return complexes::running_product(self.to(type), dim);
   return scan_as(self, total_dtype(self, autocast::or_float32(dtype, self)), [dim](const Tensor& x) {
     return record("CumprodBackward0", scan_value(Scan::Product, x, dim),
                   wrt(x, saving(x, kResult), [dim](const Tensor& grad, const Tensor& x, const Tensor& y) {

@@ -1,6 +1,7 @@
 // Variances and standard deviations.
 #include <algorithm>
 
+#include "complex/parts.h"
 #include "pullback/core/internal/log.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/op_notes.h"
@@ -21,6 +22,15 @@ struct Statistic {
 };
 
 Pair spread_and_mean(Statistic statistic, const Tensor& self, const ReducedDims& dims, double correction) {
+  if (self.is_complex()) {
+    const auto [real, imag] = complexes::parts_of(self);
+    const Statistic of_part{statistic.node, false, statistic.with_mean};
+    const auto [along, real_mean] = spread_and_mean(of_part, real, dims, correction);
+    const auto [across, imag_mean] = spread_and_mean(of_part, imag, dims, correction);
+    const Tensor variance = along.add(across), is_zero = variance.eq(0);
+    return {statistic.root ? variance.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0) : variance,
+            statistic.with_mean ? complexes::joined(real_mean, imag_mean) : Tensor()};
+  }
   check_floating(self);
   const auto count = static_cast<double>(dims.count(self));
   const double freedom = std::max(0.0, count - correction);

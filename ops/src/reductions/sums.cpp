@@ -1,5 +1,6 @@
 // Sums, means, products and counts.
 #include "autocast.h"
+#include "complex/parts.h"
 #include "pullback/core/internal/visit_dtype.h"
 #include "pullback/engine/internal/op_notes.h"
 #include "pullback/engine/internal/record.h"
@@ -24,6 +25,9 @@ Tensor as_terms(const Tensor& self, ScalarType dtype) {
 }
 
 Tensor divided_sum(const char* name, const Tensor& self, const ReducedDims& dims, ScalarType dtype, double divisor) {
+  if (self.is_complex() || isComplexType(dtype))
+    return complexes::on_parts(self.to(dtype),
+                               [&](const Tensor& x) { return divided_sum(name, x, dims, x.scalar_type(), divisor); });
   const Tensor terms = as_terms(self, dtype);
   return record(name, dims.fold(ReduceOp::Sum, terms, dtype, {divisor}),
                 wrt(terms, [dims, divisor, input = raw(terms).geometry](const Tensor& grad) {
@@ -34,7 +38,7 @@ Tensor divided_sum(const char* name, const Tensor& self, const ReducedDims& dims
 Tensor average(const char* name, const Tensor& self, const ReducedDims& dims, OptionalDtype dtype) {
   const ScalarType type = dtype.value_or(self.scalar_type());
   PULLBACK_CHECK(
-      isFloatingType(type), TypeError,
+      isDifferentiableType(type), TypeError,
       "a mean needs a floating dtype, not {}. Convert the input with .to(kFloat), or pass kFloat as the dtype.", type);
   return divided_sum(name, self, dims, type, static_cast<double>(dims.count(self)));
 }
@@ -54,6 +58,8 @@ bool is_normal(const Tensor& products) {
 
 Tensor product(const char* name, const Tensor& self, const ReducedDims& dims, OptionalDtype dtype) {
   const ScalarType type = total_dtype(self, autocast::or_float32(dtype, self));
+  if (isComplexType(type)) return complexes::product_over(self.to(type), dims.list()).reshape(dims.result_sizes(self));
+  if (self.is_complex()) return product(name, self.to(type), dims, type);
   const Tensor factors = as_terms(self, type);
   return record(name, dims.fold(ReduceOp::Product, factors, type),
                 wrt(factors, saving(factors, kResult), [dims](const Tensor& grad, const Tensor& x, const Tensor& y) {
@@ -67,6 +73,7 @@ Tensor product(const char* name, const Tensor& self, const ReducedDims& dims, Op
 enum class Quantifier { All, Any };
 
 Tensor truth(Quantifier quantifier, const Tensor& self, OptionalIntArrayRef dims, bool keepdim) {
+  if (self.is_complex()) return truth(quantifier, self.ne(0), dims, keepdim);
   const ScalarType type = self.scalar_type() == kByte ? kByte : kBool;
   if (dims && dims->empty()) return in_dtype(self.ne(0), type);
   const ReducedDims reduced(self, *dims, keepdim);
@@ -156,6 +163,7 @@ Tensor prod(const Tensor& self, int64_t dim, bool keepdim, OptionalDtype dtype) 
 
 Tensor count_nonzero(const Tensor& self, OptionalIntArrayRef dims) {
   PULLBACK_OP("count_nonzero", self);
+  if (self.is_complex()) return count_nonzero(self.ne(0), dims);
   return ReducedDims(self, *dims).fold(ReduceOp::CountNonzero, self, kLong);
 }
 

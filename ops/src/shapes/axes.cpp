@@ -33,8 +33,7 @@ Tensor transpose(const Tensor& self, int64_t dim0, int64_t dim1) {
 
 Tensor adjoint(const Tensor& self) {
   PULLBACK_OP("adjoint", self);
-  PULLBACK_CHECK(self.dim() != 1, ShapeError, "{} is not a matrix or a batch of them. Use unsqueeze first.", self);
-  return self.dim() == 0 ? self : transpose(self, -2, -1);
+  return self.mT().conj();
 }
 
 Tensor permute(const Tensor& self, IntArrayRef dims) {
@@ -159,6 +158,13 @@ Tensor Tensor::broadcast_to(IntArrayRef sizes) const { PULLBACK_FORWARD(pullback
 
 Tensor Tensor::mT() const {
   PULLBACK_OP("mT", *this);
+  PULLBACK_CHECK(dim() != 1, ShapeError, "{} is not a matrix or a batch of them. Use unsqueeze first.", *this);
+  return dim() == 0 ? *this : transpose(-2, -1);
+}
+
+Tensor Tensor::matrix_H() const {
+  PULLBACK_OP("matrix_H", *this);
+  PULLBACK_CHECK(dim() <= 2, ShapeError, "{} is not a matrix. For a batch, use mH.", *this);
   return adjoint();
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "complex/parts.h"
 #include "pullback/engine/internal/record.h"
 #include "pullback/engine/internal/views.h"
 #include "pullback/engine/internal/writes.h"
@@ -36,6 +37,8 @@ Tensor rolled(const Tensor& self, int64_t shift, int64_t dim) {
 
 Tensor band(const char* name, const Tensor& self, int64_t lowest, int64_t highest) {
   check_rank(self, 2);
+  if (self.is_complex())
+    return complexes::on_parts(self, [&](const Tensor& x) { return band(name, x, lowest, highest); });
   const int64_t rows = self.size(-2), columns = self.size(-1);
   Tensor result = allocate(self.sizes(), self.scalar_type(), self.device());
   kernels::keep_band(raw(result), raw(self), std::clamp(lowest, -rows, columns), std::clamp(highest, -rows, columns));
@@ -80,6 +83,7 @@ Tensor tile(const Tensor& self, IntArrayRef repeats) {
 
 Tensor flip(const Tensor& self, IntArrayRef dims) {
   PULLBACK_OP("flip", self);
+  if (self.is_complex()) return complexes::on_parts(self, [&](const Tensor& x) { return flip(x, dims); });
   Dims axes = wrap_dims(dims, self.dim());
   if (self.dim() == 0) axes.clear();
   Tensor result = allocate_like(self);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "autocast.h"
+#include "complex/parts.h"
 #include "pullback/kernels/internal/basic.h"
 #include "pullback/ops/shapes.h"
 #include "pullback/ops/spatial.h"
@@ -70,6 +71,8 @@ struct PaddedAxis {
 };
 
 Tensor pad_from_edges(const Tensor& self, IntArrayRef pad, int rank, Edge edge) {
+  if (self.is_complex())
+    return complexes::on_parts(self, [&](const Tensor& x) { return pad_from_edges(x, pad, rank, edge); });
   if (edge == Edge::Replicate || (edge == Edge::Reflect && rank < 3))
     PULLBACK_AUTOCAST(Float32, pad_from_edges, self, pad, rank, edge);
   constexpr const char* kNodes[][3] = {

@@ -22,22 +22,23 @@ const Shapes kMatrices{{3, 150, 150}};
 
 // Singular values that lie well apart from zero and from each other.
 Tensor regular(const Tensor& x) {
-  const Tensor steps = torch::arange(1, x.size(-1) + 1, x.options());
+  const Tensor steps = torch::arange(1, x.size(-1) + 1, x.device());
   return torch::eye(x.size(-2), x.size(-1), x.options()).mul(steps).add(x, 0.25);
 }
 
 Tensor needs_pivoting(const Tensor& x) { return regular(x).roll(1, -2); }
-Tensor positive_definite(const Tensor& x) { return regular(x.add(x.mT()).mul(0.5)); }
+Tensor positive_definite(const Tensor& x) { return regular(x.add(x.mH()).mul(0.5)); }
 
 template <class... Parts>
 Tensor joined(const std::tuple<Parts...>& parts) {
   return std::apply([](const auto&... part) { return torch::cat({part.flatten()...}); }, parts);
 }
 
-// Vectors are unique only up to sign, and their squares are unique.
+// Vectors are unique only up to sign or phase, and their squared magnitudes are unique.
 template <class... Parts>
 Tensor squared(const std::tuple<Parts...>& parts) {
-  return joined(parts).square();
+  const Tensor all = joined(parts);
+  return all.mul(all.conj());
 }
 
 Tensor solved_by_lu(const Tensor& a, const Tensor& b, bool left, bool adjoint) {

@@ -102,6 +102,7 @@ class LargeRun {
 
   // What depends on an outlier is found in float64, where a kernel that mixes it with others loses next to nothing.
   Fault check_outliers() const {
+    if (row_.spreads_outliers) return {};
     const Tensors above = run_with_outliers(row_, doubles_, kOutlier);
     const Tensors below = run_with_outliers(row_, doubles_, -kOutlier);
     if (!have_one_shape(above, wide_) || !have_one_shape(below, wide_)) return {};

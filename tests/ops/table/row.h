@@ -66,6 +66,11 @@ struct Row {
     spreads_nan = true;
     return std::move(*this);
   }
+  /// Rounding errors are relative to the largest element of a line, even in outputs where its coefficient is zero.
+  Row&& spreading_outliers() && {
+    spreads_outliers = true;
+    return std::move(*this);
+  }
 
   /// For a row whose gradient, or whose result too, rightly differs from libtorch's.
   Row&& like_libtorch(Likeness how) && {
@@ -94,6 +99,7 @@ struct Row {
   bool differentiable = true;
   bool jumps = false;
   bool spreads_nan = false;
+  bool spreads_outliers = false;
   Autocast under_autocast = Autocast::Unchanged;
   Likeness likeness = Likeness::Whole;
   Shapes sweep_shapes;

@@ -5,6 +5,7 @@
 
 #include "ops/table/row.h"
 #include "pullback/engine/autograd.h"
+#include "pullback/ops/complex.h"
 #include "pullback/ops/factories.h"
 
 /// A few numbers that stand for a row's result and gradients. This is built against libtorch too, to record them.
@@ -20,16 +21,30 @@ inline Tensor fixed_sample(torch::IntArrayRef sizes, uint64_t state, double low,
   return tensor;
 }
 
-/// The result's rank, sizes, first and last elements and a weighted sum; then a weighted sum of each gradient.
-inline std::vector<double> summary_of(const Row& row) {
-  const auto weighted_sum = [](const Tensor& tensor) {
+inline Tensor pairs_if_complex(const Tensor& tensor) {
+  return tensor.is_complex() ? torch::view_as_real(tensor.resolve_conj()) : tensor;
+}
+
+inline Tensors fixed_inputs(const Row& row, bool of_complex) {
+  Tensors inputs;
+  for (const auto& shape : row.shapes) {
+    const Tensor real = fixed_sample(shape, inputs.size() + 1, row.low, row.high);
+    inputs.push_back(of_complex ? torch::complex(real, fixed_sample(shape, inputs.size() + 11, -1, 1)) : real);
+  }
+  return inputs;
+}
+
+/// The result's rank, sizes, first and last elements and a weighted sum; then a weighted sum of each gradient. A
+/// complex tensor counts as its pairs.
+inline std::vector<double> summary_of(const Row& row, bool of_complex = false) {
+  const auto weighted_sum = [](const Tensor& given) {
+    const Tensor tensor = pairs_if_complex(given);
     return tensor.to(torch::kDouble).mul(fixed_sample(tensor.sizes(), 99, -1, 1)).sum();
   };
   const bool has_gradients = row.differentiable && row.likeness == Likeness::Whole;
-  Tensors inputs;
-  for (const auto& shape : row.shapes)
-    inputs.push_back(fixed_sample(shape, inputs.size() + 1, row.low, row.high).requires_grad_(has_gradients));
-  const Tensor result = row.function(inputs), total = weighted_sum(result);
+  const Tensors inputs = fixed_inputs(row, of_complex);
+  for (const Tensor& input : inputs) input.requires_grad_(has_gradients);
+  const Tensor result = pairs_if_complex(row.function(inputs)), total = weighted_sum(result);
 
   std::vector<double> numbers{static_cast<double>(result.dim())};
   numbers.insert(numbers.end(), result.sizes().begin(), result.sizes().end());

@@ -4,6 +4,7 @@
 #include <map>
 #include <sstream>
 
+#include "ops/table/complex_rows.h"
 #include "ops/table/harness.h"
 #include "ops/table/summary.h"
 #include "pullback/core/internal/check.h"
@@ -21,8 +22,11 @@ TEST_CASE("results and gradients are those that libtorch gave", "[values]") {
   check_each_row([&](const Row& row) -> Fault {
     if (row.likeness == Likeness::None) return {};
     if (!recorded.contains(row.name)) return "It has no recorded values. Run tools/record_values.";
-    return compare(testing::constant(summary_of(row)), testing::constant(recorded[row.name]), kFloat64Tolerance,
-                   "the summary");
+    const auto check = [&](const std::string& name, bool of_complex) {
+      return compare(testing::constant(summary_of(row, of_complex)), testing::constant(recorded[name]),
+                     kFloat64Tolerance, "the summary of " + name);
+    };
+    return check(row.name, false) + (kComplexRows.contains(row.name) ? check(row.name + " (complex)", true) : "");
   });
 }
 

@@ -184,7 +184,7 @@ TEST_CASE("a safetensors header is checked against its file") {
       {safetensors(one("F32", "[2]", "[0,4]"), 4), "has 4 bytes"},
       {safetensors(one("F32", "[1]", "[4,8]"), 8), "does not start"},
       {safetensors(one("F32", "[1]", "[0,4]"), 5), "follow"},
-      {safetensors(one("C64", "[1]", "[0,8]"), 8), "C64"},
+      {safetensors(one("F4", "[1]", "[0,8]"), 8), "F4"},
       {safetensors(R"({"x":3})", 0), "damaged"},
       {safetensors("{\"x\":" + std::string(100'000, '['), 0), "nested"},
       {safetensors(R"({"__metadata__":{"pullback.version":"2"}})", 0), "newer"},
@@ -360,8 +360,8 @@ TEST_CASE("DLPack shares memory both ways, for as long as it is needed") {
   last.reset();
   managed.dl_tensor.strides = &backwards;
   CHECK_REFUSED(fromDLPack(&managed), ValueError, "-1");
-  managed.dl_tensor.dtype.code = kDLComplex;
-  CHECK_REFUSED(fromDLPack(&managed), TypeError, "code 5");
+  managed.dl_tensor.dtype.code = kDLOpaqueHandle;
+  CHECK_REFUSED(fromDLPack(&managed), TypeError, "code 3");
   CHECK(releases == 1);
   CHECK_REFUSED(toDLPack(constant({1}).to(Device(kSim, 0))), DeviceError, "cpu()");
 }

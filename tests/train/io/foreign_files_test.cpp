@@ -130,7 +130,17 @@ TEST_CASE("NumPy's orders, byte orders and compression are read") {
   CHECK(holds(arrays["long"].slice(0, -3), {2, 3, 4}));
   CHECK_REFUSED(load(arrays, fixture("arrays.npz"), LoadOptions().max_unpacked_bytes(400'000)), FileError,
                 "max_unpacked_bytes");
-  CHECK_REFUSED(load(arrays, fixture("complex.npy")), FileError, "<c8");
+  Tensor complex_ones;
+  load(complex_ones, fixture("complex.npy"));
+  CHECK(holds(view_as_real(complex_ones), {1, 0, 1, 0}));
+}
+
+TEST_CASE("a complex tensor that PyTorch has yet to conjugate or negate loads with its true values") {
+  std::map<std::string, Tensor> views;
+  load(views, fixture("complex_views.pt"));
+  CHECK(holds(view_as_real(views["plain"]), {1, 2, 3, -4}));
+  CHECK(holds(view_as_real(views["conjugate"]), {1, -2, 3, 4}));
+  CHECK(holds(view_as_real(views["negated"]), {-1, -2, -3, 4}));
 }
 
 TEST_CASE("what stands beside the weights is an error only when it is asked for") {
@@ -144,7 +154,7 @@ TEST_CASE("what stands beside the weights is an error only when it is asked for"
     const StandardError log;
     Named tensors;
     const LoadReport report = load(tensors, fixture(name));
-    CHECK((tensors.size() == 11 && report.surplus.size() == 11 && mentions(log.text(), {"11 entries", "others.path"})));
+    CHECK((tensors.size() == 12 && report.surplus.size() == 10 && mentions(log.text(), {"10 entries", "others.path"})));
     for (const std::string array : {"numpy", "fortran", "noted", "negated"})
       CHECK((holds(tensors.at("arrays." + array), ramp(0, 6)) && tensors.at("arrays." + array).size(1) == 3));
 
@@ -161,10 +171,12 @@ TEST_CASE("what stands beside the weights is an error only when it is asked for"
     CHECK((loss == Values{0.5, 2} && recent == std::vector<int64_t>{-(int64_t{1} << 40), 7}));
     CHECK(archive.nested("plain.keys").keys() == std::vector<std::string>{"(1, a)", "None", "<key 2>"});
     const std::pair<const char*, const char*> others[] = {
-        {"others.path", "PurePosixPath"}, {"others.seed", "int64"},    {"others.cycle.0", "contains itself"},
-        {"others.complex", "complex128"}, {"others.sparse", "sparse"}, {"others.large", "uint64"},
-        {"others.model", "state_dict()"}};
+        {"others.path", "PurePosixPath"}, {"others.seed", "int64"},   {"others.cycle.0", "contains itself"},
+        {"others.sparse", "sparse"},      {"others.large", "uint64"}, {"others.model", "state_dict()"}};
     Tensor tensor;
+    Tensor complex_ones;
+    archive.read("others.complex", complex_ones);
+    CHECK(holds(view_as_real(complex_ones), {1, 0, 1, 0}));
     for (const auto& other : others)
       CHECK_REFUSED(archive.read(other.first, tensor), FileError, other.first, other.second);
     CHECK_REFUSED(archive.read("others.model.weight", tensor), FileError, "ReLU");

@@ -52,6 +52,8 @@ Replica::Replica(std::shared_ptr<nn::Module> module, const ProcessGroup& group,
     PULLBACK_CHECK(tensor.is_leaf(), AutogradError,
                    "the parameter '{}' is the result of an op, so backward does not fill its grad(). Register a leaf.",
                    name);
+  for (const Parameter& item : parameters.tensors)
+    if (item.tensor.is_complex()) refuse_complex(item.tensor.scalar_type());
   if (is_alone(group)) return;
 
   const Inventory buffers("buffer", module_->named_buffers());

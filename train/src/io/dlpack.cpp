@@ -29,11 +29,12 @@ using Deleter = std::function<void(void*)>;
 constexpr DLPackVersion kVersion = {1, 0};
 constexpr uint64_t kReadOnlyFlag = 1;
 constexpr uint8_t kBoolCode = 6;  // kDLBool, which DLPack has from 0.8 on.
-constexpr ScalarType kAllDtypes[] = {kBool, kByte, kUInt16,   kChar,  kShort, kInt,
-                                     kLong, kHalf, kBFloat16, kFloat, kDouble};
+constexpr ScalarType kAllDtypes[] = {kBool, kByte,     kUInt16, kChar,   kShort,        kInt,          kLong,
+                                     kHalf, kBFloat16, kFloat,  kDouble, kComplexFloat, kComplexDouble};
 
 uint8_t code_of(ScalarType dtype) {
   if (dtype == kBool) return kBoolCode;
+  if (isComplexType(dtype)) return kDLComplex;
   if (isFloatingType(dtype)) return dtype == kBFloat16 ? kDLBfloat : kDLFloat;
   return isSignedType(dtype) ? kDLInt : kDLUInt;
 }
@@ -96,8 +97,9 @@ Tensor borrow(const DLTensor& described, const Deleter& deleter) {
       described.strides ? Geometry::strided(sizes, IntArrayRef(described.strides, rank), *dtype, kCPU)
                         : Geometry::packed(sizes, *dtype, kCPU);
   char* data = described.data ? static_cast<char*>(described.data) + described.byte_offset : nullptr;
-  PULLBACK_CHECK(geometry->numel() == 0 || (data && reinterpret_cast<uintptr_t>(data) % elementSize(*dtype) == 0),
-                 ValueError, "the data pointer is null, or not aligned for {}.", *dtype);
+  PULLBACK_CHECK(
+      geometry->numel() == 0 || (data && reinterpret_cast<uintptr_t>(data) % elementSize(toRealValueType(*dtype)) == 0),
+      ValueError, "the data pointer is null, or not aligned for {}.", *dtype);
   return from_blob(data, sizes, geometry->strides(), deleter, *dtype);
 }
 

@@ -23,6 +23,8 @@ constexpr ElementType kTypes[] = {
     {"torch.uint8", "torch.ByteStorage", "u1", "U8", 1, kByte},
     {"torch.bool", "torch.BoolStorage", "b1", "BOOL", 1, kBool},
     {"torch.uint16", "torch.UInt16Storage", "u2", "U16", 2, kUInt16},
+    {"torch.complex64", "torch.ComplexFloatStorage", "c8", "C64", 8, kComplexFloat},
+    {"torch.complex128", "torch.ComplexDoubleStorage", "c16", "C128", 16, kComplexDouble},
     {"", "torch.storage.UntypedStorage", "", "", 1, kByte},
     {"torch.uint32", "torch.UInt32Storage", "u4", "U32", 4, kLong, Unsigned},
     {"torch.uint64", "torch.UInt64Storage", "u8", "U64", 8, kLong, Unsigned},
@@ -32,8 +34,6 @@ constexpr ElementType kTypes[] = {
     {"torch.float8_e5m2fnuz", "torch.Float8_e5m2fnuzStorage", "", "F8_E5M2FNUZ", 1, kFloat, E5M2Fnuz},
     {"torch.float8_e8m0fnu", "torch.Float8_e8m0fnuStorage", "", "F8_E8M0", 1, kFloat, E8M0},
     // Their widths are needed to step over them in PyTorch's older formats.
-    {"torch.complex64", "torch.ComplexFloatStorage", "", "", 8, kNoDtype},
-    {"torch.complex128", "torch.ComplexDoubleStorage", "", "", 16, kNoDtype},
     {"torch.qint8", "torch.QInt8Storage", "", "", 1, kNoDtype},
     {"torch.quint8", "torch.QUInt8Storage", "", "", 1, kNoDtype},
     {"torch.qint32", "torch.QInt32Storage", "", "", 4, kNoDtype},

@@ -120,7 +120,7 @@ Tensor OpenFile::load_for(const Tensor& target, const std::string& key) {
   const Value& value = require(key);
   if (value.kind == Kind::None) return {};
   if (value.kind != Kind::Tensor) refuse_kind(key, "a tensor");
-  const bool is_floating = isFloatingType(value.tensor.geometry().dtype());
+  const bool is_floating = isDifferentiableType(value.tensor.geometry().dtype());
   if (!is_floating && target.defined() && target.requires_grad()) refuse_kind(key, "a floating tensor");
   source->check_unchanged();
   Tensor loaded = value.tensor.load();

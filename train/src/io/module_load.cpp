@@ -27,7 +27,7 @@ constexpr size_t kMaxKeptBytes = 32 << 20;
 bool fits(const Entry* entry, const Tensor& tensor) {
   if (!entry || entry->value.kind != Kind::Tensor) return false;
   const Geometry& stored = entry->value.tensor.geometry();
-  if (tensor.numel() == 0) return isFloatingType(stored.dtype()) || !tensor.requires_grad();
+  if (tensor.numel() == 0) return isDifferentiableType(stored.dtype()) || !tensor.requires_grad();
   return stored.sizes() == tensor.sizes() && canCast(stored.dtype(), tensor.scalar_type());
 }
 

@@ -63,7 +63,7 @@ class Unpickler {
     if (value.kind == Kind::Unreadable) return opaque(value.text, key);
     if (value.kind == Kind::Tensor) {
       Tensor tensor = value.tensor.load();
-      return tensor.set_requires_grad(value.tensor.requires_grad && tensor.is_floating_point());
+      return tensor.set_requires_grad(value.tensor.requires_grad && is_differentiable(tensor));
     }
     if (value.kind != Kind::Text) return plain_value(value);
     if (const ElementType* type = object.kind == Is::Global ? element_type(&ElementType::torch, value.text) : nullptr)

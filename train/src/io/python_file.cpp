@@ -254,7 +254,7 @@ Value PythonFile::value_of(const std::string& key, const Pickled& wrapper) {
       if (!blob || blob->count != 1)
         return unreadable("a NumPy value of the unsupported dtype " + in_quotes(arguments[0].arguments()[0].text()));
       Value value = detail::value_of(StoredTensor(key, std::move(blob), {}));
-      if (value.kind != Kind::Tensor) return value;
+      if (value.kind != Kind::Tensor || isComplexType(value.tensor.geometry().dtype())) return value;
       const Scalar number = value.tensor.load().item();
       if (number.isFloatingPoint()) return {.kind = Kind::Real, .real = number.toDouble()};
       return {.kind = number.isBoolean() ? Kind::Bool : Kind::Int, .integer = number.toLong()};
@@ -287,10 +287,11 @@ std::string PythonFile::name_of(const Pickled& key, size_t position, int depth) 
 }
 
 std::shared_ptr<Blob> PythonFile::shared_blob(SourcePtr bytes, const ElementType& type, bool is_big_endian,
-                                              bool is_negated) {
-  std::shared_ptr<Blob>& blob = blobs_[{bytes.get(), &type, is_big_endian, is_negated}];
+                                              bool is_negated, bool is_conjugated) {
+  std::shared_ptr<Blob>& blob = blobs_[{bytes.get(), &type, is_big_endian, is_negated, is_conjugated}];
   const auto count = static_cast<int64_t>(bytes->size() / type.width);
-  if (!blob) blob = std::make_shared<Blob>(Blob{std::move(bytes), 0, count, &type, is_big_endian, is_negated});
+  if (!blob)
+    blob = std::make_shared<Blob>(Blob{std::move(bytes), 0, count, &type, is_big_endian, is_negated, is_conjugated});
   return blob;
 }
 
@@ -339,7 +340,7 @@ Value PythonFile::tensor(const std::string& key, const Pickled& arguments, bool 
     return unreadable("a tensor of the unsupported dtype " + in_quotes(type ? type->torch : type_name));
 
   // A real number is its own conjugate.
-  bool is_negated = false;
+  bool is_negated = false, is_conjugated = false;
   const Pickled& flags = arguments[has_dtype ? 7 : 6];
   for (size_t i = 0; i < flags.items().size(); i += 2) {
     const std::string_view flag = flags[i].text();
@@ -347,8 +348,10 @@ Value PythonFile::tensor(const std::string& key, const Pickled& arguments, bool 
                   (flag != "neg" || !isSignedType(type->dtype) || type->encoding == ElementType::Encoding::Unsigned)))
       return unreadable("a tensor with the unsupported flag " + in_quotes(flag));
     is_negated = is_negated || (flag == "neg" && flags[i + 1].integer);
+    is_conjugated = is_conjugated || (flag == "conj" && flags[i + 1].integer && isComplexType(type->dtype));
   }
-  StoredTensor stored(key, shared_blob(std::move(bytes), *type, big_endian, is_negated), *sizes, *strides, offset);
+  StoredTensor stored(key, shared_blob(std::move(bytes), *type, big_endian, is_negated, is_conjugated), *sizes,
+                      *strides, offset);
   stored.requires_grad = arguments[4].kind == Is::Bool && arguments[4].integer;
   return detail::value_of(std::move(stored));
 }
@@ -357,7 +360,7 @@ Value PythonFile::tensor(const std::string& key, const Pickled& arguments, bool 
 std::shared_ptr<Blob> PythonFile::numpy_blob(const Pickled& dtype, const Pickled& bytes) {
   const ElementType* type = element_type(&ElementType::numpy, dtype.arguments()[0].text());
   SourcePtr source = type ? source_of(bytes) : nullptr;
-  return source ? shared_blob(std::move(source), *type, dtype.state()[1].text() == ">", false) : nullptr;
+  return source ? shared_blob(std::move(source), *type, dtype.state()[1].text() == ">", false, false) : nullptr;
 }
 
 // Either the state is (version, shape, dtype, is_fortran, bytes), or the arguments are (bytes, dtype, shape, order,

@@ -51,13 +51,14 @@ class PythonFile {
   Value tensor(const std::string& key, const Pickled& arguments, bool has_dtype);
   Value array(const std::string& key, const Pickled& call);
   std::shared_ptr<Blob> numpy_blob(const Pickled& dtype, const Pickled& bytes);
-  std::shared_ptr<Blob> shared_blob(SourcePtr bytes, const ElementType& type, bool is_big_endian, bool is_negated);
+  std::shared_ptr<Blob> shared_blob(SourcePtr bytes, const ElementType& type, bool is_big_endian, bool is_negated,
+                                    bool is_conjugated);
   SourcePtr source_of(const Pickled& bytes);
 
   SourcePtr source_;
   Pickle pickle_;
   // What has been worked out once, since a pickle may use an object any number of times.
-  std::map<std::tuple<const Source*, const ElementType*, bool, bool>, std::shared_ptr<Blob>> blobs_;
+  std::map<std::tuple<const Source*, const ElementType*, bool, bool, bool>, std::shared_ptr<Blob>> blobs_;
   std::map<const Pickled*, SourcePtr> bytes_;
   std::map<const Pickled*, std::pair<SourcePtr, std::string>> embedded_storages_;
   std::map<const Pickled*, std::vector<const Pickled*>> pairs_;

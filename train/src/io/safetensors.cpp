@@ -241,7 +241,7 @@ SafetensorsWriter::SafetensorsWriter(Entries& entries) {
 
   // Wider elements first, so that every tensor is aligned for those who map the file.
   uint64_t next = 0;
-  for (const size_t width : {8, 4, 2, 1}) {
+  for (const size_t width : {16, 8, 4, 2, 1}) {
     for (const Entry* entry : all) {
       if (entry->value.kind != Kind::Tensor) continue;
       const Geometry& geometry = entry->value.tensor.geometry();

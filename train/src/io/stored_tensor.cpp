@@ -26,11 +26,15 @@ void read_span(const Blob& blob, int64_t first, const Tensor& to) {
   const size_t count = to.geometry().span(), width = blob.type->width, wide = elementSize(blob.type->dtype);
   uint8_t *const elements = raw(to).as<uint8_t>(), *const end = elements + count * wide;
   blob.source->read(blob.start + first * width, end - count * width, count * width);
+  const ScalarType real = toRealValueType(blob.type->dtype);
+  const size_t parts = isComplexType(blob.type->dtype) ? 2 : 1, part = width / parts;
   if (blob.big_endian && width > 1)
-    for (uint8_t* next = end - count * width; next < end; next += width) std::reverse(next, next + width);
+    for (uint8_t* next = end - count * width; next < end; next += part) std::reverse(next, next + part);
   widen(*blob.type, elements, count);
   if (blob.negated)
-    for (uint8_t* next = elements; next < end; next += wide) negate(blob.type->dtype, next);
+    for (uint8_t* next = elements; next < end; next += wide / parts) negate(real, next);
+  if (blob.conjugated)
+    for (uint8_t* next = elements; next < end; next += wide) negate(real, next + part);
 }
 
 Tensor read_view(const Blob& blob, Ref<const Geometry> geometry, int64_t offset) {

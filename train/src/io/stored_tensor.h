@@ -19,6 +19,7 @@ struct Blob {
   const ElementType* type = nullptr;
   bool big_endian = false;
   bool negated = false;
+  bool conjugated = false;
   std::optional<bool> overflows = {};  // Once it has been looked into.
   Tensor loaded = {};                  // All the elements, once a tensor that shares them has been made.
 };

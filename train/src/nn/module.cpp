@@ -232,13 +232,17 @@ void Module::to(Device device, bool non_blocking) {
 }
 
 void Module::convert(std::optional<Device> device, std::optional<ScalarType> dtype, bool non_blocking) {
-  PULLBACK_CHECK(!dtype || isFloatingType(*dtype), TypeError,
-                 "a module converts only to a floating dtype, not to {}. Convert single tensors instead.", *dtype);
+  PULLBACK_CHECK(!dtype || isDifferentiableType(*dtype), TypeError,
+                 "a module converts only to a floating or complex dtype, not to {}. Convert single tensors instead.",
+                 *dtype);
   const ModuleScope scope(label_.get());
   const NoGradGuard no_grad;
   const auto convert_one = [&](const Tensor& tensor) {
     if (!tensor.defined()) return;
-    const ScalarType type = dtype && tensor.is_floating_point() ? *dtype : tensor.scalar_type();
+    // A complex tensor takes the precision alone, and keeps its imaginary part.
+    const ScalarType type = !dtype || !is_differentiable(tensor) ? tensor.scalar_type()
+                            : tensor.is_complex()                ? toComplexType(*dtype)
+                                                                 : *dtype;
     detail::Conversion::convert(tensor, device.value_or(tensor.device()), type, non_blocking);
   };
   detail::Slots::update(*this);
@@ -260,7 +264,7 @@ void Module::zero_grad(bool set_to_none) {
 Module& Module::requires_grad_(bool on) {
   PULLBACK_OP("requires_grad_");
   for (const Tensor& parameter : parameters())
-    if (parameter.is_floating_point()) parameter.requires_grad_(on);
+    if (is_differentiable(parameter)) parameter.requires_grad_(on);
   return *this;
 }
 

@@ -13,7 +13,7 @@ namespace pullback::optim::swa_utils {
 namespace {
 
 Tensor widened_copy(const Tensor& tensor) {
-  const ScalarType dtype = tensor.is_floating_point() ? compute_dtype(tensor.scalar_type()) : tensor.scalar_type();
+  const ScalarType dtype = is_differentiable(tensor) ? compute_dtype(tensor.scalar_type()) : tensor.scalar_type();
   return tensor.detach().to(dtype, /*non_blocking=*/false, /*copy=*/true);
 }
 
@@ -29,9 +29,9 @@ AveragedModel::AveragedModel(nn::ModuleRef model, const AveragedModelOptions& op
   PULLBACK_OP("AveragedModel");
   PULLBACK_CHECK(!decay_ || (*decay_ >= 0 && *decay_ <= 1), ValueError, "decay must be from 0 to 1, not {}.", *decay_);
   for (const auto& [name, tensor] : model->named_parameters())
-    entries_.push_back({name, widened_copy(tensor), false, tensor.is_floating_point()});
+    entries_.push_back({name, widened_copy(tensor), false, is_differentiable(tensor)});
   for (const auto& [name, tensor] : model->named_buffers())
-    entries_.push_back({name, widened_copy(tensor), true, tensor.is_floating_point() && options.use_buffers()});
+    entries_.push_back({name, widened_copy(tensor), true, is_differentiable(tensor) && options.use_buffers()});
 }
 
 AveragedModel::AveragedModel(AveragedModel&&) noexcept = default;

@@ -12,6 +12,7 @@
 #include "pullback/engine/internal/sparse.h"
 #include "pullback/engine/internal/writes.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/complex_views.h"
 #include "pullback/kernels/internal/optimizers.h"
 
 namespace pullback::optim {
@@ -106,7 +107,7 @@ class Step {
   const kernels::View& buffer(Tensor& tensor, double first_value = 0) const {
     if (!tensor.defined()) {
       changes_.replace(tensor, allocate_buffer());
-      kernels::fill(raw(tensor), first_value);
+      kernels::fill(kernels::pairs_of(raw(tensor)), first_value);
     } else if (!conforms(tensor, dtype_)) {
       PULLBACK_CHECK(tensor.sizes() == parameter_.sizes(), ShapeError,
                      "a parameter is now {}, but its state is {}. Make a new optimizer after changing shapes.",
@@ -152,6 +153,13 @@ Updates& updates_on(Device device, std::vector<Updates>& by_device, size_t capac
   return added;
 }
 
+// As in PyTorch's Python optimizers, each part of a complex number is a parameter of its own.
+void split_into_parts(ParameterUpdate& update) {
+  for (kernels::View* view :
+       {&update.parameter, &update.gradient, &update.velocity, &update.squares, &update.extra, &update.strided})
+    *view = kernels::pairs_of(*view);
+}
+
 // Whatever can fail comes before the first write to a parameter.
 void fused_step(Optimizer& optimizer, Describe describe_step) {
   // Rates and counts change from step to step, so a replay takes the step itself.
@@ -178,6 +186,7 @@ void fused_step(Optimizer& optimizer, Describe describe_step) {
     describe_step(each.group.options(), step);
     step.add_gradient(row_steps);
     if (step.update.parameter.numel() == 0) continue;
+    if (each.parameter.is_complex()) split_into_parts(step.update);
     updates_on(each.parameter.device(), by_device, trained.size()).push_back(std::move(step.update));
   }
   for (const Trained& each : trained) begin_write(each.parameter);
@@ -314,10 +323,11 @@ void make_first_state(Adagrad& optimizer) {
   PULLBACK_OP("Adagrad");
   for (OptimizerParamGroup& group : optimizer.param_groups())
     for (const Tensor& parameter : group.params()) {
-      if (!parameter.is_floating_point()) continue;
+      if (!is_differentiable(parameter)) continue;
       auto state = std::make_unique<AdagradParamState>();
       state->sum(allocate_like(parameter, compute_dtype(parameter.scalar_type())));
-      kernels::fill(raw(state->sum()), downcast<AdagradOptions>(group.options()).initial_accumulator_value());
+      kernels::fill(kernels::pairs_of(raw(state->sum())),
+                    downcast<AdagradOptions>(group.options()).initial_accumulator_value());
       optimizer.state()[parameter.unsafeGetTensorImpl()] = std::move(state);
     }
 }

@@ -6,6 +6,7 @@
 #include "optim/checks.h"
 #include "optim/line_search.h"
 #include "pullback/core/internal/visit_dtype.h"
+#include "pullback/engine/internal/complex_views.h"
 #include "pullback/engine/internal/op.h"
 #include "pullback/ops/shapes.h"
 
@@ -17,9 +18,12 @@ using serialize::Field;
 double largest_magnitude(const Tensor& vector) { return vector.abs().max().item<double>(); }
 double dot(const Tensor& a, const Tensor& b) { return a.dot(b).item<double>(); }
 
+// A complex number is two of the vector's elements.
+int64_t count_reals(const Tensor& parameter) { return parameter.numel() * (parameter.is_complex() ? 2 : 1); }
+
 int64_t count_elements(const std::vector<Tensor>& parameters) {
   int64_t count = 0;
-  for (const Tensor& parameter : parameters) count += parameter.numel();
+  for (const Tensor& parameter : parameters) count += count_reals(parameter);
   return count;
 }
 
@@ -78,7 +82,7 @@ class Objective {
     int64_t offset = 0;
     for (const Tensor& parameter : parameters_) {
       parameter.copy_(part_of(point, parameter, offset));
-      offset += parameter.numel();
+      offset += count_reals(parameter);
     }
     master_ = std::any_of(parameters_.begin(), parameters_.end(), has_16_bits) ? point : Tensor();
   }
@@ -100,15 +104,17 @@ class Objective {
 
  private:
   static Tensor part_of(const Tensor& vector, const Tensor& parameter, int64_t offset) {
-    return vector.narrow(0, offset, parameter.numel()).reshape(parameter.sizes());
+    const Tensor part = vector.narrow(0, offset, count_reals(parameter));
+    return (parameter.is_complex() ? complex_from(part.view({parameter.numel(), 2})) : part).reshape(parameter.sizes());
   }
 
   Tensor flatten(FunctionRef<Tensor(const Tensor& parameter, int64_t offset)> pick) const {
     std::vector<Tensor> parts;
     int64_t offset = 0;
     for (const Tensor& parameter : parameters_) {
-      parts.push_back(pick(parameter, offset).reshape(parameter.numel()).to(compute_dtype(parameter.scalar_type())));
-      offset += parameter.numel();
+      const Tensor numbers = as_pairs(pick(parameter, offset)).reshape(count_reals(parameter));
+      parts.push_back(numbers.to(compute_dtype(toRealValueType(parameter.scalar_type()))));
+      offset += count_reals(parameter);
     }
     return cat(parts);
   }

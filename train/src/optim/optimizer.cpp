@@ -87,7 +87,7 @@ void check_gradients(const Optimizer& optimizer, const std::vector<Trained>& tra
     PULLBACK_CHECK(each.gradient.sizes() == each.parameter.sizes(), ShapeError,
                    "a parameter is {}, but its gradient is {}. Call zero_grad after changing a shape.", each.parameter,
                    each.gradient);
-    PULLBACK_CHECK(each.parameter.is_floating_point(), TypeError, "a parameter must be floating, but one is {}.",
+    PULLBACK_CHECK(is_differentiable(each.parameter), TypeError, "a parameter must be floating, but one is {}.",
                    each.parameter);
   }
   mistakes::StepCheck check;

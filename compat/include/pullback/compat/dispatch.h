@@ -48,7 +48,9 @@ template <class Name>
 #define PULLBACK_CASES_8(body, type, ...) AT_DISPATCH_CASE(type, body) __VA_OPT__(PULLBACK_CASES_9(body, __VA_ARGS__))
 #define PULLBACK_CASES_9(body, type, ...) AT_DISPATCH_CASE(type, body) __VA_OPT__(PULLBACK_CASES_10(body, __VA_ARGS__))
 #define PULLBACK_CASES_10(body, type, ...) AT_DISPATCH_CASE(type, body) __VA_OPT__(PULLBACK_CASES_11(body, __VA_ARGS__))
-#define PULLBACK_CASES_11(body, type) AT_DISPATCH_CASE(type, body)
+#define PULLBACK_CASES_11(body, type, ...) AT_DISPATCH_CASE(type, body) __VA_OPT__(PULLBACK_CASES_12(body, __VA_ARGS__))
+#define PULLBACK_CASES_12(body, type, ...) AT_DISPATCH_CASE(type, body) __VA_OPT__(PULLBACK_CASES_13(body, __VA_ARGS__))
+#define PULLBACK_CASES_13(body, type) AT_DISPATCH_CASE(type, body)
 
 /// `AT_DISPATCH_V2(dtype, "name", AT_WRAP([&] { ... }), AT_EXPAND(AT_ALL_TYPES), kHalf)`
 #define AT_DISPATCH_V2(type, name, body, ...) AT_DISPATCH_SWITCH(type, name, PULLBACK_CASES(body, __VA_ARGS__))
@@ -58,7 +60,8 @@ template <class Name>
 #define AT_INTEGRAL_TYPES ::pullback::kByte, ::pullback::kChar, ::pullback::kShort, ::pullback::kInt, ::pullback::kLong
 #define AT_INTEGRAL_TYPES_V2 AT_INTEGRAL_TYPES, ::pullback::kUInt16
 #define AT_ALL_TYPES AT_INTEGRAL_TYPES, AT_FLOATING_TYPES
-#define AT_ALL_TYPES_AND_COMPLEX AT_ALL_TYPES
+#define AT_COMPLEX_TYPES ::pullback::kComplexDouble, ::pullback::kComplexFloat
+#define AT_ALL_TYPES_AND_COMPLEX AT_ALL_TYPES, AT_COMPLEX_TYPES
 
 /// Here the element type is `index_t`.
 #define AT_DISPATCH_INDEX_TYPES(type, name, ...)                                             \
@@ -107,12 +110,21 @@ template <class Name>
 #define AT_DISPATCH_REDUCED_FLOATING_TYPES(type, name, ...) \
   AT_DISPATCH_V2(type, name, (__VA_ARGS__), ::pullback::kHalf, ::pullback::kBFloat16)
 
-// No tensor is complex, so these come to the same.
-#define AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES AT_DISPATCH_FLOATING_TYPES
-#define AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES_AND1 AT_DISPATCH_FLOATING_TYPES_AND
-#define AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES_AND2 AT_DISPATCH_FLOATING_TYPES_AND2
-#define AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES_AND3 AT_DISPATCH_FLOATING_TYPES_AND3
-#define AT_DISPATCH_ALL_TYPES_AND_COMPLEX AT_DISPATCH_ALL_TYPES
-#define AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND AT_DISPATCH_ALL_TYPES_AND
-#define AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND2 AT_DISPATCH_ALL_TYPES_AND2
-#define AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND3 AT_DISPATCH_ALL_TYPES_AND3
+#define AT_DISPATCH_CASE_COMPLEX_TYPES(...) PULLBACK_CASES((__VA_ARGS__), AT_COMPLEX_TYPES)
+#define AT_DISPATCH_COMPLEX_TYPES(type, name, ...) AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_COMPLEX_TYPES)
+#define AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(type, name, ...) \
+  AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_FLOATING_TYPES, AT_COMPLEX_TYPES)
+#define AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES_AND1(a, type, name, ...) \
+  AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_FLOATING_TYPES, AT_COMPLEX_TYPES, a)
+#define AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES_AND2(a, b, type, name, ...) \
+  AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_FLOATING_TYPES, AT_COMPLEX_TYPES, a, b)
+#define AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES_AND3(a, b, c, type, name, ...) \
+  AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_FLOATING_TYPES, AT_COMPLEX_TYPES, a, b, c)
+#define AT_DISPATCH_ALL_TYPES_AND_COMPLEX(type, name, ...) \
+  AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_ALL_TYPES_AND_COMPLEX)
+#define AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND(a, type, name, ...) \
+  AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_ALL_TYPES_AND_COMPLEX, a)
+#define AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND2(a, b, type, name, ...) \
+  AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_ALL_TYPES_AND_COMPLEX, a, b)
+#define AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND3(a, b, c, type, name, ...) \
+  AT_DISPATCH_V2(type, name, (__VA_ARGS__), AT_ALL_TYPES_AND_COMPLEX, a, b, c)

@@ -4,6 +4,7 @@
 /// What a kernel needs of its element type: its dtype, the wider types to compute in, and arithmetic on 16 bits.
 
 #include <bit>
+#include <complex>
 #include <cstdint>
 #include <limits>
 #include <tuple>
@@ -71,9 +72,9 @@ namespace impl {
 
 template <ScalarType kType>
 struct ScalarTypeToCPPType {
-  using type =
-      std::tuple_element_t<static_cast<size_t>(kType), std::tuple<uint8_t, int8_t, int16_t, int32_t, int64_t, Half,
-                                                                  float, double, bool, BFloat16, uint16_t>>;
+  using type = std::tuple_element_t<static_cast<size_t>(kType),
+                                    std::tuple<uint8_t, int8_t, int16_t, int32_t, int64_t, Half, float, double, bool,
+                                               BFloat16, uint16_t, std::complex<float>, std::complex<double>>>;
   static_assert(kDtypeOf<type> == kType);
 };
 template <ScalarType kType>
@@ -91,6 +92,7 @@ using opmath_type = std::conditional_t<detail::ReducedFloat<T>, float, T>;
 
 /// The type for a long sum: also int64 for integers and, on the CPU, float64 for float32.
 constexpr ScalarType toAccumulateType(ScalarType type, bool is_cuda) {
+  if (type == kComplexFloat && !is_cuda) return kComplexDouble;
   return isIntegralType(type, false) ? kLong : type == kFloat && !is_cuda ? kDouble : toOpMathType(type);
 }
 constexpr ScalarType toAccumulateType(ScalarType type, DeviceType device) {

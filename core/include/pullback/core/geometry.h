@@ -34,6 +34,8 @@ class Geometry : public Counted {
   IntArrayRef strides() const { return IntArrayRef(numbers() + dim_, size_t{dim_}); }
   ScalarType dtype() const { return dtype_; }
   Device device() const { return device_; }
+  /// On the CPU and not complex: the one test on the way to an op's or a kernel's common case.
+  bool is_real_on_host() const { return real_on_host_; }
   /// How many elements of memory lie from the first to the last, inclusive.
   int64_t span() const { return is_dense() ? numel_ : span_with_gaps(); }
 
@@ -51,7 +53,8 @@ class Geometry : public Counted {
   bool same_strides(const Geometry& other) const;
 
  private:
-  Geometry(uint8_t dim, ScalarType dtype, Device device) : dim_(dim), dtype_(dtype), device_(device) {}
+  Geometry(uint8_t dim, ScalarType dtype, Device device)
+      : dim_(dim), dtype_(dtype), device_(device), real_on_host_(device.is_cpu() && !isComplexType(dtype)) {}
   static Geometry* with_sizes(IntArrayRef sizes, ScalarType dtype, Device device);
   const int64_t* numbers() const { return reinterpret_cast<const int64_t*>(this + 1); }
   int64_t* mutable_strides() { return reinterpret_cast<int64_t*>(this + 1) + dim_; }
@@ -64,6 +67,7 @@ class Geometry : public Counted {
   int64_t numel_ = 1;
   bool contiguous_ = true;
   bool dense_ = true;
+  bool real_on_host_;
 };
 
 }  // namespace pullback

@@ -99,7 +99,10 @@ class Tensor {
   size_t nbytes() const { return numel() * itemsize(); }
   bool is_floating_point() const { return isFloatingType(scalar_type()); }
   bool is_signed() const { return isSignedType(scalar_type()); }
-  bool is_complex() const { return false; }
+  bool is_complex() const { return isComplexType(scalar_type()); }
+  /// `conj` copies, so no tensor waits to be conjugated or negated.
+  bool is_conj() const { return false; }
+  bool is_neg() const { return false; }
   bool is_quantized() const { return false; }
   bool is_nested() const { return false; }
   bool is_cpu() const { return head_ && device().is_cpu(); }

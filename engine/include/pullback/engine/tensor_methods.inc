@@ -187,6 +187,26 @@ PULLBACK_BOTH(relu);
 Tensor prelu(const Tensor& weight) const;
 Tensor hardshrink(const Scalar& lambda = 0.5) const;
 
+// Complex numbers
+Tensor angle() const;
+Tensor conj() const;
+PULLBACK_BOTH(conj_physical);
+Tensor resolve_conj() const;
+Tensor resolve_neg() const;
+Tensor isreal() const;
+Tensor stft(int64_t n_fft, std::optional<int64_t> hop_length = std::nullopt,
+            std::optional<int64_t> win_length = std::nullopt, const std::optional<Tensor>& window = {},
+            bool center = true, std::string_view pad_mode = "reflect", bool normalized = false,
+            std::optional<bool> onesided = std::nullopt, std::optional<bool> return_complex = std::nullopt,
+            std::optional<bool> align_to_window = std::nullopt) const;
+Tensor stft(int64_t n_fft, std::optional<int64_t> hop_length, std::optional<int64_t> win_length,
+            const std::optional<Tensor>& window, bool normalized, std::optional<bool> onesided,
+            std::optional<bool> return_complex = std::nullopt) const;
+Tensor istft(int64_t n_fft, std::optional<int64_t> hop_length = std::nullopt,
+             std::optional<int64_t> win_length = std::nullopt, const std::optional<Tensor>& window = {},
+             bool center = true, bool normalized = false, std::optional<bool> onesided = std::nullopt,
+             std::optional<int64_t> length = std::nullopt, bool return_complex = false) const;
+
 // Reductions and scans
 Tensor sum(OptionalDtype dtype = std::nullopt) const;
 Tensor sum(OptionalIntArrayRef dims, bool keepdim = false, OptionalDtype dtype = std::nullopt) const;
@@ -264,6 +284,7 @@ PULLBACK_BOTH(swapaxes, int64_t dim0, int64_t dim1);
 PULLBACK_BOTH(swapdims, int64_t dim0, int64_t dim1);
 Tensor mT() const;
 Tensor mH() const;
+Tensor matrix_H() const;
 Tensor adjoint() const;
 Tensor numpy_T() const;
 Tensor permute(IntArrayRef dims) const;

@@ -7,6 +7,7 @@
 
 #include "cuda/common/kernel.h"
 #include "pullback/kernels/internal/basic.h"
+#include "pullback/kernels/internal/eigen.h"
 
 namespace pullback::kernels::gpu {
 namespace {
@@ -69,7 +70,7 @@ bool run_all_on_host() {
 }
 
 [[maybe_unused]] const bool kAreFilled =
-    run_all_on_host<solve, solve_triangular, determinant, cholesky, lu, qr, eigh, svd, pivots_to_permutation>();
+    run_all_on_host<solve, solve_triangular, determinant, cholesky, lu, qr, eigh, eig, svd, pivots_to_permutation>();
 
 }  // namespace
 }  // namespace pullback::kernels::gpu

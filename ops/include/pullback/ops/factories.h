@@ -62,10 +62,17 @@ Tensor hann_window(int64_t length, TensorOptions options = {});
 Tensor hann_window(int64_t length, bool periodic, TensorOptions options = {});
 Tensor hamming_window(int64_t length, TensorOptions options = {});
 Tensor hamming_window(int64_t length, bool periodic, TensorOptions options = {});
+/// `alpha - beta * cos(2 pi x)`.
+Tensor hamming_window(int64_t length, bool periodic, double alpha, TensorOptions options = {});
+Tensor hamming_window(int64_t length, bool periodic, double alpha, double beta, TensorOptions options = {});
 Tensor blackman_window(int64_t length, TensorOptions options = {});
 Tensor blackman_window(int64_t length, bool periodic, TensorOptions options = {});
 Tensor bartlett_window(int64_t length, TensorOptions options = {});
 Tensor bartlett_window(int64_t length, bool periodic, TensorOptions options = {});
+/// A larger `beta`, which is 12 otherwise, makes it narrower.
+Tensor kaiser_window(int64_t length, TensorOptions options = {});
+Tensor kaiser_window(int64_t length, bool periodic, TensorOptions options = {});
+Tensor kaiser_window(int64_t length, bool periodic, double beta, TensorOptions options = {});
 
 /// The factories above, written to `out`, which gives the dtype and the device and is resized if need be.
 Tensor& empty_like_out(const Tensor& out, const Tensor& self, std::optional<MemoryFormat> format = std::nullopt);
@@ -91,7 +98,8 @@ struct TensorLiteral {
 
   TensorLiteral() = default;
   template <class T>
-  requires std::is_arithmetic_v<T> || std::is_same_v<T, Half> || std::is_same_v<T, BFloat16> TensorLiteral(T value)
+  requires std::is_arithmetic_v<T> || std::is_same_v<T, Half> || std::is_same_v<T, BFloat16> || ComplexNumber<T>
+  TensorLiteral(T value)
       : kind(Kind::Number), dtype(kDtypeOf<T> == ScalarType::Undefined ? kLong : kDtypeOf<T>), number(value) {}
   TensorLiteral(const Scalar& value) : kind(Kind::Number), dtype(value.type()), number(value) {}
   template <class T>

@@ -40,8 +40,10 @@ decltype(auto) visit_width(ScalarType type, Visitor&& visit) {
       return visit.template operator()<uint16_t>();
     case 4:
       return visit.template operator()<uint32_t>();
-    default:
+    case 8:
       return visit.template operator()<uint64_t>();
+    default:
+      throw_unsupported_dtype(type);
   }
 }
 

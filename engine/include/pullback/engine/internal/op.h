@@ -12,9 +12,10 @@
 ///
 ///     PULLBACK_OP("conv2d", input, weight, bias);
 ///
-/// It notes the user's line, refuses undefined operands and mixed devices, makes sparse ones dense, and shows the op to
-/// anomaly mode and the profiler. An operand is a Tensor, an optional<Tensor>, a list of tensors, or a tensor in one of
-/// the wrappers below. Only the outermost op on a thread gives its name.
+/// It notes the user's line, refuses undefined operands, mixed devices, and complex operands unless the op's notes say
+/// `kTakesComplex`. It makes sparse operands dense, and shows the op to anomaly mode and the profiler. An operand is a
+/// Tensor, an optional<Tensor>, a list of tensors, or a tensor in one of the wrappers below. Only the outermost op on a
+/// thread gives its name.
 #define PULLBACK_OP(name, ...) \
   const ::pullback::OpScope op_scope(name, __builtin_return_address(0) __VA_OPT__(, ) __VA_ARGS__)
 
@@ -22,6 +23,12 @@
 namespace pullback {
 
 std::string describe(const Tensor& tensor);  // float32 [2, 3], or "undefined"
+
+/// Whether it can have a gradient.
+inline bool is_differentiable(const Tensor& tensor) { return isDifferentiableType(tensor.scalar_type()); }
+
+/// What an op that has no complex form does with a complex operand.
+[[noreturn]] void refuse_complex(ScalarType dtype);
 
 inline const StridedView kAbsentView;
 
@@ -76,7 +83,7 @@ class OpScope {
   [[gnu::always_inline]] OpScope(const char* name, const void* address, const Arguments&... arguments)
       : naming_(name, address) {
     if (!(is_plain(arguments) && ...) || watch::active() || innermost_tracer) [[unlikely]]
-      inspect({Operands(arguments)...});
+      inspect(name, {Operands(arguments)...});
   }
   OpScope(const OpScope&) = delete;
   ~OpScope() {
@@ -92,7 +99,9 @@ class OpScope {
     CallSite outer;
   };
 
-  static bool is_plain(const Tensor& tensor) { return tensor.is_cpu() && !tensor.is_sparse(); }
+  static bool is_plain(const Tensor& tensor) {
+    return tensor.defined() && raw(tensor).geometry->is_real_on_host() && !tensor.is_sparse();
+  }
   template <class Argument>
   static bool is_plain(const Argument& argument) {
     const Operands operands(argument);
@@ -100,7 +109,7 @@ class OpScope {
       if (tensor.defined() ? !is_plain(tensor) : operands.rule != Operands::kOptional) return false;
     return true;
   }
-  void inspect(std::initializer_list<Operands> operands);
+  void inspect(const char* name, std::initializer_list<Operands> operands);
 
   Naming naming_;
   watch::OpWatch* watch_ = nullptr;

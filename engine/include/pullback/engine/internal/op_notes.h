@@ -2,8 +2,8 @@
 
 #include <initializer_list>
 
-/// Tells the debugging tools what some ops are, beside their definitions. It covers their in-place and `_out` forms,
-/// and adds to other notes on the same op. An op without notes gets a vaguer report, and nothing worse.
+/// Tells the engine and its debugging tools what some ops are, beside their definitions. It covers their in-place and
+/// `_out` forms, and adds to other notes on the same op. An op without notes gets a vaguer report, and nothing worse.
 ///
 ///     PULLBACK_OP_NOTES(("sqrt", "rsqrt"), .traits = kSingular, .nan = "The root of a negative number is NaN.");
 #define PULLBACK_OP_NOTES(names, ...) PULLBACK_OP_NOTES_AS(PULLBACK_JOIN(op_notes_, __COUNTER__), names, __VA_ARGS__)
@@ -36,6 +36,7 @@ struct OpNotes {
     kFlat = 1 << 11,           ///< Its slope is zero everywhere.
     kRectifies = 1 << 12,      ///< It saves its result or its operand, and has no slope where that is not above zero.
     kProbabilities = 1 << 13,  ///< Its result holds probabilities.
+    kTakesComplex = 1 << 14,   ///< Without this it refuses complex operands.
   };
 
   class Entry;

@@ -102,7 +102,7 @@ detail::TypedTerm<0, Formula> wrt(const Tensor& input, Formula formula) {
   return {input, {}, std::move(formula)};
 }
 
-/// Gives `result`, which the op has just made, its history. A result that is not floating gets none.
+/// Gives `result`, which the op has just made, its history. An integer or bool result gets none.
 template <class... Terms>
 Tensor record(const char* name, Tensor result, Terms&&... terms) {
   detail::record_terms(name, result, {terms.erased()...});

@@ -12,6 +12,8 @@ enum class ViewKind { Single, OneOfMany };
 /// it lies within the storage.
 Tensor make_view(const Tensor& source, IntArrayRef sizes, IntArrayRef strides, int64_t offset = 0,
                  ViewKind kind = ViewKind::Single);
+/// The same for elements of any dtype.
+Tensor make_view(const Tensor& source, StridedView elements);
 
 /// Where a view's elements would lie in a contiguous tensor of its source's shape.
 struct Placement {

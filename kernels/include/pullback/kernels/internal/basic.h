@@ -9,7 +9,7 @@
 /// The kernels that the engine itself needs.
 namespace pullback::kernels {
 
-/// Converts between any two dtypes and broadcasts `from`.
+/// Converts between any two dtypes, but not from complex to real, and broadcasts `from`.
 extern Kernel<void(Out to, In from)> copy;
 
 extern Kernel<void(Out to, const Scalar& value)> fill;
@@ -30,10 +30,10 @@ struct Verifier : std::function<void(const View&)> {
 /// on the host it can therefore be replayed and batched.
 extern Kernel<void(In values, const Verifier& verifier)> verify;
 
-/// `out = a + b`, in one floating dtype and one shape.
+/// `out = a + b`, in one floating or complex dtype and one shape.
 void add_gradients(const View& out, const View& a, const View& b);
 
-/// Sums `in` over the dimensions along which `out` broadcasts to it. Both have the same floating dtype.
+/// Sums `in` over the dimensions along which `out` broadcasts to it. Both have the same floating or complex dtype.
 void sum_to(const View& out, const View& in);
 
 /// `to += from`, one element after another, so that elements of `to` may share an address.

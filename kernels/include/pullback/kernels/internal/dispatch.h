@@ -89,20 +89,21 @@ inline ScalarType stored_dtype(ScalarType dtype, Device device) {
 template <class Signature>
 struct Kernel;
 
-/// The device of a call's first operand.
+/// The geometry of a call's first operand, or null.
 template <class... Parameters>
-[[gnu::always_inline]] inline Device device_of(const Passed<Parameters>&... arguments) {
+[[gnu::always_inline]] inline const Geometry* first_geometry(const Passed<Parameters>&... arguments) {
   const Geometry* first = nullptr;
   const auto note = [&](const View& view, Role) { first = first ? first : view.geometry.get(); };
   static_cast<void>(((Parameter<Parameters>::for_each_operand(arguments, note), first) || ...));
-  return first ? first->device() : kCPU;
+  return first;
 }
 
 /// On the CPU a direct call. On an accelerator it queues the call on the current stream.
 template <class Result, class... Parameters>
 [[gnu::always_inline]] inline Result dispatch(const Kernel<Result(Parameters...)>& kernel,
                                               const Passed<Parameters>&... arguments) {
-  if (device_of<Parameters...>(arguments...).is_cpu() && !KernelObserver::innermost) [[likely]]
+  const Geometry* first = first_geometry<Parameters...>(arguments...);
+  if ((!first || first->is_real_on_host()) && !KernelObserver::innermost) [[likely]]
     return kernel.cpu(arguments...);
   return kernel.dispatch_slowly(kernel, arguments...);
 }
@@ -125,6 +126,9 @@ struct Kernel<Result(Parameters...)> {
   Function* cuda = nullptr;
   /// It queues its own work, so `cpu` is called at once for every device.
   bool serves_all_devices = false;
+  /// Turns a call whose first operand is complex into calls on real views, so no device and no observer meets a complex
+  /// element. Without it the kernel refuses one.
+  Function* complex = nullptr;
 };
 
 }  // namespace pullback::kernels
