@@ -73,6 +73,8 @@ add_cuda_test(no_device ${program} ENVIRONMENT PULLBACK_CUDA_LIBRARY=$<TARGET_FI
 
 set(example ${CMAKE_CURRENT_LIST_DIR}/same_as_cpu.py)
 add_cuda_test(pinn ${example} $<TARGET_FILE:example_pinn> --steps 1 --points 16 --width 4)
+add_cuda_test(fourier_operator $<TARGET_FILE:example_fourier_operator> --device cuda --steps 1 --examples 2 --batch-size 2
+              --points 8 --modes 3 --width 2)
 add_cuda_test(gradient_penalty ${example} $<TARGET_FILE:example_gradient_penalty> --steps 2 --batch-size 2)
 add_cuda_test(char_transformer ${example} $<TARGET_FILE:example_char_transformer> ${PROJECT_SOURCE_DIR}/docs/engine.md --steps 2
               --width 8 --layers 1 --context 8 --batch-size 2 --sample 0)

@@ -19,6 +19,7 @@ add_example_test(gradient_penalty $<TARGET_FILE:example_gradient_penalty> --step
 add_example_test(two_devices $<TARGET_FILE:example_two_devices> --steps 20)
 add_example_test(pinn $<TARGET_FILE:example_pinn> --steps 2 --points 64)
 add_example_test(private_training $<TARGET_FILE:example_private_training> --steps 5 --batch 16)
+add_example_test(fourier_operator $<TARGET_FILE:example_fourier_operator> --steps 3 --examples 8 --points 32 --width 4)
 add_example_test(char_transformer $<TARGET_FILE:example_char_transformer> ${PROJECT_SOURCE_DIR}/docs/engine.md --steps 5
                  --width 48 --layers 1 --context 16 --batch-size 4 --sample 20)
 if(TARGET example_llm)
