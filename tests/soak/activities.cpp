@@ -56,6 +56,21 @@ bool draw(Workplace& place) {
   return same(x.grad() * x, y) && same(std::get<0>(torch::randperm(100).sort()), torch::arange(100));
 }
 
+// Each example's gradient, and a tangent, of a sum of squares. Small whole numbers keep them exact.
+bool transform(Workplace& place) {
+  namespace func = torch::func;
+  const torch::Device device = place.any_device();
+  const int64_t count = 1 + place.below(40), size = 1 + place.below(300);
+  const Tensor examples = torch::randint(5, {count, size}).to(device, torch::kFloat);
+  const Tensor weight = torch::randint(5, {size}).to(device, torch::kFloat).requires_grad_();
+  const auto loss = [&](const Tensor& x) { return (x * x * weight).sum(); };
+  const Tensor gradients = func::vmap(func::grad(loss))(examples);
+  gradients.sum().backward();
+  const Tensor tangent = std::get<1>(func::jvp(loss, examples[0], torch::ones({size}, device)));
+  return same(gradients, examples * weight * 2) && same(weight.grad(), examples.sum(0) * 2) &&
+         same(tangent, gradients[0].sum());
+}
+
 bool load_data(Workplace& place) {
   namespace data = torch::data;
   const int64_t count = 1 + place.below(60), wanted = place.below(4) ? count : place.below(count);
@@ -149,8 +164,9 @@ bool receive(Workplace& place) {
   return same(letter.leaf.grad(), letter.leaf * 2);
 }
 
-constexpr Activity kActivities[] = {{"train", train}, {"draw", draw}, {"load data", load_data}, {"save", save},
-                                    {"nest", nest},   {"fail", fail}, {"send", send},           {"receive", receive}};
+constexpr Activity kActivities[] = {{"train", train},         {"draw", draw}, {"transform", transform},
+                                    {"load data", load_data}, {"save", save}, {"nest", nest},
+                                    {"fail", fail},           {"send", send}, {"receive", receive}};
 
 }  // namespace
 

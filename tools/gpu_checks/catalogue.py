@@ -116,6 +116,7 @@ def all_stages(kit: Path, trial: str, model_flags: Mapping[str, Sequence[str]]) 
     results.append(Check("fashion-mnist", partial(check_learning, kit=kit)))
 
     rest = [suite(f"large-{half + 1}", Table(table, "[cuda_large]"), (half, 2)) for half in range(2)]
+    rest.append(suite("transforms", Table(table, "[cuda_transforms]")))
     if "products" in programs:
         convolutions = Suite(programs["products"], "[more]")
         rest.append(suite("convolutions", convolutions))
