@@ -86,7 +86,7 @@ TEST_CASE("a result in saved_data makes no cycle, and has its history in backwar
     const autograd::DetectAnomalyGuard anomalies;
     const Tensor slope = autograd::grad({KeptExp::apply(x).sum()}, {x}, {}, true, true)[0];
     CHECK(close(autograd::grad({slope.sum()}, {x})[0], x.exp()));
-    CHECK(log.text() == "");
+    CHECK(log.text().empty());
   }
   KeptExp::apply(x);
   CHECK(memory_stats().in_use == before);

@@ -31,7 +31,7 @@ using Images = torch::data::datasets::MapDataset<torch::data::datasets::MNIST, t
 extern Net model, net, layer, target;
 extern nn::Linear head, fc;
 extern nn::Embedding words;
-extern Tensor x, y, loss, inputs;
+extern Tensor x, y, loss, inputs, labels, points;
 extern std::vector<Tensor> weights, biases;
 extern std::map<std::string, Tensor> features;
 extern optim::Adam optimizer;

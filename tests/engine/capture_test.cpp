@@ -213,9 +213,10 @@ TEST_CASE("results are the caller's to keep, in every form") {
   Tensors kept, expected;
   for (int i = 0; i < 40; ++i) {
     const Tensors list{sample({4}, i), sample({4}, i + 1)};
-    const auto [loss, slope, same, absent, flipped, part] = captured(list, Tensor(), i / 20 + 1.);
+    const double factor = std::floor(i / 20.) + 1;
+    const auto [loss, slope, same, absent, flipped, part] = captured(list, Tensor(), factor);
     CHECK((!loss.requires_grad() && same.is_same(list[1]) && !absent.defined() && part.is_alias_of(list[1])));
-    const auto plain = function(list, Tensor(), i / 20 + 1.);
+    const auto plain = function(list, Tensor(), factor);
     kept.insert(kept.end(), {loss, slope, flipped, part});
     expected.insert(expected.end(), {std::get<0>(plain), std::get<1>(plain), std::get<4>(plain), std::get<5>(plain)});
   }

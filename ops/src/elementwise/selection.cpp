@@ -5,6 +5,7 @@
 #include "elementwise/define.h"
 #include "elementwise/formulas.h"
 #include "pullback/ops/comparison.h"
+#include "remedies.h"
 
 namespace pullback {
 

@@ -86,6 +86,7 @@ concept NamedAsFunction = (std::is_class_v<T> || std::is_function_v<T>)&&!requir
 
 }  // namespace pullback::detail
 
+/// \cond
 /// Catch2 prints the function before the matcher's description, and would print a lambda as `1` or `{?}`.
 template <class Callable>
 struct Catch::StringMaker<Callable, std::enable_if_t<pullback::detail::NamedAsFunction<Callable>>> {
@@ -95,5 +96,6 @@ template <class... Arguments>
 struct Catch::StringMaker<pullback::Tensor (*)(Arguments...)> {
   static std::string convert(pullback::Tensor (*)(Arguments...)) { return "the function"; }
 };
+/// \endcond
 
 #undef PULLBACK_MATCHER_BASE
