@@ -99,9 +99,11 @@ TEST_CASE("guards set the current device and stream of their own thread") {
 }
 
 TEST_CASE("a kernel's failure is thrown once, by the next synchronize") {
-  enqueue(kFirst, [] { fail<IndexError>("first"); });
+  enqueue(kFirst, [] { fail<ShapeError>("first"); });
   enqueue(kFirst, [] { fail<ValueError>("second"); });
-  CHECK_REFUSED(synchronize(kFirst), IndexError, "first");
+  enqueue(kFirst, [] { fail<IndexError>("a bad index, which belongs to the device"); });
+  CHECK_REFUSED(synchronize(kFirst), ShapeError, "first");
+  CHECK_REFUSED(synchronize(kFirst), IndexError, "a bad index");
   CHECK_NOTHROW(synchronize(kFirst));
 }
 

@@ -327,14 +327,15 @@ TEST_CASE("16-bit floats pass through the dense maps, the norms, softmax and the
 }
 
 TEST_CASE("cross-entropy agrees on rows of any length and alignment") {
-  check_cases({kFloat, kDouble, kHalf, kBFloat16}, 8,
-              {
-                  CASE(cross_entropy_loss(x({9, 1003}) * 9, x.below(1003, {9}), {}, Reduction::None)),
-                  CASE(cross_entropy_loss(x({40, 3}), x.below(3, {40}), x({3}) + 2, Reduction::Mean, 1)),
-                  CASE(cross_entropy_loss(x({1, 140001}), x.below(140001, {1}))),
-                  CASE(cross_entropy_loss(x({6, 20}).slice(0, 1).slice(1, 3), x.below(17, {5}), {}, Reduction::Sum)),
-                  CASE(cross_entropy_loss(x.odd({200, 2}).requires_grad_(), x.below(3, {200}), {}, Reduction::None, 2)),
-              });
+  check_cases(
+      {kFloat, kDouble, kHalf, kBFloat16}, 8,
+      {
+          CASE(cross_entropy_loss(x({9, 1003}) * 9, x.below(1003, {9}), {}, Reduction::None)),
+          CASE(cross_entropy_loss(x({40, 131}), x.below(3, {40}), x({131}) + 2, Reduction::Mean, 1)),
+          CASE(cross_entropy_loss(x({1, 140001}), x.below(140001, {1}))),
+          CASE(cross_entropy_loss(x({6, 140}).slice(0, 1).slice(1, 3), x.below(137, {5}), {}, Reduction::Sum)),
+          CASE(cross_entropy_loss(x.odd({200, 129}).requires_grad_(), x.below(3, {200}), {}, Reduction::None, 2)),
+      });
 }
 
 TEST_CASE("attention drops the CPU's weights, and passes over hidden keys that are not finite") {

@@ -87,10 +87,9 @@ Tensor fused_cross_entropy(const Tensor& given, const Tensor& labels, int64_t ig
 }
 
 bool fuses(const Tensor& logits, double smoothing) {
-  // On the CPU short rows are quicker side by side, as softmax takes them.
-  constexpr int64_t kMinHostClasses = 128;
-  return logits.dim() == 2 && smoothing == 0 && logits.numel() > 0 &&
-         (!logits.is_cpu() || logits.size(1) >= kMinHostClasses);
+  // Short rows are quicker side by side, as softmax takes them. Every device chooses alike, so sim has the CPU's bits.
+  constexpr int64_t kMinClasses = 128;
+  return logits.dim() == 2 && smoothing == 0 && logits.numel() > 0 && logits.size(1) >= kMinClasses;
 }
 
 int64_t class_dim(const Tensor& scores) {
