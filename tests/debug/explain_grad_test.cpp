@@ -185,7 +185,7 @@ TEST_CASE("a gradient of zeros is traced to the op at which it vanished") {
   check(HERE, [](const Tensor& x) { return (x + 99).sigmoid(); }, "saturated");
   check(HERE, [](const Tensor& x) { return (x - 40).sigmoid(); }, "all but vanished");
   check(HERE, [](const Tensor& x) { return x * zeros_like(x); }, "all zeros");
-  check(HERE, [](const Tensor& x) { const Tensor y = x.sin(); return y - y; }, "cancel");
+  check(HERE, [](const Tensor& x) { const Tensor y = x.sin(); return y.sub(y); }, "cancel");
   // clang-format on
 }
 
@@ -218,8 +218,8 @@ TEST_CASE("anomaly mode tells of a saved intermediate when a derivative needs it
     return log.text();
   };
   const auto kept = [&] { return Cube::apply(x, Cube::Keeps::Square); };
-  CHECK(log_of(kept, seed) == "");
-  CHECK(log_of([&] { return Cube::apply(x, Cube::Keeps::MaskAndInput); }, x) == "");
+  CHECK(log_of(kept, seed).empty());
+  CHECK(log_of([&] { return Cube::apply(x, Cube::Keeps::MaskAndInput); }, x).empty());
   CHECK(mentions(log_of(kept, x), {"[saved-intermediate]", "Cube", Cube::squared}));
   CHECK(mentions(log_of([&] { return Cube::apply(x, Cube::Keeps::SquareInData); }, x), {"[saved-intermediate]"}));
 }

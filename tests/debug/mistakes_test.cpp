@@ -35,7 +35,7 @@ void expect_one(const std::string& log, const std::vector<std::string>& parts) {
 }
 
 // The log, with the line of the program that wrote it.
-#define TOLD(check, program, ...) expect_one(program, {"[" check "]", HERE __VA_OPT__(, ) __VA_ARGS__})
+#define TOLD(check, program, ...) expect_one(program, {("[" check "]"), HERE __VA_OPT__(, ) __VA_ARGS__})
 
 Tensor batch() { return randn({8, 3}); }
 
@@ -102,7 +102,7 @@ TEST_CASE("frozen layers, layers that the optimizer leaves out and hand-written 
               if (parameter.grad().defined()) parameter.data().sub_(parameter.grad(), 0.01), parameter.grad().zero_();
             return model(by_hand(frozen(features->forward(points))));
           });
-        }) == "");
+        }).empty());
 }
 
 TEST_CASE("an optimizer that holds replaced parameters") {
@@ -125,7 +125,7 @@ TEST_CASE("a new head that joins the optimizer, an unused layer and a fresh inpu
   optimizer.add_param_group(unused->parameters());
   model->head = model->replace_module("head", nn::Linear(3, 2));
   optimizer.add_param_group(model->head->parameters());
-  CHECK(watched([&] { train(optimizer, 10, [&] { return model(batch().requires_grad_()); }); }) == "");
+  CHECK(watched([&] { train(optimizer, 10, [&] { return model(batch().requires_grad_()); }); }).empty());
 }
 
 TEST_CASE("gradients that pile up across steps, with no mode on") {
@@ -140,7 +140,7 @@ TEST_CASE("gradients that pile up across steps, with no mode on") {
   };
   {
     const SuppressWarningsGuard quiet("dead-units, missing-zero-grad");
-    CHECK(warnings_of([&] { run([&] { optimizer.step(); }); }) == "");
+    CHECK(warnings_of([&] { run([&] { optimizer.step(); }); }).empty());
   }
   TOLD("missing-zero-grad", warnings_of([&] { run([&] { optimizer.step(); }); }), "4 of the 4", "zero_grad()");
 }
@@ -158,8 +158,8 @@ TEST_CASE("gradients that pile up under a hand-written update, and one that clea
     });
   };
   TOLD("missing-zero-grad", run(false, [](Tensor w) { w -= 0.01 * w.grad(); }), "grad().zero_()");
-  CHECK(run(true, [](Tensor w) { w -= 0.01 * w.grad(); }) == "");
-  CHECK(run(false, [](Tensor w) { w.lerp_(zeros({3}), 0.01); }) == "");
+  CHECK(run(true, [](Tensor w) { w -= 0.01 * w.grad(); }).empty());
+  CHECK(run(false, [](Tensor w) { w.lerp_(zeros({3}), 0.01); }).empty());
 }
 
 TEST_CASE("every way to clear gradients is sound, with accumulation and with a second loss after the step") {
@@ -177,7 +177,7 @@ TEST_CASE("every way to clear gradients is sound, with accumulation and with a s
               model(batch()).sum().backward();
               for (const Tensor& parameter : model->parameters()) clear(parameter);
             }
-          }) == "");
+          }).empty());
   }
 }
 
@@ -194,7 +194,7 @@ TEST_CASE("a captured step is sound, however it clears its gradients") {
     });
     CHECK(warnings_of([&] {
             for (int i = 0; i < 40; ++i) step(randn({i < 20 ? 8 : 5, 3}));
-          }) == "");
+          }).empty());
   }
 }
 
@@ -222,7 +222,7 @@ TEST_CASE("a closure, and clearing some of the gradients, are sound") {
   CHECK(watched([&] {
           for (int step = 0; step < 6; ++step) lbfgs.step(closure);
           for (int step = 0; step < 6; ++step) closure(), model->body->zero_grad(), sgd.step();
-        }) == "");
+        }).empty());
 }
 
 TEST_CASE("evaluation in training mode") {
@@ -255,7 +255,7 @@ TEST_CASE("evaluation in eval mode, Monte Carlo dropout, a target network and a 
           net->forward(batch());
           net[1]->train(), net[2]->train();
           net->forward(batch());
-        }) == "");
+        }).empty());
 }
 
 TEST_CASE("training in eval mode") {
@@ -275,7 +275,7 @@ TEST_CASE("frozen statistics, a critic in eval mode and optimizing an input are 
   CHECK(watched([&] {
           train(optimizer, 5, [&] { return critic->forward(net->forward(batch())); });
           train(for_image, 5, [&] { return critic->forward(image); });
-        }) == "");
+        }).empty());
 }
 
 TEST_CASE("functional dropout that ignores eval()") {
@@ -290,7 +290,7 @@ TEST_CASE("functional dropout that follows the mode, or that trains after a froz
   nn::Linear head(3, 1);
   optim::SGD optimizer(head->parameters(), 0.01);
   model->eval();
-  CHECK(watched([&] { train(optimizer, 5, [&] { return head(F::dropout(model(batch()))); }); }) == "");
+  CHECK(watched([&] { train(optimizer, 5, [&] { return head(F::dropout(model(batch()))); }); }).empty());
 }
 
 TEST_CASE("a loss that is given the wrong kind of number") {
@@ -313,7 +313,7 @@ TEST_CASE("losses that are given what they take are sound") {
           F::cross_entropy(logits * 0 + 1.0 / 3, labels), F::cross_entropy(logits.softmax(1).log(), labels);
           F::nll_loss((logits.mul(100).softmax(1) + 1e-6).log(), labels), kl_div(logits.log_softmax(1), shares);
           F::binary_cross_entropy(logits.sigmoid(), shares), F::binary_cross_entropy_with_logits(logits, shares);
-        }) == "");
+        }).empty());
 }
 
 TEST_CASE("a draw that cuts a path") {
@@ -338,7 +338,7 @@ TEST_CASE("reparameterisation, policy gradients and straight-through samples are
           const Tensor coins = flips * p.log() + (1 - flips) * (1 - p).log();
           const Tensor decoded = decoder(mean + randn_like(mean)) + decoder(flips + p - p.detach());
           (gaussian.mean() + coins.mean() + decoded.mean()).backward();
-        }) == "");
+        }).empty());
 }
 
 TEST_CASE("dead units, of a linear layer and of a convolution") {
@@ -362,7 +362,7 @@ TEST_CASE("a few dead units, and a hinge that is met, are sound") {
             const Tensor scores = head(hidden(batch()).relu());
             return scores + (scores - 100).relu() + head->weight.square().sum();
           });
-        }) == "");
+        }).empty());
 }
 
 TEST_CASE("a scaler that skips every step") {
@@ -398,7 +398,7 @@ TEST_CASE("a scaler that overflows until it finds its scale is sound, in anomaly
             steps += scaler.step(optimizer);
             scaler.update();
           }
-        }) == "");
+        }).empty());
   CHECK((steps > 5 && steps < 20));
 }
 
@@ -425,7 +425,7 @@ TEST_CASE("checks are suppressed by name on every thread, and an unknown name is
   const auto mistake = [] { F::binary_cross_entropy_with_logits(batch().sigmoid(), zeros({8, 3})); };
   {
     const SuppressWarningsGuard quiet("all");
-    CHECK(warnings_of([&] { std::thread(mistake).join(); }) == "");
+    CHECK(warnings_of([&] { std::thread(mistake).join(); }).empty());
   }
   CHECK_REFUSED(SuppressWarningsGuard("loss-input,dead_units"), ValueError, "\"dead_units\"", "dead-units");
   expect_one(warnings_of([&] { mistake(), mistake(); }), {"[loss-input]"});
