@@ -74,6 +74,7 @@ constinit std::atomic<bool> forked{false};
 struct Arenas {
   Arenas() {
     pthread_atfork(nullptr, nullptr, [] { forked = true; });
+    release(this);
   }
 
   std::mutex& mutex = new_global_mutex();
@@ -83,6 +84,7 @@ struct Arenas {
 
 Arenas& arenas() {
   static Arenas& all = *new Arenas;
+  acquire(&all);
   return all;
 }
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks the example's tokens and logits against those of Hugging Face's transformers.
 
-compare.py build/release/examples/llm MODEL_FOLDER TEXT_FILE
+compare_logits.py build/release/examples/llm MODEL_FOLDER TEXT_FILE
 """
 
 import subprocess
