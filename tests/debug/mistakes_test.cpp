@@ -35,7 +35,8 @@ void expect_one(const std::string& log, const std::vector<std::string>& parts) {
 }
 
 // The log, with the line of the program that wrote it.
-#define TOLD(check, program, ...) expect_one(program, {std::string("[" check "]"), HERE __VA_OPT__(, ) __VA_ARGS__})
+#define TOLD(check, program, ...) \
+  expect_one(program, {std::string("[" check "]"), std::string(HERE) __VA_OPT__(, ) __VA_ARGS__})
 
 Tensor batch() { return randn({8, 3}); }
 
