@@ -361,3 +361,14 @@ TEST_CASE("independent products run side by side, to the same bits") {
   for (int i = 0; i < 12; ++i) CHECK(same_bits(captured(), function()));
   CHECK(!mentions(captured.report(), {" 0 run beside"}));
 }
+
+TEST_CASE("a seed from outside is read afresh by each replay") {
+  const Tensor a = sample({4, 4}).requires_grad_(), b = sample({4, 4}, 2), seed = sample({4, 4}, 3);
+  int runs = 0;
+  const auto captured = capture([&] { return ++runs, autograd::grad({a.mm(b)}, {a}, {seed})[0]; });
+  for (int i = 0; i < 12; ++i) {
+    seed.add_(1);
+    CHECK(same_bits(captured(), autograd::grad({a.mm(b)}, {a}, {seed})[0]));
+  }
+  CHECK(runs < 12);
+}

@@ -3,7 +3,9 @@
 #include "backward/pass.h"
 #include "func/forward_mode.h"
 #include "graph/node_builder.h"
+#include "pullback/engine/internal/op.h"
 #include "pullback/engine/internal/op_notes.h"
+#include "pullback/engine/internal/tracer.h"
 #include "pullback/kernels/internal/basic.h"
 
 namespace pullback::autograd {
@@ -63,6 +65,8 @@ Ref<Node> make_root(const variable_list& outputs, const variable_list& given) {
   PULLBACK_CHECK(!outputs.empty(), ValueError, "there are no outputs to differentiate.");
   PULLBACK_CHECK(given.empty() || given.size() == outputs.size(), ValueError,
                  "there are {} outputs but {} seed gradients.", outputs.size(), given.size());
+  // A seed may reach a kernel without passing through any op.
+  tell_tracers([&](Tracer& tracer) { tracer.note_op(maybe(given), false); });
   variable_list seeds;
   pool::Vector<Edge> edges;
   for (size_t i = 0; i < outputs.size(); ++i) {
