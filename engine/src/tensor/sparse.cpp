@@ -104,7 +104,7 @@ void set_rows(const Tensor& gradient, Rows rows) {
   const std::lock_guard lock(mutex_of(gradient));
   if (!gradient.is_sparse()) return;
   TensorImpl& impl = impl_of(gradient);
-  impl.storage = impl_of(rows.values).storage;
+  impl.storage = Ref(&rows.values.storage());
   impl.view.storage = impl.storage.get();
   terms_of(gradient).resize(1);
   terms_of(gradient).front() = std::move(rows);

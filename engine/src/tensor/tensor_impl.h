@@ -37,6 +37,7 @@ class StorageHold : public Ref<Storage> {
  public:
   explicit StorageHold(Counted& tensor) : user_{&tensor} {}
   StorageHold(const StorageHold&) = delete;
+  StorageHold& operator=(const StorageHold&) = delete;
   ~StorageHold() {
     if (get()) get()->remove_user(user_);
   }
